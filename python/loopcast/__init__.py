@@ -1,0 +1,31 @@
+"""A pretrained, explainable cost model and tuner for Apache TVM MetaSchedule."""
+
+import importlib
+from typing import Any
+
+from loopcast.errors import InputError, ToolchainError
+from loopcast.versions import VERSION, require_tvm
+
+__version__ = VERSION
+
+# These load on first use, because importing TVM takes seconds.
+_HOMES = {
+    "Builder": "measure.builder",
+    "CostModel": "model.hooks",
+    "FeatureExtractor": "model.hooks",
+    "Program": "model.program",
+    "Runner": "measure.runner",
+    "tune": "tuning.tune",
+}
+
+__all__ = ["InputError", "ToolchainError", "callbacks"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'loopcast' has no attribute {name!r}")
+    require_tvm()
+    if name == "callbacks":
+        return importlib.import_module("loopcast.callbacks")
+    return getattr(importlib.import_module(f"loopcast.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from loopcast.cli import main
+
+main()

@@ -1,0 +1,146 @@
+"""The command line. Commands import what they need when they run, so that --help is instant."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from loopcast import summaries
+from loopcast.config import read_yaml, settings_from
+from loopcast.data.sweep import Sweep
+from loopcast.errors import InputError, ToolchainError
+from loopcast.measure.worker import shared_worker
+from loopcast.model.recipe import Recipe
+from loopcast.progress import Progress
+from loopcast.versions import VERSION, require_tvm
+from loopcast.workloads.spec import OPERATORS
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+_WORKLOAD_HELP = (
+    "An operator with optional sizes, as in gemm:m=768,n=1024,k=512, or a TVMScript .py file, "
+    f"which is run as code. Operators: {', '.join(OPERATORS)}."
+)
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+TargetText = Annotated[str | None, typer.Option(help="An llvm target as JSON. [default: this CPU]")]
+Weights = Annotated[str | None, typer.Option(help="Model weights. [default: the shipped ones]")]
+
+
+def _show(result: dict[str, Any], text: str, as_json: bool) -> None:
+    print(json.dumps(result, indent=2) if as_json else text)
+
+
+def _start_tvm() -> None:
+    """The worker imports TVM while this process does."""
+    require_tvm()
+    shared_worker().start()
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+@app.callback(invoke_without_command=True)
+def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """A pretrained cost model and tuner for Apache TVM MetaSchedule."""
+    if version:
+        print(VERSION)
+        raise typer.Exit
+
+
+@app.command()
+def tune(
+    workload: Annotated[str, typer.Argument(help=_WORKLOAD_HELP)],
+    out: Annotated[Path, typer.Option(help="The folder for the library and the records.")],
+    trials: Annotated[int | None, typer.Option(help="Candidates to measure. [default: 32]")] = None,
+    time: Annotated[float | None, typer.Option(help="Seconds to search for.")] = None,
+    threads: Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")] = None,
+    seed: Annotated[int, typer.Option(help="Of the search.")] = 0,
+    target: TargetText = None,
+    device: Annotated[str | None, typer.Option(help="A CPU in YAML. [default: this one]")] = None,
+    weights: Weights = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find a faster, verified schedule for a kernel."""
+    _start_tvm()
+    from loopcast.tuning.tune import tune as run
+
+    options = _given(trials=trials, time=time, threads=threads, target=target, device=device)
+    summary = run(workload, out=out, seed=seed, weights=weights, **options)
+    _show(summary, summaries.tuning(summary, out), as_json)
+
+
+@app.command()
+def collect(
+    workloads: Annotated[
+        list[str] | None,
+        typer.Argument(help=f"{_WORKLOAD_HELP} Alternatives, as in m=64/128, are all measured."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder; a file with --merge.")] = None,
+    config: Annotated[Path | None, typer.Option(help="A sweep in YAML. Flags override it.")] = None,
+    random: Annotated[int | None, typer.Option(help="Random schedules each. [default: 32]")] = None,
+    guided: Annotated[int | None, typer.Option(help="Schedules that the model prefers.")] = None,
+    threads: Annotated[str | None, typer.Option(help="Thread counts, as in 1,2. [default: 1]")] = None,
+    dtype: Annotated[str | None, typer.Option(help="For operators that name none.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Of the schedules drawn.")] = None,
+    target: TargetText = None,
+    weights: Weights = None,
+    shard: Annotated[str, typer.Option(help="I/N: every Nth workload, from the Ith.")] = "1/1",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the sweep, and stop.")] = False,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Take the arguments as shards, and join them.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure schedules into Parquet, for training. Run it again to resume."""
+    flags = _given(random=random, guided=guided, dtype=dtype, seed=seed, target=target)
+    flags |= _given(workloads=workloads or None, threads=threads and threads.split(","), weights=weights)
+    sweep = settings_from(Sweep, (read_yaml(config) if config else {}) | flags)
+    if dry_run and merge:
+        raise InputError("--dry-run lists a sweep, so it does not go with --merge.")
+    if dry_run:
+        plan = sweep.plan(shard)
+        _show(plan, summaries.plan(plan), as_json)
+    elif out is None:
+        raise InputError("Name where the measurements go, with --out.")
+    elif merge:
+        from loopcast.data.table import merge as join
+
+        rows = join([Path(each) for each in workloads or []], out)
+        _show({"measurements": rows}, f"{out} holds {rows} measurements.", as_json)
+    else:
+        sources = sweep.sources(shard)
+        _start_tvm()
+        from loopcast.data.collect import collect as run
+
+        with Progress() as progress:
+            added = run(sweep, sources, out, progress)
+        _show(added, summaries.collection(added, out), as_json)
+
+
+@app.command()
+def train(
+    config: Annotated[Path, typer.Option(help="A recipe in YAML.")],
+    out: Annotated[str | None, typer.Option(help="Overrides the recipe's weights file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train weights on measurements."""
+    recipe = settings_from(Recipe, read_yaml(config) | _given(out=out))
+    require_tvm()
+    from loopcast.model.train import train as run
+
+    with Progress() as progress:
+        report = run(recipe, progress)
+    _show(report, summaries.training(report), as_json)
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, ToolchainError, OSError) as error:
+        print(f"loopcast: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

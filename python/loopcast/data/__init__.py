@@ -1,0 +1,1 @@
+"""Measurements: collecting them, and keeping them in Parquet."""

@@ -1,0 +1,154 @@
+"""Measures a sweep into a folder: one Parquet file for each batch, so that a run can resume."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import tvm
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.data.records import make_row, replay, trace_text
+from loopcast.data.sweep import Sweep
+from loopcast.data.table import Measurement, read_measurements, write_measurements
+from loopcast.errors import gist
+from loopcast.files import make_folder
+from loopcast.hardware import cpu_target
+from loopcast.measure.artifacts import remove_artifact
+from loopcast.measure.builder import build_all
+from loopcast.measure.outcome import Outcome
+from loopcast.measure.timing import SURVEY, Kernel, Stopwatch, signature_of
+from loopcast.measure.trials import build_candidates, time_batch
+from loopcast.model.program import Program
+from loopcast.progress import Progress
+from loopcast.tuning.proposer import Proposer
+from loopcast.tuning.space import random_candidates
+from loopcast.workloads.workload import Workload, load_workload
+
+# Small enough that one round of timing is over before the machine has drifted far.
+_BATCH = 24
+# Draws in a row that bring nothing new, after which a space counts as used up.
+_PATIENCE = 2
+
+
+def _stable_hash(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:6], "big")
+
+
+class _Collector:
+    """Measures one workload. Each program is built once and timed at every thread count."""
+
+    def __init__(self, workload: Workload, sweep: Sweep, out: Path, progress: Progress) -> None:
+        self.workload, self.sweep, self.out, self.progress = workload, sweep, out, progress
+        self.targets = {n: cpu_target(sweep.target, n) for n in sweep.threads}
+        self.watches = {n: Stopwatch(n, SURVEY, sweep.run_timeout) for n in sweep.threads}
+        self.groups = {
+            n: make_row(workload, "", "", Outcome(), target, n).group
+            for n, target in self.targets.items()
+        }
+        stored = read_measurements(sorted(out.glob(f"{workload.digest}-*.parquet")))
+        self.rows = [row for row in stored if row.group == self.groups.get(row.threads)]
+        self.seen: set[int] = set()
+
+    def _missing(self, origin: str) -> int:
+        done = min(
+            sum(row.origin == origin and row.threads == threads for row in self.rows)
+            for threads in self.targets
+        )
+        return (self.sweep.random if origin == "random" else self.sweep.guided) - done
+
+    def _resume(self) -> None:
+        """Recalls what was measured, and pairs what follows against the best of it."""
+        complete = set.intersection(
+            *({row.trace for row in self.rows if row.threads == n} for n in self.targets)
+        )
+        for trace in complete:
+            self.seen.add(Program(replay(self.workload.serialized, trace)).fingerprint)
+        for threads, watch in self.watches.items():
+            timed = [row for row in self.rows if row.threads == threads]
+            best = min(timed, key=lambda row: row.seconds or math.inf, default=None)
+            if best is not None and best.seconds:
+                module = replay(best.module, best.trace).mod
+                (build,) = build_all([(module, self.targets[threads])], math.inf)
+                if not build.failure:
+                    arguments = ms.arg_info.ArgInfo.from_entry_func(module)
+                    watch.set_reference(Kernel(build.path, signature_of(arguments)), best.seconds)
+                    remove_artifact(build.path)
+
+    def _draw(self, target: tvm.target.Target, count: int, seed: int) -> list[ms.MeasureCandidate]:
+        fresh: list[ms.MeasureCandidate] = []
+        misses = 0
+        while len(fresh) < count and misses < _PATIENCE:
+            before, seed = len(fresh), seed + 1
+            draws = max(count - before, 8)
+            for candidate in random_candidates(self.workload.module, target, draws, seed):
+                fingerprint = Program(candidate.sch).fingerprint
+                if fingerprint not in self.seen and len(fresh) < count:
+                    self.seen.add(fingerprint)
+                    fresh.append(candidate)
+            misses = misses + 1 if len(fresh) == before else 0
+        return fresh
+
+    def _propose(
+        self, origin: str, target: tvm.target.Target, count: int, seed: int
+    ) -> list[ms.MeasureCandidate]:
+        weights = self.sweep.weights or None
+        guide = origin == "model" and Proposer(self.workload, target, seed, self.seen, None, weights)
+        try:
+            return guide.propose(count) if guide else self._draw(target, count, seed)
+        except (RuntimeError, ValueError, TypeError, LookupError) as error:
+            self.progress.line(f"{self.workload.name}: TVM cannot schedule it: {gist(error)}")
+            return []
+
+    def _measure(
+        self, candidates: Sequence[ms.MeasureCandidate], origin: str, target: tvm.target.Target
+    ) -> list[Measurement]:
+        batch = build_candidates(candidates, target, self.sweep.build_timeout)
+        try:
+            timed = {threads: time_batch(batch, watch) for threads, watch in self.watches.items()}
+        finally:
+            for each in batch:
+                remove_artifact(each.build.path)
+        traces = [trace_text(candidate.sch) for candidate in candidates]
+        return [
+            make_row(self.workload, trace, origin, outcome, target, threads, each.build.seconds)
+            for threads, outcomes in timed.items()
+            for each, trace, outcome in zip(batch, traces, outcomes, strict=True)
+        ]
+
+    def batches(self) -> Iterator[list[Measurement]]:
+        if self._missing("random") > 0 or self._missing("model") > 0:
+            self._resume()
+        for origin in ("random", "model"):
+            while (missing := self._missing(origin)) > 0:
+                seed = _stable_hash(self.sweep.seed, self.workload.digest, origin, len(self.seen))
+                # The space depends on the target's thread count, so batches take one by chance.
+                target = self.targets[self.sweep.threads[seed % len(self.sweep.threads)]]
+                candidates = self._propose(origin, target, min(missing, _BATCH), seed)
+                if not candidates:
+                    break
+                rows = self._measure(candidates, origin, target)
+                name = _stable_hash(self.groups, [row.trace for row in rows])
+                write_measurements(self.out / f"{self.workload.digest}-{name:012x}.parquet", rows)
+                self.rows += rows
+                yield rows
+
+
+def collect(
+    sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress
+) -> dict[str, int]:
+    """Measures what `out` still lacks, and counts what was added."""
+    workloads = [load_workload(source) for source in sources]
+    make_folder(out)
+    added = {"workloads": len(workloads), "measurements": 0, "failures": 0}
+    for number, workload in enumerate(workloads, 1):
+        progress.stage("Collecting", number - 1, len(workloads))
+        for rows in _Collector(workload, sweep, out, progress).batches():
+            failures = sum(row.failure is not None for row in rows)
+            added["measurements"] += len(rows)
+            added["failures"] += failures
+            progress.line(
+                f"[{number}/{len(workloads)}] {workload.name}: {len(rows)} {rows[0].origin} "
+                f"measurements, {failures} failed"
+            )
+    return added

@@ -1,0 +1,61 @@
+"""Between schedules and rows of measurements."""
+
+import functools
+import json
+from typing import Any
+
+import tvm
+from tvm.s_tir import Schedule
+from tvm.s_tir.schedule import Trace
+
+from loopcast.data.table import Measurement
+from loopcast.hardware import describe_local
+from loopcast.measure.outcome import Outcome
+from loopcast.versions import PINNED, VERSION
+from loopcast.workloads.workload import Workload
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, tvm.tirx.IntImm | tvm.tirx.FloatImm) else list(value)
+
+
+def trace_text(schedule: Schedule) -> str:
+    """The whole trace, post-processing included, so that replaying it needs no search space."""
+    return json.dumps(schedule.trace.as_json(), default=_plain, separators=(",", ":"))
+
+
+_load_module = functools.lru_cache(maxsize=8)(tvm.ir.load_json)
+
+
+def replay(module: str, trace: str) -> Schedule:
+    schedule = Schedule(_load_module(module), debug_mask=0, enable_check=False)
+    Trace.apply_json_to_schedule(json.loads(trace), schedule)
+    return schedule
+
+
+def make_row(
+    workload: Workload,
+    trace: str,
+    origin: str,
+    outcome: Outcome,
+    target: tvm.target.Target,
+    threads: int,
+    build_seconds: float | None = None,
+) -> Measurement:
+    llvm = int(tvm.target.codegen.llvm_version_major())
+    return Measurement(
+        workload=workload.name,
+        workload_digest=workload.digest,
+        module=workload.serialized,
+        trace=trace,
+        origin=origin,
+        seconds=outcome.seconds,
+        samples=list(outcome.samples),
+        failure=outcome.failure,
+        failure_detail=outcome.detail,
+        build_seconds=build_seconds,
+        threads=threads,
+        target=str(target),
+        hardware=json.dumps(describe_local()),
+        versions=json.dumps({"loopcast": VERSION, **PINNED, "llvm": llvm}),
+    )

@@ -1,0 +1,103 @@
+"""Measurements in Parquet. Rows hold programs as TVM does, so they outlive any feature schema."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from loopcast.errors import InputError, gist
+from loopcast.files import replacing
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = b"loopcast.measurements"
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """One row. docs/formats.md describes the columns."""
+
+    workload: str
+    workload_digest: str
+    module: str
+    trace: str
+    origin: str
+    seconds: float | None
+    samples: list[float]
+    failure: str | None
+    failure_detail: str | None
+    build_seconds: float | None
+    threads: int
+    target: str
+    hardware: str
+    versions: str
+
+    @property
+    def group(self) -> tuple[str, str, str, int]:
+        """Times compare only within a group: one workload, on one device and thread count."""
+        code = {key: value for key, value in json.loads(self.target).items() if key != "num-cores"}
+        return self.workload_digest, self.hardware, json.dumps(code, sort_keys=True), self.threads
+
+
+_TYPES = {
+    "seconds": pa.float64(),
+    "samples": pa.list_(pa.float32()),
+    "build_seconds": pa.float32(),
+    "threads": pa.int32(),
+}
+_SCHEMA = pa.schema(
+    [(field.name, _TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Measurement)],
+    metadata={_FORMAT_KEY: str(FORMAT_VERSION)},
+)
+
+
+def write_measurements(path: Path, rows: Sequence[Measurement]) -> None:
+    table = pa.Table.from_pylist([vars(row) for row in rows], _SCHEMA)
+    with replacing(path) as partial:
+        pq.write_table(table, partial, compression="zstd", compression_level=9, row_group_size=2048)
+
+
+def _read_file(path: Path) -> Iterator[Measurement]:
+    try:
+        with pq.ParquetFile(path) as file:
+            version = (file.schema_arrow.metadata or {}).get(_FORMAT_KEY)
+            if version is None:
+                raise InputError(f"{path} is not a file of loopcast measurements.")
+            if version != str(FORMAT_VERSION).encode():
+                raise InputError(f"{path} has format {version.decode()}. Upgrade loopcast.")
+            texts: dict[str, str] = {}  # Thousands of rows repeat one module.
+            for batch in file.iter_batches(256, columns=_SCHEMA.names):
+                for row in batch.to_pylist():
+                    row["module"] = texts.setdefault(row["module"], row["module"])
+                    yield Measurement(**row)
+    except (OSError, pa.ArrowException, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {gist(error)}") from error
+
+
+def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
+    """Reads files, and the Parquet files in folders. Of repeated measurements the first stays."""
+    rows: dict[object, Measurement] = {}
+    for source in sources:
+        for path in sorted(source.glob("*.parquet")) if source.is_dir() else [source]:
+            for row in _read_file(path):
+                key = (row.group, row.trace)
+                if key not in rows or (rows[key].failure and not row.failure):
+                    rows[key] = row
+    return list(rows.values())
+
+
+def append_measurements(path: Path, rows: Sequence[Measurement]) -> None:
+    write_measurements(path, [*(_read_file(path) if path.exists() else ()), *rows])
+
+
+def merge(sources: Sequence[Path], out: Path) -> int:
+    """Writes one file, which keeps whatever it already held. Gives its number of rows."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name the Parquet file to merge into.")
+    rows = read_measurements([out, *sources] if out.exists() else sources)
+    if not rows:
+        raise InputError(f"No measurements in {', '.join(map(str, sources))}.")
+    write_measurements(out, sorted(rows, key=lambda row: (row.workload, row.threads)))
+    return len(rows)

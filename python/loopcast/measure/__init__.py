@@ -1,0 +1,1 @@
+"""Building and timing kernels in processes of their own."""

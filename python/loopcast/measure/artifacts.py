@@ -1,0 +1,29 @@
+"""Where built candidates live, and how they are removed."""
+
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
+_FOLDER_PREFIX = "loopcast-build-"
+
+
+def new_artifact(threads: int) -> Path:
+    """A path in a folder of its own, because stock TVM removes an artifact's whole folder.
+
+    The name carries the thread count, which TVM's interface does not pass to a runner.
+    """
+    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX)) / f"kernel-{threads}-threads.so"
+
+
+def artifact_threads(path: Path) -> int | None:
+    match = re.fullmatch(r"kernel-(\d+)-threads\.so", path.name)
+    return int(match[1]) if match else None
+
+
+def remove_artifact(path: Path) -> None:
+    """Removes the file, and its folder only if we made it and it holds nothing else."""
+    with contextlib.suppress(OSError):
+        path.unlink(missing_ok=True)
+        if path.parent.name.startswith(_FOLDER_PREFIX):
+            path.parent.rmdir()

@@ -1,0 +1,79 @@
+"""Compiles candidates into shared libraries."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import tvm
+from tvm.ir.utils import derived_object
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.config import require_at_least
+from loopcast.hardware import target_threads, usable_cores
+from loopcast.measure.artifacts import new_artifact, remove_artifact
+from loopcast.measure.outcome import Outcome
+from loopcast.measure.worker import shared_worker
+
+
+@dataclasses.dataclass(frozen=True)
+class Build:
+    """A library and the CPU time that it took to make, or else a failure."""
+
+    path: Path
+    seconds: float | None
+    failure: Outcome | None
+
+
+def build_all(
+    inputs: Sequence[tuple[tvm.IRModule, tvm.target.Target]],
+    timeout: float,
+    prepacked: bool = False,
+    workers: int | None = None,
+) -> list[Build]:
+    """`prepacked` leaves out the repacking of `layout_free_buffers`, which changes their shapes."""
+    paths = [new_artifact(target_threads(target)) for _, target in inputs]
+    builds: list[Build] = []
+    try:
+        jobs = [
+            {
+                "kind": "build",
+                "module": tvm.ir.save_json(module),
+                "target": str(target),
+                "prepacked": prepacked,
+                "path": str(path),
+            }
+            for (module, target), path in zip(inputs, paths, strict=True)
+        ]
+        replies = shared_worker().run(jobs, timeout, workers or usable_cores())
+        for path, reply in zip(paths, replies, strict=True):
+            if "value" in reply:
+                builds.append(Build(path, reply["value"], None))
+            else:
+                failure = Outcome(failure=f"build_{reply['failure']}", detail=reply["detail"])
+                builds.append(Build(path, None, failure))
+    finally:
+        for path in set(paths) - {build.path for build in builds if not build.failure}:
+            remove_artifact(path)
+    return builds
+
+
+@derived_object
+class Builder(ms.builder.PyBuilder):
+    """Builds each candidate in a process forked from a warm one, `max_workers` at a time."""
+
+    def __init__(self, *, timeout_sec: float = 30.0, max_workers: int | None = None) -> None:
+        super().__init__()
+        require_at_least(0, timeout_sec=timeout_sec, max_workers=max_workers or 0)
+        self.timeout_sec = timeout_sec
+        self.max_workers = max_workers
+        shared_worker().start()
+
+    def build(self, build_inputs: list[ms.builder.BuilderInput]) -> list[ms.builder.BuilderResult]:
+        # TVM describes a candidate's arguments to the runner in their repacked shapes.
+        inputs = [(each.mod, each.target) for each in build_inputs]
+        return [
+            ms.builder.BuilderResult(None, build.failure.message)
+            if build.failure
+            else ms.builder.BuilderResult(str(build.path), None)
+            for build in build_all(inputs, self.timeout_sec, True, self.max_workers)
+        ]

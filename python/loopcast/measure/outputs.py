@@ -1,0 +1,72 @@
+"""Jobs that run a kernel once, to record its results or to compare them with recorded ones."""
+
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+import tvm
+
+from loopcast.measure.arguments import random_array
+from loopcast.measure.worker import Job
+
+# Elements compared at a time, which bounds the memory for float64 copies.
+_CHUNK = 1 << 20
+
+
+def _run(job: Job, signed: bool) -> tuple[list[np.ndarray], float]:
+    """Outputs start out random as well, which shows elements that a kernel fails to write."""
+    tensors = [
+        tvm.runtime.tensor(
+            random_array(dtype, math.prod(shape), seed, job["index_bound"], signed).reshape(shape)
+        )
+        for seed, (dtype, shape) in enumerate(job["signature"])
+    ]
+    function = tvm.runtime.load_module(job["path"]).main
+    start = time.perf_counter()
+    function(*tensors)
+    seconds = time.perf_counter() - start
+    return [tensors.pop(0).numpy().ravel() for _ in job["signature"]], seconds
+
+
+def _is_float(array: np.ndarray) -> bool:
+    return array.dtype.kind not in "biu"
+
+
+def record(job: Job) -> Job:
+    # Signed inputs show more errors. A kernel that they take out of its domain gets positive ones.
+    for signed in (True, False):
+        arrays, seconds = _run(job, signed)
+        if all(np.isfinite(array).all() for array in arrays if _is_float(array)):
+            break
+    for position, array in enumerate(arrays):
+        array.tofile(Path(job["folder"]) / str(position))
+    return {"seconds": seconds, "signed": signed}
+
+
+def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Against each element plus its neighbours' typical size, since sums cancel to near zero."""
+    if not _is_float(expected):
+        return 0.0 if np.array_equal(actual, expected) else math.inf
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    gaps, sizes = np.abs(actual[finite] - expected[finite]), np.abs(expected[finite])
+    if not gaps.any():
+        return 0.0
+    # A median, because a few huge values, such as a mask's, must not excuse all the others.
+    typical = np.median(sizes[sizes > 0]) if sizes.any() else np.finfo(np.float64).tiny
+    with np.errstate(over="ignore"):
+        return float(np.nan_to_num(gaps / (sizes + typical), nan=math.inf, posinf=math.inf).max())
+
+
+def compare(job: Job) -> float:
+    """The largest relative error over all arguments, inputs included."""
+    worst = 0.0
+    for position, actual in enumerate(_run(job, job["signed"])[0]):
+        expected = np.fromfile(Path(job["folder"]) / str(position), actual.dtype)
+        for start in range(0, actual.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            worst = max(worst, _relative_error(actual[part], expected[part]))
+    return worst

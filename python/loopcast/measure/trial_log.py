@@ -1,0 +1,23 @@
+"""One line of statistics for each trial."""
+
+import math
+
+from loopcast.measure.outcome import Outcome
+from loopcast.progress import duration
+
+
+class TrialLog:
+    def __init__(self, operations: float) -> None:
+        self._operations = operations
+        self._trials = 0
+        self._best = math.inf
+
+    def _speed(self, seconds: float) -> str:
+        return f"{duration(seconds):>9} {self._operations / seconds / 1e9:8.2f} GFLOP/s"
+
+    def describe(self, outcome: Outcome) -> str:
+        self._trials += 1
+        if not outcome.seconds:
+            return f"Trial {self._trials:3}: {' '.join(str(outcome.message).split())[:300]}"
+        self._best = min(self._best, outcome.seconds)
+        return f"Trial {self._trials:3}: {self._speed(outcome.seconds)}   best {self._speed(self._best)}"

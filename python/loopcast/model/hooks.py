@@ -1,0 +1,51 @@
+"""The cost model and the feature extractor, as objects that stock MetaSchedule accepts."""
+
+import os
+from pathlib import Path
+
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.errors import InputError
+from loopcast.hardware import usable_cores
+from loopcast.model.devices import Device, device_numbers
+from loopcast.native import library
+
+SHIPPED_WEIGHTS = Path(__file__).parent.parent / "weights" / "cpu.safetensors"
+
+
+class CostModel(ms.CostModel):
+    """Scores each candidate with its predicted calls per millisecond.
+
+    It starts from pretrained `weights`, and `update` fine-tunes them on the run's measurements.
+    `threads` is how many threads it works on; the kernel's come from the target's `num-cores`.
+    """
+
+    _sharpness = 1.0
+
+    def __init__(
+        self,
+        device: Device = None,
+        *,
+        weights: str | os.PathLike[str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        arguments = (device_numbers(device), threads or usable_cores(), self._sharpness)
+        try:
+            self.__init_handle_by_constructor__(
+                library.cost_model, os.fspath(weights or SHIPPED_WEIGHTS), *arguments
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from None
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        super().load(os.fspath(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        super().save(os.fspath(path))
+
+
+class FeatureExtractor(ms.FeatureExtractor):
+    """Gives a row for each block, as in `XGBModel(extractor=loopcast.FeatureExtractor())`."""
+
+    def __init__(self, device: Device = None) -> None:
+        self.__init_handle_by_constructor__(library.feature_extractor, device_numbers(device))

@@ -1,0 +1,48 @@
+"""The commands' results in words."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from loopcast.progress import duration
+
+
+def tuning(summary: dict[str, Any], out: Path) -> str:
+    library = shlex.quote(str(out / "module.so"))
+    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
+    if summary["status"] == "tuned":
+        lines = [
+            f"{summary['workload']}: {duration(summary['seconds'])}, {summary['gflops']:.1f} GFLOP/s, "
+            f"{summary['speedup']:.1f}x the original's speed, after {effort}.",
+            f"Verified against the original: relative error {summary['error']:.2g}, "
+            f"tolerance {summary['tolerance']:.2g}.",
+        ]
+    else:
+        lines = [f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."]
+    lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
+    lines.append(f"Load {library} with tvm.runtime.load_module, and set TVM_NUM_THREADS={summary['threads']}.")
+    return "\n".join(lines)
+
+
+def plan(sweep: dict[str, Any]) -> str:
+    total = f"{len(sweep['workloads'])} workloads, at most {sweep['measurements']} measurements."
+    return "\n".join([*sweep["workloads"], total])
+
+
+def collection(added: dict[str, int], out: Path) -> str:
+    return f"Added {added['measurements']} measurements to {out}; {added['failures']} are failures."
+
+
+def training(report: dict[str, Any]) -> str:
+    lines = [
+        f"Wrote {report['weights']}, trained on {report['measurements']} measurements "
+        f"of {report['workloads']} workloads."
+    ]
+    lines += [
+        f"{split.capitalize()}: Kendall tau {metrics['kendall_tau']:.3f}, "
+        f"pairwise accuracy {metrics['pairwise_accuracy']:.3f}, top-1 {metrics['top1']:.3f}, "
+        f"top-5 {metrics['top5']:.3f}, times within {metrics['time_error']:.2f}x."
+        for split in ("training", "validation")
+        if (metrics := report[split])
+    ]
+    return "\n".join(lines)

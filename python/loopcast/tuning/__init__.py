@@ -1,0 +1,1 @@
+"""Tuning one kernel: proposing, measuring, verifying and saving."""

@@ -1,0 +1,67 @@
+"""Chooses the winner: the fastest trials are verified, then timed again beside the original."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from loopcast.measure.outcome import Outcome
+from loopcast.measure.timing import FINAL, Kernel, race
+from loopcast.measure.trials import Built
+from loopcast.tuning.verify import Verifier
+
+_FINALISTS = 4
+# A smaller gain may be noise, and then the original might be the faster one.
+_LEAST_GAIN = 1.03
+
+
+@dataclasses.dataclass
+class Trial:
+    built: Built
+    outcome: Outcome
+    error: float | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """`winner` is None if the original stays. The times are from the final race."""
+
+    winner: Trial | None
+    seconds: float
+    original_seconds: float
+    finalists: list[tuple[Trial, float]]
+
+
+def _verified(trials: Sequence[Trial], verifier: Verifier) -> list[Trial]:
+    """Marks the wrong ones that it meets as failed."""
+    passed: list[Trial] = []
+    for trial in sorted(trials, key=lambda each: each.outcome.seconds or math.inf):
+        if len(passed) == _FINALISTS or trial.outcome.failure:
+            break
+        trial.error = verifier.error(trial.built.kernel)
+        if trial.error <= verifier.tolerance:
+            passed.append(trial)
+        else:
+            detail = f"relative error {trial.error:.3g}, tolerance {verifier.tolerance:.3g}"
+            trial.outcome = Outcome(failure="wrong_result", detail=detail)
+    return passed
+
+
+def hold_final(
+    trials: Sequence[Trial], original: Kernel, verifier: Verifier, threads: int, timeout: float
+) -> Verdict:
+    entrants = _verified(trials, verifier)
+    # A slow original has been timed by its one run. If it is in contention it runs again anyway.
+    known = verifier.original_seconds
+    probed = dataclasses.replace(original, probe=known if known > FINAL.loser_seconds else 0.0)
+    baseline, *outcomes = race([probed, *(t.built.kernel for t in entrants)], threads, FINAL, timeout)
+    original_seconds = baseline.seconds or known
+    finalists = []
+    for trial, outcome in zip(entrants, outcomes, strict=True):
+        if outcome.seconds:
+            finalists.append((trial, outcome.seconds))
+        else:
+            trial.outcome = outcome
+    best, seconds = min(finalists, key=lambda entry: entry[1], default=(None, math.inf))
+    if seconds * _LEAST_GAIN > original_seconds:
+        best, seconds = None, original_seconds
+    return Verdict(best, seconds, original_seconds, finalists)

@@ -1,0 +1,109 @@
+"""Picks what to measure next, with TVM's evolutionary search under our model."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tvm
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.hardware import usable_cores
+from loopcast.measure.outcome import Outcome
+from loopcast.model.devices import Device
+from loopcast.model.hooks import CostModel
+from loopcast.model.program import Program
+from loopcast.tuning.database import commit
+from loopcast.tuning.space import make_context
+from loopcast.workloads.workload import Workload
+
+# TVM replays each candidate for 4 to 25 ms, so the population is small and carried between rounds.
+_POPULATION = 48
+_GENERATIONS = 5
+_PARENTS = 32
+_MEASURED_PARENTS = 8
+# Predictions this close mostly come from one inner kernel under different outer loops.
+_NEAR_TIE = 0.01
+
+
+class _SharpModel(CostModel):
+    """The search draws parents in proportion to their scores, which a small one finds too gentle."""
+
+    _sharpness = 6.0
+
+
+class Proposer:
+    """`seen` holds the fingerprints of programs not to propose, and gains those proposed."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        target: tvm.target.Target,
+        seed: int,
+        seen: set[int],
+        device: Device = None,
+        weights: str | None = None,
+    ) -> None:
+        self._model = _SharpModel(device, weights=weights)
+        self._seen = seen
+        self._pool: dict[int, ms.MeasureCandidate] = {}
+        self._fastest: list[tuple[float, ms.MeasureCandidate]] = []
+        strategy = ms.search_strategy.EvolutionarySearch(
+            population_size=_POPULATION,
+            init_measured_ratio=_PARENTS / _POPULATION,
+            init_min_unmeasured=1,
+            genetic_num_iters=_GENERATIONS,
+            genetic_mutate_prob=1.0,
+            eps_greedy=0.0,
+        )
+        self._context = make_context(workload.module, target, strategy, seed, usable_cores())
+        self._sketches: list[tvm.s_tir.Schedule] | None = None
+
+    def _rank_pool(self) -> list[tuple[float, int]]:
+        """Log predicted speeds and fingerprints, the best first, with near ties moved to the end."""
+        scores = self._model.predict(self._context, list(self._pool.values()))
+        speeds = np.log(scores) / self._model._sharpness
+        leaders: list[tuple[float, int]] = []
+        followers = []
+        for entry in sorted(zip(speeds, self._pool, strict=True), reverse=True):
+            is_tie = leaders and leaders[-1][0] - entry[0] < _NEAR_TIE
+            (followers if is_tie else leaders).append(entry)
+        return leaders + followers
+
+    def _evolve(self) -> None:
+        context = self._context
+        if self._sketches is None:
+            self._sketches = context.generate_design_space()
+        parents = [candidate for _, candidate in self._fastest]
+        parents += [self._pool[key] for _, key in self._rank_pool()[: _PARENTS - len(parents)]]
+        # The search takes its parents from a database. Any time will do, as it takes them all.
+        database = ms.database.MemoryDatabase()
+        commit(database, context.mod, context.target, [(p.sch.trace, None, 1.0) for p in parents])
+        wanted = _POPULATION * _GENERATIONS
+        context.pre_tuning(wanted, wanted, self._sketches, database, self._model)
+        try:
+            offspring = context.generate_measure_candidates() or []
+        finally:
+            context.post_tuning()
+        for candidate in offspring:
+            fingerprint = Program(candidate).fingerprint
+            if fingerprint not in self._seen:
+                self._pool.setdefault(fingerprint, candidate)
+
+    def propose(self, count: int) -> list[ms.MeasureCandidate]:
+        """Fewer than `count` once the search finds nothing new."""
+        if not self._pool:
+            self._evolve()
+        self._evolve()
+        ranked = [key for _, key in self._rank_pool()]
+        chosen = [self._pool[key] for key in ranked[:count]]
+        self._seen.update(ranked[:count])
+        self._pool = {key: self._pool[key] for key in ranked[count : count + 2 * _POPULATION]}
+        return chosen
+
+    def learn(self, candidates: Sequence[ms.MeasureCandidate], outcomes: Sequence[Outcome]) -> None:
+        self._model.update(self._context, candidates, [outcome.to_tvm() for outcome in outcomes])
+        self._fastest += [
+            (outcome.seconds or math.inf, candidate)
+            for candidate, outcome in zip(candidates, outcomes, strict=True)
+        ]
+        self._fastest = sorted(self._fastest, key=lambda entry: entry[0])[:_MEASURED_PARENTS]

@@ -1,0 +1,1 @@
+"""Built-in operators, and workloads from TVMScript files."""

@@ -1,0 +1,115 @@
+// What is worked out about a nest on a CPU, on the way to its graph.
+//
+// Reading guide: code_size.c finds the loops that end up as straight-line code. instructions.c
+// counts what the core executes for each block, traffic.c what the caches move, and runtime.c what
+// TVM's runtime adds. Each fills in its own terms. encode.c turns all that into rows of features.
+#ifndef LOOPCAST_FEATURES_ANALYSIS_H
+#define LOOPCAST_FEATURES_ANALYSIS_H
+
+#include "features/vocabulary.h"
+#include "nest/form.h"
+
+enum {
+  LC_PAGE_BYTES = 4096,
+  LC_STACK_BYTES = 1024,  // TVM puts larger buffers in its workspace pool.
+};
+
+// The kinds of operation in one execution of a block.
+typedef struct lc_op_mix {
+  int operations;
+  int accesses;
+  int element_bytes;  // Of the widest type that it computes in.
+  bool has_branch;
+  bool has_min_max;
+  bool has_half;
+  bool has_float;
+} lc_op_mix;
+
+// How one choice of vector lanes turns out.
+typedef struct lc_vector_plan {
+  lc_loop_set loops;  // Empty for scalar code.
+  double lanes;
+  double work[LC_TERM_COUNT];
+  double cycles;
+  int contiguous_loads;
+  int broadcast_loads;
+  int gathered_loads;
+  bool scatters;
+  double body_values;   // Vectors that the body loads and stores.
+  double accumulators;  // Vectors that stay live across the hot loop,
+  double invariants;    // and those that it only reads.
+  double chains;        // Independent running sums.
+  double chain_length;
+} lc_vector_plan;
+
+typedef struct lc_block_analysis {
+  lc_op_mix mix;
+  lc_loop_set body;    // The loops that become straight-line code around the block.
+  const lc_node *hot;  // The innermost loop that stays a loop; the root if there is none.
+  bool is_marked_vector;
+  lc_vector_plan plan;
+  double vector_gain;  // Of the best unmarked vector plan over scalar code.
+  double l1_jumps;     // Misses that do not continue a run, and so defeat the prefetcher.
+  double l2_jumps;
+  double store_misses;
+  double busy_threads;
+  double work[LC_TERM_COUNT];
+} lc_block_analysis;
+
+typedef struct lc_loop_analysis {
+  bool is_straight;
+  bool has_inner_loop;  // One that is not straight.
+  int blocks;
+  double code;  // Instructions.
+  double footprint_bytes;
+} lc_loop_analysis;
+
+typedef struct lc_analysis {
+  lc_arena *arena;
+  const lc_nest *nest;
+  const lc_device *device;
+  lc_block_analysis *blocks;
+  lc_loop_analysis *loops;
+  lc_loop_analysis program;
+} lc_analysis;
+
+// In this order. A failed allocation shows in the arena.
+void lc_analyse_code_size(lc_analysis *analysis);
+void lc_analyse_instructions(lc_analysis *analysis);
+void lc_analyse_traffic(lc_analysis *analysis);
+void lc_analyse_runtime(lc_analysis *analysis);
+void lc_encode_nodes(const lc_analysis *analysis, lc_graph *graph);
+
+static inline lc_loop_analysis *lc_analysis_of(lc_analysis *analysis, const lc_node *loop) {
+  return loop->parent ? &analysis->loops[loop->id] : &analysis->program;
+}
+
+static inline double lc_buffer_bytes(const lc_buffer *buffer) {
+  return (double)buffer->stored_elements * lc_dtypes[buffer->dtype].bytes;
+}
+
+static inline bool lc_buffer_is_on_stack(const lc_buffer *buffer) {
+  return buffer->scope != LC_SCOPE_PARAMETER && lc_buffer_bytes(buffer) <= LC_STACK_BYTES;
+}
+
+// Until there are GPU terms, a thread binding counts as a parallel loop.
+static inline bool lc_runs_in_parallel(const lc_node *loop) {
+  return loop->loop.kind == LC_LOOP_PARALLEL ||
+         (lc_is_thread_binding(loop->loop.kind) && loop->loop.kind != LC_LOOP_VIRTUAL_THREAD);
+}
+
+// Lanes of one machine vector, for this block.
+double lc_native_lanes(const lc_device *device, const lc_op_mix *mix);
+
+// The product of the extents of those loops around `node` that are in `loops`.
+double lc_iterations(const lc_node *node, lc_loop_set loops);
+
+// From 0 to 1 as `size` passes `capacity`. Real caches have no sharp edge, and a soft one also
+// forgives a size that is somewhat off.
+static inline double lc_overflow(double size, double capacity) {
+  const double ratio = size < 1e6 * capacity ? size / capacity : 1e6;
+  const double sharpened = ratio * ratio * ratio * ratio;
+  return sharpened / (1 + sharpened);
+}
+
+#endif

@@ -1,0 +1,310 @@
+// What a core executes for each block. This follows what LLVM does and not just the marks: it
+// hoists what a loop does not change, loads an element once in straight-line code, keeps sums in
+// registers, and vectorizes unmarked code where that pays and no float sum is reordered.
+#include <math.h>
+
+#include "base/numbers.h"
+#include "features/analysis.h"
+#include "nest/counts.h"
+#include "nest/region.h"
+
+// Instructions that a core looks ahead, and so can overlap with a running sum.
+static const double kReorderWindow = 192;
+// Instructions that the decoded-instruction cache holds.
+static const double kCodeCache = 4096;
+// Registers that hold operands in passing.
+static const double kScratchRegisters = 2;
+
+typedef struct counter {
+  const lc_node *node;
+  const lc_block_analysis *block;
+  const lc_loop_set *varies;  // For each expression, the loops that change it.
+  double native_lanes;
+  double registers;
+  lc_vector_plan plan;
+  double vectors;        // For one operation over all lanes.
+  double memory_pieces;  // The same for a load or store, which may not run past the last lane.
+} counter;
+
+static void find_variation(const lc_node *node, lc_loop_set *varies) {
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    const lc_expr *expr = node->block.exprs.items[i];
+    varies[i] = 0;
+    if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
+      varies[i] = lc_index_loops(expr->index);
+    } else if (expr->access) {
+      // A buffer is filled anew in each iteration of the loop that it lives in.
+      varies[i] = expr->access->loops | ~lc_loops_from(expr->access->buffer->home->depth + 1);
+    } else if (expr->op == LC_OP_CALL) {
+      varies[i] = ~lc_loops_from(node->depth);
+    }
+    const bool keeps_a_sum = expr->access && expr->access->is_store && node->block.accumulates;
+    for (int j = 0; j < expr->count && !keeps_a_sum; j++) {
+      varies[i] |= varies[expr->operands[j]->position];
+    }
+  }
+}
+
+// How often the code runs that computes something which `loops` change, once it is hoisted.
+static double passes(const counter *state, lc_loop_set loops) {
+  const lc_loop_set rolled = loops & ~state->block->body;
+  if (!rolled) {
+    return 1;
+  }
+  const lc_loop_set around = ~lc_loops_from(LC_MAX_DEPTH - __builtin_clzll(rolled));
+  return lc_iterations(state->node, around & ~state->plan.loops);
+}
+
+static double scalar_count(const counter *state, lc_loop_set loops) {
+  return passes(state, loops) *
+         lc_iterations(state->node, loops & state->block->body & ~state->plan.loops);
+}
+
+static double vector_count(const counter *state, lc_loop_set loops) {
+  return scalar_count(state, loops) * (loops & state->plan.loops ? state->vectors : 1);
+}
+
+static double lane_count(const counter *state, lc_loop_set loops) {
+  return scalar_count(state, loops) * (loops & state->plan.loops ? state->plan.lanes : 1);
+}
+
+static bool is_contiguous(const counter *state, const lc_access *access) {
+  lc_region lanes;
+  lc_region_init_stored(&lanes, access, state->plan.loops);
+  return lanes.is_exact && lanes.rank == 1 && lanes.sides[0].stride == 1 &&
+         (double)lanes.sides[0].count == state->plan.lanes;
+}
+
+static void count_index_divisions(counter *state, lc_index index) {
+  for (int i = 0; i < index.count; i++) {
+    if (!index.terms[i].loop && index.terms[i].atom != LC_ATOM_UNKNOWN) {
+      state->plan.work[LC_TERM_INDEX_DIVISIONS] +=
+          vector_count(state, lc_index_loops(index.terms[i].inner));
+    }
+  }
+}
+
+static void count_access(counter *state, const lc_access *access, lc_loop_set loops) {
+  lc_vector_plan *plan = &state->plan;
+  lc_region body;
+  lc_region_init_stored(&body, access, state->block->body & ~plan->loops);
+  const double places = lc_region_elements(&body);
+  const bool has_lanes = (access->address_loops & plan->loops) != 0;
+  const bool is_scattered = has_lanes && !is_contiguous(state, access);
+  const double pieces = !has_lanes ? 1 : is_scattered ? plan->lanes : state->memory_pieces;
+  const double count = passes(state, loops) * places * pieces;
+  plan->work[access->is_store ? LC_TERM_STORES : LC_TERM_LOADS] += count;
+  plan->work[LC_TERM_LANE_MOVES] += is_scattered ? count : 0;
+  count_index_divisions(state, access->address);
+
+  const lc_node *hot = state->block->hot;
+  const lc_loop_set hot_bit = hot->parent ? lc_loop_bit(hot) : 0;
+  const double values = places * (has_lanes && !(plan->loops & hot_bit) ? state->vectors : 1);
+  const lc_access *store = state->node->block.store;
+  const bool is_sum = state->node->block.accumulates && access->buffer == store->buffer;
+  plan->body_values += values;
+  if (hot_bit && !(loops & hot_bit)) {
+    plan->accumulators += is_sum && access->is_store ? values : 0;
+    plan->invariants += !is_sum && !access->is_store ? values : 0;
+  }
+  if (access->is_store) {
+    plan->scatters = is_scattered;
+  } else if (!is_sum) {
+    plan->contiguous_loads += has_lanes && !is_scattered;
+    plan->broadcast_loads += !has_lanes;
+    plan->gathered_loads += is_scattered;
+  }
+}
+
+static bool is_fused_multiply(const lc_expr *sum) {
+  return (sum->op == LC_OP_ADD || sum->op == LC_OP_SUB) && lc_dtypes[sum->dtype].is_float &&
+         (sum->operands[0]->op == LC_OP_MUL || sum->operands[1]->op == LC_OP_MUL);
+}
+
+static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loops) {
+  double *work = state->plan.work;
+  const lc_loop_set rolled = ~state->block->body;
+  switch (expr->op) {
+    case LC_OP_INDEX:
+    case LC_OP_CONSTANT:
+    case LC_OP_SCALAR:
+    case LC_OP_AND:
+    case LC_OP_OR:
+      break;
+    case LC_OP_TEST:  // Within straight-line code alone it is decided at compile time.
+      work[LC_TERM_BRANCHES] += loops & rolled ? lane_count(state, loops) : 0;
+      count_index_divisions(state, expr->index);
+      break;
+    case LC_OP_BRANCH:
+    case LC_OP_WHEN:
+      if (state->varies[expr->operands[0]->position] & rolled) {
+        work[LC_TERM_BRANCHES] += scalar_count(state, loops);
+      }
+      break;
+    case LC_OP_DIV:
+    case LC_OP_MOD:
+    case LC_OP_FLOOR_DIV:
+    case LC_OP_FLOOR_MOD:
+    case LC_OP_SQRT:
+      work[LC_TERM_DIVISIONS] +=
+          lc_dtypes[expr->dtype].is_float ? vector_count(state, loops) : lane_count(state, loops);
+      break;
+    case LC_OP_MATH:
+    case LC_OP_CALL:
+      work[LC_TERM_MATH_CALLS] += lane_count(state, loops);
+      break;
+    case LC_OP_MATRIX:
+      work[LC_TERM_ARITHMETIC] +=
+          lane_count(state, loops) * lc_matrix_operations(expr) / (2 * state->native_lanes);
+      break;
+    default:
+      if (!is_fused_multiply(expr)) {  // Narrow floats are converted before and after.
+        work[LC_TERM_ARITHMETIC] += vector_count(state, loops) * (state->block->mix.has_half ? 3 : 1);
+      }
+  }
+}
+
+static void count_latency(counter *state) {
+  const lc_node *node = state->node;
+  lc_vector_plan *plan = &state->plan;
+  if (!node->block.accumulates) {
+    return;
+  }
+  lc_loop_set inside = 0;
+  lc_loop_set reduction = 0;
+  LC_FOR_ENCLOSING(loop, node) {
+    const lc_loop_set bit = lc_loop_bit(loop);
+    const bool reduces = !((node->block.store->loops | plan->loops) & bit);
+    if (reduction && !reduces) {
+      break;
+    }
+    *(reduces ? &reduction : &inside) |= bit;
+  }
+  if (!reduction) {
+    return;
+  }
+  plan->chains = lc_fmax(lc_iterations(node, inside & ~plan->loops), 1) *
+                 (inside & plan->loops ? state->vectors : 1);
+  plan->chain_length = lc_iterations(node, reduction);
+  const lc_op_mix *mix = &state->block->mix;
+  const double run = plan->chains * lc_fmax(plan->chain_length, 1) * (mix->operations + 1);
+  const double updates = lc_iterations(node, ~plan->loops) * state->vectors;
+  plan->work[LC_TERM_LATENCY] =
+      updates / (plan->chains * lc_fmax(kReorderWindow / run, 1)) * (mix->has_float ? 1 : 0.25);
+}
+
+static void count_spills(counter *state) {
+  lc_vector_plan *plan = &state->plan;
+  const double hot_passes = lc_iterations(state->node, ~state->block->body & ~plan->loops) *
+                            (plan->loops & ~state->block->body ? state->vectors : 1);
+  const double spare = state->registers - kScratchRegisters - plan->accumulators;
+  plan->work[LC_TERM_SPILLS] = hot_passes * lc_fmax(-spare, 0);
+  plan->work[LC_TERM_LOADS] += hot_passes * lc_fmax(plan->invariants - lc_fmax(spare, 0), 0);
+}
+
+static lc_vector_plan plan_for(counter *state, lc_loop_set lanes) {
+  const lc_node *node = state->node;
+  lc_vector_plan *plan = &state->plan;
+  *plan = (lc_vector_plan){.loops = lanes, .lanes = lc_fmax(lc_iterations(node, lanes), 1)};
+  const double whole = floor(plan->lanes / state->native_lanes);
+  const double left = lc_fmin(lc_fmax(plan->lanes - whole * state->native_lanes, 0), 255);
+  state->vectors = whole + (left > 0);
+  state->memory_pieces = whole + __builtin_popcount((unsigned)left);
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    const lc_expr *expr = node->block.exprs.items[i];
+    if (expr->access) {
+      count_access(state, expr->access, state->varies[i]);
+    } else {
+      count_operation(state, expr, state->varies[i]);
+    }
+  }
+  count_latency(state);
+  count_spills(state);
+  for (int term = 0; term < LC_TERM_COUNT; term++) {
+    plan->cycles += plan->work[term] * lc_nominal_cycles[term];
+  }
+  return *plan;
+}
+
+// The loop that LLVM would vectorize without being told, or none.
+static lc_loop_set unmarked_lanes(lc_analysis *analysis, const lc_node *node) {
+  const lc_block_analysis *block = &analysis->blocks[node->id];
+  const lc_access *store = node->block.store;
+  if (!store || block->mix.has_branch || node->block.guards) {
+    return 0;
+  }
+  lc_loop_set candidates = block->body;
+  if (block->hot->parent && !lc_analysis_of(analysis, block->hot)->has_inner_loop) {
+    candidates |= lc_loop_bit(block->hot);
+  }
+  LC_FOR_ENCLOSING(loop, node) {
+    const bool is_integer_sum = loop == node->parent && node->block.accumulates &&
+                                !block->mix.has_float && !(store->loops & lc_loop_bit(loop));
+    if ((candidates & lc_loop_bit(loop)) &&
+        (is_integer_sum || lc_index_scale_of(store->address, loop) == 1)) {
+      return lc_loop_bit(loop);
+    }
+  }
+  return 0;
+}
+
+static void choose_plan(lc_analysis *analysis, counter *state, lc_block_analysis *block) {
+  lc_loop_set marked = 0;
+  LC_FOR_ENCLOSING(loop, state->node) {
+    marked |= loop->loop.kind == LC_LOOP_VECTOR ? lc_loop_bit(loop) : 0;
+  }
+  block->is_marked_vector = marked != 0;
+  block->plan = plan_for(state, marked);
+  const lc_loop_set lanes = marked ? 0 : unmarked_lanes(analysis, state->node);
+  if (lanes) {
+    const lc_vector_plan vectorized = plan_for(state, lanes);
+    block->vector_gain = block->plan.cycles / lc_fmax(vectorized.cycles, 1);
+    if (block->vector_gain > 1) {
+      block->plan = vectorized;
+    }
+  }
+}
+
+static void count_control(lc_analysis *analysis, const lc_node *node, const counter *state) {
+  lc_block_analysis *block = &analysis->blocks[node->id];
+  double *work = block->work;
+  for (const lc_node *loop = block->hot; loop->parent; loop = loop->parent) {
+    const double lanes = block->plan.loops & lc_loop_bit(loop) ? state->native_lanes : 1;
+    const double steps = lc_iterations(loop, ~(lc_loop_set)0) * ceil((double)loop->loop.extent / lanes);
+    work[LC_TERM_LOOP_STEPS] += steps / lc_analysis_of(analysis, loop)->blocks;
+  }
+  for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
+    work[LC_TERM_BRANCHES] += lc_iterations(node, ~block->plan.loops);
+  }
+  // Code that fits is fetched once for each run of the hot loop, if the rest has pushed it out.
+  const double hot_share = lc_overflow(lc_analysis_of(analysis, block->hot)->code, kCodeCache);
+  const double cold_share =
+      lc_overflow(analysis->program.code, kCodeCache) / (double)lc_max(block->hot->loop.extent, 1);
+  work[LC_TERM_CODE_FETCH] = lc_fmax(hot_share, cold_share) *
+                             (work[LC_TERM_ARITHMETIC] + work[LC_TERM_LOADS] + work[LC_TERM_STORES] +
+                              work[LC_TERM_LANE_MOVES] + work[LC_TERM_SPILLS] + work[LC_TERM_BRANCHES]);
+}
+
+void lc_analyse_instructions(lc_analysis *analysis) {
+  for (int b = 0; b < analysis->nest->blocks.count; b++) {
+    const lc_node *node = analysis->nest->blocks.items[b];
+    lc_block_analysis *block = &analysis->blocks[b];
+    lc_loop_set *varies = LC_NEW(analysis->arena, lc_loop_set, node->block.exprs.count);
+    if (!varies) {
+      return;
+    }
+    find_variation(node, varies);
+    counter state = {.node = node,
+                     .block = block,
+                     .varies = varies,
+                     .native_lanes = lc_native_lanes(analysis->device, &block->mix),
+                     .registers = analysis->device->vector_registers};
+    choose_plan(analysis, &state, block);
+    const double iterations = lc_fmax(lc_iterations(node, ~(lc_loop_set)0), 1);
+    const double past_guards = lc_fmin(node->block.executions / iterations, 1);
+    for (int term = 0; term < LC_TERM_COUNT; term++) {
+      block->work[term] = block->plan.work[term] * past_guards;
+    }
+    count_control(analysis, node, &state);
+  }
+}

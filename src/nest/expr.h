@@ -1,0 +1,13 @@
+#ifndef LOOPCAST_NEST_EXPR_H
+#define LOOPCAST_NEST_EXPR_H
+
+#include "nest/form.h"
+
+// NULL if the nest is stuck.
+lc_expr *lc_expr_index(lc_nest *nest, lc_index index);
+
+static inline bool lc_expr_is_integer(const lc_expr *expr) {
+  return expr && expr->op == LC_OP_INDEX && expr->index.count == 0;
+}
+
+#endif

@@ -1,0 +1,110 @@
+#include "base/numbers.h"
+#include "nest/passes.h"
+
+// TVM's UnrollLoop gives up on deeper stacks of unrolled loops.
+enum { kMaxUnrollDepth = 8 };
+
+typedef struct body_size {
+  double statements;
+  int unrolled_depth;
+  bool has_rolled_loop;
+} body_size;
+
+static void drop_idle_loops(lc_node *parent) {
+  lc_node **link = &parent->first_child;
+  while (*link) {
+    lc_node *node = *link;
+    node->parent = parent;
+    if (!node->is_loop) {
+      link = &node->next;
+    } else if (node->loop.extent == 1 && node->first_child) {
+      lc_node *last = node->first_child;
+      while (last->next) {
+        last = last->next;
+      }
+      last->next = node->next;
+      *link = node->first_child;
+    } else {
+      drop_idle_loops(node);
+      if (node->first_child) {
+        link = &node->next;
+      } else {
+        *link = node->next;
+      }
+    }
+  }
+}
+
+static bool branches_on(lc_expr *expr, const lc_node *loop, bool in_condition) {
+  const void *visitor = in_condition ? (const void *)&loop->loop : loop;
+  if (expr->visitor == visitor) {
+    return false;
+  }
+  expr->visitor = visitor;
+  if (in_condition && expr->op == LC_OP_TEST && lc_index_uses(expr->index, loop)) {
+    return true;
+  }
+  for (int i = 0; in_condition && expr->access && i < expr->access->buffer->rank; i++) {
+    if (lc_index_uses(expr->access->indices[i], loop)) {
+      return true;
+    }
+  }
+  const bool is_branch = expr->op == LC_OP_BRANCH || expr->op == LC_OP_WHEN;
+  for (int i = 0; i < expr->count; i++) {
+    if (branches_on(expr->operands[i], loop, in_condition || (is_branch && i == 0))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+static bool lanes_diverge(const lc_node *node, const lc_node *loop) {
+  for (const lc_node *child = node->first_child; child; child = child->next) {
+    if (lanes_diverge(child, loop)) {
+      return true;
+    }
+  }
+  if (node->is_loop) {
+    return false;
+  }
+  for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
+    if (lc_index_uses(guard->index, loop)) {
+      return true;
+    }
+  }
+  return branches_on(node->block.statement, loop, false);
+}
+
+static body_size apply_marks(lc_node *node) {
+  body_size size = {.statements = !node->is_loop};
+  for (lc_node *child = node->first_child; child; child = child->next) {
+    const body_size part = apply_marks(child);
+    size.statements += part.statements;
+    size.unrolled_depth = (int)lc_max(size.unrolled_depth, part.unrolled_depth);
+    size.has_rolled_loop |= part.has_rolled_loop;
+  }
+  if (!node->is_loop || !node->parent) {
+    return size;
+  }
+  lc_loop *loop = &node->loop;
+  // TVM emits a scalar loop where the lanes would take different branches.
+  if (loop->kind == LC_LOOP_VECTOR && lanes_diverge(node, node)) {
+    loop->kind = LC_LOOP_SERIAL;
+  }
+  if (loop->kind == LC_LOOP_SERIAL && !size.has_rolled_loop &&
+      size.unrolled_depth <= kMaxUnrollDepth &&
+      size.statements * (double)loop->extent <= (double)loop->unroll_limit) {
+    loop->kind = LC_LOOP_UNROLLED;
+  }
+  if (loop->kind == LC_LOOP_UNROLLED) {
+    size.statements *= (double)loop->extent;
+    size.unrolled_depth++;
+  }
+  size.has_rolled_loop |= loop->kind == LC_LOOP_SERIAL || loop->kind == LC_LOOP_PARALLEL;
+  return size;
+}
+
+void lc_apply_marks(lc_nest *nest) {
+  drop_idle_loops(&nest->root);
+  apply_marks(&nest->root);
+}
