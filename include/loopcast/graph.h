@@ -22,15 +22,18 @@ enum { LC_SCHEMA_VERSION = 1 };
   X(LOADS, "loads", 0.5)                                                      \
   X(STORES, "stores", 1)                                                      \
   X(LANE_MOVES, "lane_moves", 0.7) /* of gathers and scatters */              \
+  X(SPLIT_VECTORS, "split_vectors", 1) /* moves of vectors that fill no register evenly */ \
   X(SPILLS, "spills", 1)                                                      \
   X(BRANCHES, "branches", 1)                                                  \
   X(INDEX_DIVISIONS, "index_divisions", 2)                                    \
   X(LOOP_STEPS, "loop_steps", 1)                                              \
   X(CODE_FETCH, "code_fetch", 0.25) /* instructions of code too big to cache */ \
-  X(L2_LINES, "l2_lines", 2)        /* cache lines that come from each level */ \
+  X(L2_LINES, "l2_lines", 1.5)        /* cache lines that come from each level */ \
+  X(WRITE_BACKS, "write_backs", 2) /* of lines from L1 */ \
   X(L3_LINES, "l3_lines", 4)                                                  \
   X(MEMORY_LINES, "memory_lines", 12)                                         \
   X(PAGE_WALKS, "page_walks", 2)                                              \
+  X(FORWARDING_STALLS, "forwarding_stalls", 30) /* loads that wait for the store queue */ \
   X(LAUNCHES, "launches", 1500) /* of parallel loops */                       \
   X(ALLOCATIONS, "allocations", 60)                                           \
   X(CALL, "call", 100)

@@ -29,6 +29,7 @@ typedef struct lc_train_options {
   double time_weight;  // Of the loss on log-time; the loss on pairs has weight 1.
   double top_focus;    // A pair's weight is (best time / its faster time) to this power.
   double restraint;    // Of the penalty on factors away from 1.
+  double jitter;       // Width of the noise added to the features.
   uint64_t seed;
   int threads;  // The result does not depend on it.
 } lc_train_options;

@@ -12,6 +12,8 @@
 enum {
   LC_PAGE_BYTES = 4096,
   LC_STACK_BYTES = 1024,  // TVM puts larger buffers in its workspace pool.
+  // LLVM unrolls a loop whole up to 300 instructions, of which addresses take two thirds.
+  LC_FULL_UNROLL_SIZE = 100,
 };
 
 // The kinds of operation in one execution of a block.
@@ -44,6 +46,7 @@ typedef struct lc_vector_plan {
 
 typedef struct lc_block_analysis {
   lc_op_mix mix;
+  lc_loop_set *varies;  // For each expression, the loops that change it.
   lc_loop_set body;    // The loops that become straight-line code around the block.
   const lc_node *hot;  // The innermost loop that stays a loop; the root if there is none.
   bool is_marked_vector;
@@ -51,7 +54,6 @@ typedef struct lc_block_analysis {
   double vector_gain;  // Of the best unmarked vector plan over scalar code.
   double l1_jumps;     // Misses that do not continue a run, and so defeat the prefetcher.
   double l2_jumps;
-  double store_misses;
   double busy_threads;
   double work[LC_TERM_COUNT];
 } lc_block_analysis;
@@ -62,6 +64,8 @@ typedef struct lc_loop_analysis {
   int blocks;
   double code;  // Instructions.
   double footprint_bytes;
+  double crowded_bytes;  // Of cache that one iteration needs, as its strides use only some sets.
+  double unrolled_size;  // What LLVM weighs against its threshold; 0 if it does not consider the loop.
 } lc_loop_analysis;
 
 typedef struct lc_analysis {
@@ -96,6 +100,12 @@ static inline bool lc_buffer_is_on_stack(const lc_buffer *buffer) {
 static inline bool lc_runs_in_parallel(const lc_node *loop) {
   return loop->loop.kind == LC_LOOP_PARALLEL ||
          (lc_is_thread_binding(loop->loop.kind) && loop->loop.kind != LC_LOOP_VIRTUAL_THREAD);
+}
+
+// It takes the multiplication before it into one instruction.
+static inline bool lc_is_fused_add(const lc_expr *sum) {
+  return (sum->op == LC_OP_ADD || sum->op == LC_OP_SUB) && lc_dtypes[sum->dtype].is_float &&
+         (sum->operands[0]->op == LC_OP_MUL || sum->operands[1]->op == LC_OP_MUL);
 }
 
 // Lanes of one machine vector, for this block.

@@ -4,8 +4,8 @@
 #include "base/numbers.h"
 #include "features/analysis.h"
 
-// LLVM at -O3 fully unrolls a loop that comes to no more instructions than this.
-static const double kFullUnrollThreshold = 300;
+// A load, an insert and a shuffle.
+static const double kBroadcastInstructions = 3;
 // Increment, compare and branch.
 static const double kLoopInstructions = 3;
 // Far above any real count, and low enough that sums and squares stay finite.
@@ -47,42 +47,104 @@ static lc_op_mix mix_of(const lc_block *block) {
   return mix;
 }
 
-// Gives the node's instructions.
-static double measure(lc_analysis *analysis, const lc_node *node, lc_loop_analysis *parent) {
-  if (!node->is_loop) {
-    const lc_op_mix mix = mix_of(&node->block);
-    analysis->blocks[node->id].mix = mix;
-    parent->blocks++;
-    return mix.operations + mix.accesses + 4 * mix.has_branch;
+static void find_variation(const lc_node *node, lc_loop_set *varies) {
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    const lc_expr *expr = node->block.exprs.items[i];
+    varies[i] = 0;
+    if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
+      varies[i] = lc_index_loops(expr->index);
+    } else if (expr->access) {
+      // A buffer is filled anew in each iteration of the loop that it lives in.
+      varies[i] = expr->access->loops | ~lc_loops_from(expr->access->buffer->home->depth + 1);
+    } else if (expr->op == LC_OP_CALL) {
+      varies[i] = ~lc_loops_from(node->depth);
+    }
+    const bool keeps_a_sum = expr->access && expr->access->is_store && node->block.accumulates;
+    for (int j = 0; j < expr->count && !keeps_a_sum; j++) {
+      varies[i] |= varies[expr->operands[j]->position];
+    }
   }
-  lc_loop_analysis *own = lc_analysis_of(analysis, node);
-  double body = 0;
-  for (const lc_node *child = node->first_child; child; child = child->next) {
-    body += measure(analysis, child, own);
+}
+
+typedef struct body_size {
+  double abstract;  // As LLVM's optimizer counts: a vector of any width is one.
+  double machine;
+} body_size;
+
+// Adds the instructions of the blocks in `node` to the loop's body, with all loops between them
+// unrolled. What the loop does not change has been hoisted, and each value is computed once.
+static void add_body_size(const lc_analysis *analysis, const lc_node *node, const lc_node *loop,
+                          body_size *size) {
+  if (node->is_loop) {
+    for (const lc_node *child = node->first_child; child; child = child->next) {
+      add_body_size(analysis, child, loop, size);
+    }
+    return;
   }
-  const lc_loop_kind kind = node->loop.kind;
-  const double extent = (double)node->loop.extent;
-  const bool is_small = kind == LC_LOOP_SERIAL && extent * body <= kFullUnrollThreshold;
-  own->is_straight = node->parent && !own->has_inner_loop &&
-                     (kind == LC_LOOP_VECTOR || kind == LC_LOOP_UNROLLED || is_small);
-  if (kind == LC_LOOP_VECTOR && node->parent->loop.kind != LC_LOOP_VECTOR) {
-    own->code = body * ceil(extent * sizeof(float) / analysis->device->vector_bytes);
+  const lc_block_analysis *block = &analysis->blocks[node->id];
+  const lc_loop_set inner = lc_loops_from(loop->depth + 1);
+  lc_loop_set lanes = 0;
+  LC_FOR_ENCLOSING(around, node) {
+    lanes |= around->loop.kind == LC_LOOP_VECTOR ? lc_loop_bit(around) : 0;
+  }
+  const double vectors = ceil(lc_iterations(node, lanes) / lc_native_lanes(analysis->device, &block->mix));
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    const lc_expr *expr = node->block.exprs.items[i];
+    const lc_loop_set varies = block->varies[i];
+    if (expr->op == LC_OP_INDEX || lc_is_fused_add(expr) || (loop->parent && !(varies & lc_loop_bit(loop)))) {
+      continue;
+    }
+    const double copies = lc_iterations(node, varies & inner & ~lanes);
+    const bool is_broadcast = expr->access && lanes && !(varies & lanes);
+    size->abstract += copies * (is_broadcast ? kBroadcastInstructions : 1);
+    size->machine += copies * (varies & lanes ? vectors : 1);
+  }
+}
+
+static void measure(lc_analysis *analysis, const lc_node *loop) {
+  lc_loop_analysis *own = lc_analysis_of(analysis, loop);
+  body_size body = {0};
+  for (const lc_node *child = loop->first_child; child; child = child->next) {
+    const lc_loop_analysis *inner = child->is_loop ? &analysis->loops[child->id] : NULL;
+    if (inner) {
+      measure(analysis, child);
+    }
+    own->blocks += inner ? inner->blocks : 1;
+    if (inner && !inner->is_straight) {
+      own->has_inner_loop = true;
+      body.machine += inner->code;
+    } else {
+      add_body_size(analysis, child, loop, &body);
+    }
+  }
+  const lc_loop_kind kind = loop->loop.kind;
+  const double extent = (double)loop->loop.extent;
+  if (loop->parent && kind == LC_LOOP_SERIAL && !own->has_inner_loop) {
+    own->unrolled_size = extent * body.abstract;
+    own->is_straight = own->unrolled_size <= LC_FULL_UNROLL_SIZE;
   } else {
-    own->code = own->is_straight ? lc_fmin(body * extent, kHuge) : body + kLoopInstructions;
+    own->is_straight = !own->has_inner_loop && (kind == LC_LOOP_VECTOR || kind == LC_LOOP_UNROLLED);
   }
-  if (parent) {
-    parent->blocks += own->blocks;
-    parent->has_inner_loop |= !own->is_straight;
-  }
-  return own->code;
+  const double copies = own->is_straight && kind != LC_LOOP_VECTOR ? extent : 1;
+  own->code = lc_fmin(copies * body.machine, kHuge) + (own->is_straight ? 0 : kLoopInstructions);
 }
 
 void lc_analyse_code_size(lc_analysis *analysis) {
-  measure(analysis, &analysis->nest->root, NULL);
-  for (int b = 0; b < analysis->nest->blocks.count; b++) {
-    const lc_node *node = analysis->nest->blocks.items[b];
+  const lc_list *blocks = &analysis->nest->blocks;
+  for (int b = 0; b < blocks->count; b++) {
+    const lc_node *node = blocks->items[b];
     lc_block_analysis *block = &analysis->blocks[b];
-    block->hot = node->parent;
+    block->mix = mix_of(&node->block);
+    block->varies = LC_NEW(analysis->arena, lc_loop_set, node->block.exprs.count);
+    if (!block->varies) {
+      return;
+    }
+    find_variation(node, block->varies);
+  }
+  measure(analysis, &analysis->nest->root);
+  for (int b = 0; b < blocks->count; b++) {
+    lc_block_analysis *block = &analysis->blocks[b];
+    block->hot = ((const lc_node *)blocks->items[b])->parent;
     while (lc_analysis_of(analysis, block->hot)->is_straight) {
       block->body |= lc_loop_bit(block->hot);
       block->hot = block->hot->parent;

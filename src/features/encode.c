@@ -69,6 +69,10 @@ static const lc_loop_analysis *analysis_of(const lc_analysis *analysis, const lc
   return loop->parent ? &analysis->loops[loop->id] : &analysis->program;
 }
 
+static float crowding(const lc_analysis *analysis, const lc_node *loop) {
+  return capped(4 * analysis_of(analysis, loop)->crowded_bytes / analysis->device->l1_bytes, 64);
+}
+
 static void encode_loops_around(const lc_analysis *analysis, const lc_node *node,
                                 lc_block_row *row) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
@@ -78,12 +82,17 @@ static void encode_loops_around(const lc_analysis *analysis, const lc_node *node
     marked_unroll *= loop->loop.kind == LC_LOOP_UNROLLED ? lc_fmin((double)loop->loop.extent, 1e4) : 1;
     if (loop->parent == hot) {
       row->body_code = scaled(analysis->loops[loop->id].code / 8);
+      row->body_unroll_margin = (float)(analysis->loops[loop->id].unrolled_size / LC_FULL_UNROLL_SIZE);
     }
   }
   row->marked_unroll = scaled(marked_unroll - 1);
   row->body_executions = scaled(lc_iterations(node, block->body & ~block->plan.loops) - 1);
   row->innermost_extent = capped((double)node->parent->loop.extent, 256);
   row->hot_extent = capped((double)hot->loop.extent, 256);
+  const double hot_size = analysis_of(analysis, hot)->unrolled_size;
+  row->hot_unroll_margin = hot_size > 0 ? (float)(LC_FULL_UNROLL_SIZE / hot_size) : 0;
+  row->hot_crowding = crowding(analysis, hot);
+  row->outer_crowding = crowding(analysis, hot->parent ? hot->parent : hot);
   row->hot_is_parallel = lc_runs_in_parallel(hot);
   row->hot_is_shared = analysis_of(analysis, hot)->blocks > 1;
   row->hot_code = scaled(analysis_of(analysis, hot)->code / 8);
@@ -110,6 +119,10 @@ static void encode_store(const lc_analysis *analysis, const lc_node *node, lc_bl
     if (loop == block->hot) {
       row->hot_reduces = reduces;
       row->hot_contiguous = stride == 1;
+    }
+    if (loop == block->hot->parent) {
+      row->outer_reduces = reduces;
+      row->outer_contiguous = stride == 1;
     }
     if (stride == 1 && (block->body & lc_loop_bit(loop))) {
       row->body_store_run = capped(16 * (double)loop->loop.extent / line_elements, 64);
@@ -144,7 +157,6 @@ static void encode_memory(const lc_analysis *analysis, const lc_node *node, lc_b
   row->handed_over_bytes = scaled(8 * handed_over / executions);
   row->l1_jumps = scaled(256 * block->l1_jumps / executions);
   row->l2_jumps = scaled(256 * block->l2_jumps / executions);
-  row->store_misses = scaled(256 * block->store_misses / executions);
   row->program_code = scaled(analysis->program.code / 256);
   row->program_to_l2 = capped(4 * analysis->program.footprint_bytes / analysis->device->l2_bytes, 64);
   row->program_to_l3 = capped(4 * analysis->program.footprint_bytes / analysis->device->l3_bytes, 8);
@@ -220,6 +232,7 @@ static void encode_loop(const lc_analysis *analysis, const lc_node *node, lc_loo
   row->has_siblings_inside = node->first_child->next != NULL;
   row->code = scaled(own->code / 16);
   row->footprint_to_l1 = capped(8 * own->footprint_bytes / analysis->device->l1_bytes, 64);
+  row->crowding = crowding(analysis, node);
   row->footprint_to_l2 = capped(8 * own->footprint_bytes / analysis->device->l2_bytes, 64);
   encode_strides(analysis->nest, node, row);
 }

@@ -122,6 +122,9 @@ static lc_graph *build(lc_arena *arena, const lc_nest *nest, const lc_device *de
     return NULL;
   }
   lc_analyse_code_size(&analysis);
+  if (arena->failed) {
+    return NULL;
+  }
   lc_analyse_instructions(&analysis);
   lc_analyse_traffic(&analysis);
   lc_analyse_runtime(&analysis);

@@ -15,35 +15,23 @@ static const double kCodeCache = 4096;
 // Registers that hold operands in passing.
 static const double kScratchRegisters = 2;
 
+// LLVM leaves shorter loops to its vectorizer of straight-line code.
+enum { kShortestVectorLoop = 4 };
+// Stores that wait in the core's queue, where a load can take them only whole.
+static const double kStoreQueue = 64;
+
 typedef struct counter {
   const lc_node *node;
   const lc_block_analysis *block;
-  const lc_loop_set *varies;  // For each expression, the loops that change it.
   double native_lanes;
   double registers;
+  bool branches;  // At run time.
   lc_vector_plan plan;
   double vectors;        // For one operation over all lanes.
   double memory_pieces;  // The same for a load or store, which may not run past the last lane.
+  double split_pieces;   // Those of them that must be joined into, or cut out of, one register.
+  double registers_each;  // That a value holds; LLVM widens a marked vector to a power of two.
 } counter;
-
-static void find_variation(const lc_node *node, lc_loop_set *varies) {
-  for (int i = 0; i < node->block.exprs.count; i++) {
-    const lc_expr *expr = node->block.exprs.items[i];
-    varies[i] = 0;
-    if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
-      varies[i] = lc_index_loops(expr->index);
-    } else if (expr->access) {
-      // A buffer is filled anew in each iteration of the loop that it lives in.
-      varies[i] = expr->access->loops | ~lc_loops_from(expr->access->buffer->home->depth + 1);
-    } else if (expr->op == LC_OP_CALL) {
-      varies[i] = ~lc_loops_from(node->depth);
-    }
-    const bool keeps_a_sum = expr->access && expr->access->is_store && node->block.accumulates;
-    for (int j = 0; j < expr->count && !keeps_a_sum; j++) {
-      varies[i] |= varies[expr->operands[j]->position];
-    }
-  }
-}
 
 // How often the code runs that computes something which `loops` change, once it is hoisted.
 static double passes(const counter *state, lc_loop_set loops) {
@@ -88,18 +76,25 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   lc_vector_plan *plan = &state->plan;
   lc_region body;
   lc_region_init_stored(&body, access, state->block->body & ~plan->loops);
-  const double places = lc_region_elements(&body);
+  // Nothing is shared from one side of a branch to the next.
+  const double places =
+      state->branches ? lc_iterations(state->node, state->block->body & ~plan->loops & loops) *
+                            lc_access_elements(access)
+                      : lc_region_elements(&body);
   const bool has_lanes = (access->address_loops & plan->loops) != 0;
   const bool is_scattered = has_lanes && !is_contiguous(state, access);
   const double pieces = !has_lanes ? 1 : is_scattered ? plan->lanes : state->memory_pieces;
   const double count = passes(state, loops) * places * pieces;
   plan->work[access->is_store ? LC_TERM_STORES : LC_TERM_LOADS] += count;
   plan->work[LC_TERM_LANE_MOVES] += is_scattered ? count : 0;
+  if (has_lanes && !is_scattered) {
+    plan->work[LC_TERM_SPLIT_VECTORS] += count / pieces * state->split_pieces;
+  }
   count_index_divisions(state, access->address);
 
   const lc_node *hot = state->block->hot;
   const lc_loop_set hot_bit = hot->parent ? lc_loop_bit(hot) : 0;
-  const double values = places * (has_lanes && !(plan->loops & hot_bit) ? state->vectors : 1);
+  const double values = places * (has_lanes && !(plan->loops & hot_bit) ? state->registers_each : 1);
   const lc_access *store = state->node->block.store;
   const bool is_sum = state->node->block.accumulates && access->buffer == store->buffer;
   plan->body_values += values;
@@ -116,11 +111,6 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   }
 }
 
-static bool is_fused_multiply(const lc_expr *sum) {
-  return (sum->op == LC_OP_ADD || sum->op == LC_OP_SUB) && lc_dtypes[sum->dtype].is_float &&
-         (sum->operands[0]->op == LC_OP_MUL || sum->operands[1]->op == LC_OP_MUL);
-}
-
 static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loops) {
   double *work = state->plan.work;
   const lc_loop_set rolled = ~state->block->body;
@@ -132,12 +122,12 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
     case LC_OP_OR:
       break;
     case LC_OP_TEST:  // Within straight-line code alone it is decided at compile time.
-      work[LC_TERM_BRANCHES] += loops & rolled ? lane_count(state, loops) : 0;
+      work[LC_TERM_BRANCHES] += loops & rolled ? vector_count(state, loops) : 0;
       count_index_divisions(state, expr->index);
       break;
     case LC_OP_BRANCH:
     case LC_OP_WHEN:
-      if (state->varies[expr->operands[0]->position] & rolled) {
+      if (state->block->varies[expr->operands[0]->position] & rolled) {
         work[LC_TERM_BRANCHES] += scalar_count(state, loops);
       }
       break;
@@ -158,7 +148,7 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
           lane_count(state, loops) * lc_matrix_operations(expr) / (2 * state->native_lanes);
       break;
     default:
-      if (!is_fused_multiply(expr)) {  // Narrow floats are converted before and after.
+      if (!lc_is_fused_add(expr)) {  // Narrow floats are converted before and after.
         work[LC_TERM_ARITHMETIC] += vector_count(state, loops) * (state->block->mix.has_half ? 3 : 1);
       }
   }
@@ -199,6 +189,9 @@ static void count_spills(counter *state) {
                             (plan->loops & ~state->block->body ? state->vectors : 1);
   const double spare = state->registers - kScratchRegisters - plan->accumulators;
   plan->work[LC_TERM_SPILLS] = hot_passes * lc_fmax(-spare, 0);
+  if (state->split_pieces > 0) {
+    plan->work[LC_TERM_SPLIT_VECTORS] += plan->work[LC_TERM_SPILLS];
+  }
   plan->work[LC_TERM_LOADS] += hot_passes * lc_fmax(plan->invariants - lc_fmax(spare, 0), 0);
 }
 
@@ -210,12 +203,19 @@ static lc_vector_plan plan_for(counter *state, lc_loop_set lanes) {
   const double left = lc_fmin(lc_fmax(plan->lanes - whole * state->native_lanes, 0), 255);
   state->vectors = whole + (left > 0);
   state->memory_pieces = whole + __builtin_popcount((unsigned)left);
+  const bool is_marked = state->block->is_marked_vector;
+  const bool is_odd = left > 0 && (whole > 0 || state->memory_pieces > 1);
+  state->split_pieces = is_marked && is_odd ? state->memory_pieces - whole : 0;
+  state->registers_each = is_marked ? 1 : state->vectors;
+  while (state->registers_each < state->vectors) {
+    state->registers_each *= 2;
+  }
   for (int i = 0; i < node->block.exprs.count; i++) {
     const lc_expr *expr = node->block.exprs.items[i];
     if (expr->access) {
-      count_access(state, expr->access, state->varies[i]);
+      count_access(state, expr->access, state->block->varies[i]);
     } else {
-      count_operation(state, expr, state->varies[i]);
+      count_operation(state, expr, state->block->varies[i]);
     }
   }
   count_latency(state);
@@ -230,11 +230,12 @@ static lc_vector_plan plan_for(counter *state, lc_loop_set lanes) {
 static lc_loop_set unmarked_lanes(lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
   const lc_access *store = node->block.store;
-  if (!store || block->mix.has_branch || node->block.guards) {
+  if (!store || node->block.guards) {
     return 0;
   }
-  lc_loop_set candidates = block->body;
-  if (block->hot->parent && !lc_analysis_of(analysis, block->hot)->has_inner_loop) {
+  // A loop's branches become masks; those of straight-line code stay.
+  lc_loop_set candidates = block->mix.has_branch ? 0 : block->body;
+  if (block->hot->parent && block->hot->loop.extent >= kShortestVectorLoop && !lc_analysis_of(analysis, block->hot)->has_inner_loop) {
     candidates |= lc_loop_bit(block->hot);
   }
   LC_FOR_ENCLOSING(loop, node) {
@@ -285,20 +286,43 @@ static void count_control(lc_analysis *analysis, const lc_node *node, const coun
                               work[LC_TERM_LANE_MOVES] + work[LC_TERM_SPILLS] + work[LC_TERM_BRANCHES]);
 }
 
+// A vector load of what narrower or shifted stores have just written waits for them to retire.
+static void count_stalls(lc_analysis *analysis, const lc_node *node, const counter *state) {
+  lc_block_analysis *block = &analysis->blocks[node->id];
+  for (int i = node->first_access; i < node->access_end; i++) {
+    const lc_access *load = analysis->nest->accesses.items[i];
+    const lc_buffer *buffer = load->buffer;
+    const lc_access *store = buffer->accesses.items[0];
+    if (load->is_store || !store->is_store || store->block->id >= node->id || !buffer->home->parent ||
+        !(load->address_loops & block->plan.loops) || !is_contiguous(state, load)) {
+      continue;
+    }
+    // The last block before this one that writes the buffer.
+    for (int j = 0; j < buffer->accesses.count; j++) {
+      const lc_access *other = buffer->accesses.items[j];
+      store = other->is_store && other->block->id < node->id ? other : store;
+    }
+    const double stored_lanes = analysis->blocks[store->block->id].plan.lanes;
+    if (stored_lanes != block->plan.lanes) {
+      const double refills = lc_iterations(node, ~lc_loops_from(buffer->home->depth + 1));
+      const double stores = lc_fmax((double)buffer->stored_elements / stored_lanes, 1);
+      block->work[LC_TERM_FORWARDING_STALLS] += refills * lc_fmin(stores, kStoreQueue) / kStoreQueue;
+    }
+  }
+}
+
 void lc_analyse_instructions(lc_analysis *analysis) {
   for (int b = 0; b < analysis->nest->blocks.count; b++) {
     const lc_node *node = analysis->nest->blocks.items[b];
     lc_block_analysis *block = &analysis->blocks[b];
-    lc_loop_set *varies = LC_NEW(analysis->arena, lc_loop_set, node->block.exprs.count);
-    if (!varies) {
-      return;
-    }
-    find_variation(node, varies);
     counter state = {.node = node,
                      .block = block,
-                     .varies = varies,
                      .native_lanes = lc_native_lanes(analysis->device, &block->mix),
                      .registers = analysis->device->vector_registers};
+    for (int i = 0; i < node->block.exprs.count; i++) {
+      const lc_expr *expr = node->block.exprs.items[i];
+      state.branches |= expr->op == LC_OP_TEST && (block->varies[i] & ~block->body);
+    }
     choose_plan(analysis, &state, block);
     const double iterations = lc_fmax(lc_iterations(node, ~(lc_loop_set)0), 1);
     const double past_guards = lc_fmin(node->block.executions / iterations, 1);
@@ -306,5 +330,6 @@ void lc_analyse_instructions(lc_analysis *analysis) {
       block->work[term] = block->plan.work[term] * past_guards;
     }
     count_control(analysis, node, &state);
+    count_stalls(analysis, node, &state);
   }
 }

@@ -125,6 +125,22 @@ static void list_units(const extent *size, double *units) {
   units[kL1Runs] = units[kL2Runs] = size->runs;
 }
 
+// How many iterations of the loop execute the access anew, and do not find its value in a register.
+static double repeats(const lc_analysis *analysis, const lc_access *access, const lc_node *loop) {
+  const lc_block_analysis *block = &analysis->blocks[access->block->id];
+  const double iterations = (double)loop->loop.extent;
+  if (!loop->parent) {
+    return 1;
+  }
+  if (block->plan.loops & access->address_loops & lc_loop_bit(loop)) {
+    const bool is_contiguous = lc_index_scale_of(access->address, loop) == 1;
+    return is_contiguous ? iterations / lc_native_lanes(analysis->device, &block->mix) : iterations;
+  }
+  const lc_loop_set changes = access->loops | ~lc_loops_from(access->buffer->home->depth + 1);
+  const bool is_held = !(changes & lc_loop_bit(loop)) && !(changes & ~block->body & lc_loops_from(loop->depth));
+  return is_held ? lc_fmin(iterations, 1) : iterations;
+}
+
 // Gives the working set of one whole run of the loop.
 static extent visit(traffic *state, const lc_node *loop) {
   const lc_device *device = state->analysis->device;
@@ -143,6 +159,7 @@ static extent visit(traffic *state, const lc_node *loop) {
   }
   const extent whole = working_set(state, loop);
   lc_analysis_of(state->analysis, loop)->footprint_bytes = whole.lines * device->line_bytes;
+  lc_analysis_of(state->analysis, loop)->crowded_bytes = iteration.crowded_bytes;
   double lost[kMissKinds];
   find_overflow(device, iteration, loop->parent ? 1 : device->threads, lost);
   for (int i = loop->first_access; i < loop->access_end; i++) {
@@ -151,9 +168,11 @@ static extent visit(traffic *state, const lc_node *loop) {
     const double share = loop->parent ? use->largest.lines / use->summed_lines : 0;
     double once[kMissKinds];
     list_units(&item->touched, once);
+    const double times = repeats(state->analysis, item->access, loop);
     for (int kind = 0; kind < kMissKinds; kind++) {
-      const double again = lc_fmin(item->misses[kind] * (double)loop->loop.extent, 1e30);
-      item->misses[kind] = lost[kind] * again + (1 - lost[kind]) * lc_fmin(once[kind] * share, again);
+      const double first = lc_fmin(once[kind] * share, item->misses[kind] * (double)loop->loop.extent);
+      const double again = lc_fmax(lc_fmin(item->misses[kind] * times, 1e30), first);
+      item->misses[kind] = first + lost[kind] * (again - first);
     }
   }
   return whole;
@@ -182,6 +201,6 @@ void lc_analyse_traffic(lc_analysis *analysis) {
     block->work[LC_TERM_PAGE_WALKS] += item->misses[kPages];
     block->l1_jumps += item->misses[kL1Runs];
     block->l2_jumps += item->misses[kL2Runs];
-    block->store_misses += item->access->is_store ? item->misses[kL1Lines] : 0;
+    block->work[LC_TERM_WRITE_BACKS] += item->access->is_store ? item->misses[kL1Lines] : 0;
   }
 }

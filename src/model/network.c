@@ -9,9 +9,9 @@ struct lc_workspace {
   lc_arena arena;
 };
 
-void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_pass *pass,
+void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter, lc_pass *pass,
                         lc_arena *arena) {
-  *pass = (lc_pass){.graph = graph};
+  *pass = (lc_pass){.graph = graph, .jitter = jitter};
   lc_encoder_forward(model, pass, arena);
   lc_head_forward(model, pass, arena);
 }
@@ -36,7 +36,7 @@ lc_status lc_model_predict(const lc_model *model, lc_workspace *workspace, const
                            double *seconds, double *causes, lc_error *error) {
   lc_arena_reset(&workspace->arena);
   lc_pass pass;
-  lc_network_forward(model, graph, &pass, &workspace->arena);
+  lc_network_forward(model, graph, NULL, &pass, &workspace->arena);
   if (workspace->arena.failed) {
     return LC_OUT_OF_MEMORY(error);
   }

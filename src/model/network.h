@@ -3,6 +3,7 @@
 #define LOOPCAST_MODEL_NETWORK_H
 
 #include "base/arena.h"
+#include "base/random.h"
 #include "model/parameters.h"
 
 // A share of one loop's or buffer's embedding that goes into a block's context.
@@ -13,9 +14,17 @@ typedef struct lc_pooling {
   float weight;
 } lc_pooling;
 
+// Noise on the blocks' contexts while training. It keeps the network from learning single programs
+// by heart, which with a few thousand of them it otherwise does.
+typedef struct lc_jitter {
+  lc_random random;
+  float width;  // Uniform, this far to either side.
+} lc_jitter;
+
 // What the forward pass leaves for the backward pass. It lives in an arena.
 typedef struct lc_pass {
   const lc_graph *graph;
+  lc_jitter *jitter;
   lc_pooling *poolings;
   int pooling_count;
   float *loops;       // loops x LC_LOOP_WIDTH
@@ -67,7 +76,8 @@ float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double
 // between terms that always come together.
 double lc_head_penalty(const lc_pass *pass);
 
-void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_pass *pass,
+// `jitter` may be NULL.
+void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter, lc_pass *pass,
                         lc_arena *arena);
 void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double slope,
                          double restraint);

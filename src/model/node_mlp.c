@@ -66,6 +66,14 @@ static float *pooled_loops(float *contexts, int block) {
   return contexts + (size_t)block * LC_CONTEXT_WIDTH + LC_BLOCK_COLUMNS;
 }
 
+static void add_jitter(lc_jitter *jitter, float *values, size_t count) {
+  uint64_t bits = 0;
+  for (size_t i = 0; i < count; i++, bits >>= 8) {
+    bits = i % 8 ? bits : lc_random_next(&jitter->random);
+    values[i] += jitter->width * ((float)(bits & 255) / 127.5F - 1);
+  }
+}
+
 void lc_encoder_forward(const lc_model *model, lc_pass *pass, lc_arena *arena) {
   const lc_graph *graph = pass->graph;
   const int blocks = graph->counts[LC_NODE_BLOCK];
@@ -92,6 +100,9 @@ void lc_encoder_forward(const lc_model *model, lc_pass *pass, lc_arena *arena) {
       add_scaled(pooled + LC_LOOP_WIDTH, pass->buffers + node * LC_BUFFER_WIDTH, pooling.weight,
                  LC_BUFFER_WIDTH);
     }
+  }
+  if (pass->jitter) {
+    add_jitter(pass->jitter, pass->contexts, (size_t)blocks * LC_CONTEXT_WIDTH);
   }
   pass->hidden = lc_layer_forward(model, LC_HIDDEN_LAYER, pass->contexts, blocks, true, arena);
   pass->embeddings = lc_layer_forward(model, LC_EMBEDDING_LAYER, pass->hidden, blocks, true, arena);

@@ -67,7 +67,7 @@ static lc_metrics evaluate_group(const lc_model *model, const lc_group *group, l
     const lc_sample *sample = group->samples.items[i];
     if (!sample->is_lower_bound && sample->graph) {
       lc_pass pass;
-      lc_network_forward(model, sample->graph, &pass, arena);
+      lc_network_forward(model, sample->graph, NULL, &pass, arena);
       measured[count] = sample->log_seconds;
       predicted[count++] = log(pass.seconds);
     }

@@ -19,6 +19,7 @@ typedef struct list {
   const lc_sample *samples[kListLength];
   int count;
   double loss;
+  lc_jitter jitter;
   lc_arena arena;
 } list;
 
@@ -71,6 +72,7 @@ static void draw_list(lc_trainer *trainer, list *drawn) {
   const lc_sample *pivot = all->items[lc_random_below(&trainer->random, all->count)];
   const lc_list *members = &pivot->group->samples;
   drawn->count = 0;
+  drawn->jitter = (lc_jitter){{lc_random_next(&trainer->random)}, (float)trainer->options.jitter};
   for (int i = 0; i < members->count && drawn->count < kListLength; i++) {
     if (lc_random_below(&trainer->random, members->count - i) < kListLength - drawn->count) {
       drawn->samples[drawn->count++] = members->items[i];
@@ -90,7 +92,7 @@ static lc_status learn_list(void *context, int item, int thread, lc_error *error
   double predicted[kListLength] = {0};
   double slopes[kListLength];
   for (int i = 0; i < own->count; i++) {
-    lc_network_forward(trainer->model, own->samples[i]->graph, &passes[i], &own->arena);
+    lc_network_forward(trainer->model, own->samples[i]->graph, &own->jitter, &passes[i], &own->arena);
     if (own->arena.failed) {
       return LC_OUT_OF_MEMORY(error);
     }

@@ -96,7 +96,8 @@ LC_EXPORT(train, 5) {
                                     .time_weight = option(args[1], "time_weight"),
                                     .top_focus = option(args[1], "top_focus"),
                                     .restraint = option(args[1], "restraint"),
-                                    .seed = (uint64_t)option(args[1], "seed"),
+                                    .jitter = option(args[1], "jitter"),
+ .seed = (uint64_t)option(args[1], "seed"),
                                     .threads = (int)option(args[1], "threads")};
   lc_model *model = NULL;
   if (*lc_ffi_as_text(&args[2])) {

@@ -12,12 +12,13 @@ class Recipe:
     out: str
     start_from: str = ""
     validation: float = 0.15
-    steps: int = 12000
+    steps: int = 6000
     learning_rate: float = 0.003
-    weight_decay: float = 0.1
-    time_weight: float = 0.3
-    top_focus: float = 0.5
+    weight_decay: float = 0.2
+    time_weight: float = 0.15
+    top_focus: float = 0.3
     restraint: float = 0.01
+    jitter: float = 0.3
     seed: int = 0
 
     def __post_init__(self) -> None:
