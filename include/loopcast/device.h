@@ -5,14 +5,14 @@
 
 #include "loopcast/status.h"
 
-#define LC_DEVICE_FIELDS(X)                                       \
-  X(threads) /* that the kernel runs on */                        \
-  X(clock_hz)                                                     \
-  X(vector_bytes)                                                 \
-  X(vector_registers)                                             \
-  X(line_bytes)                                                   \
-  X(l1_bytes) /* data cache of one core */                        \
-  X(l2_bytes) /* of one core */                                   \
+#define LC_DEVICE_FIELDS(X)                \
+  X(threads) /* that the kernel runs on */ \
+  X(clock_hz)                              \
+  X(vector_bytes)                          \
+  X(vector_registers)                      \
+  X(line_bytes)                            \
+  X(l1_bytes) /* data cache of one core */ \
+  X(l2_bytes) /* of one core */            \
   X(l3_bytes) /* shared by all; the L2 size if there is no L3 */
 
 typedef struct lc_device {

@@ -12,7 +12,11 @@
 typedef struct lc_model lc_model;
 typedef struct lc_workspace lc_workspace;
 
-typedef enum lc_kernel_choice { LC_KERNELS_BEST, LC_KERNELS_PLAIN, LC_KERNELS_AVX2 } lc_kernel_choice;
+typedef enum lc_kernel_choice {
+  LC_KERNELS_BEST,
+  LC_KERNELS_PLAIN,
+  LC_KERNELS_AVX2
+} lc_kernel_choice;
 
 // These three give NULL if memory runs out. A new model predicts from the nominal costs.
 lc_model *lc_model_create(uint64_t seed);
@@ -23,15 +27,16 @@ void lc_model_destroy(lc_model *model);
 void lc_workspace_destroy(lc_workspace *workspace);
 
 // A model starts with the best that this CPU runs. Refuses kernels that it cannot run.
-LC_CHECKED lc_status lc_model_use_kernels(lc_model *model, lc_kernel_choice choice, lc_error *error);
+LC_CHECKED lc_status lc_model_use_kernels(lc_model *model, lc_kernel_choice choice,
+                                          lc_error *error);
 
 // Weights are safetensors files. On failure, loading leaves `*model` alone and saving leaves any
 // earlier file whole.
 LC_CHECKED lc_status lc_model_load(const char *path, lc_model **model, lc_error *error);
 LC_CHECKED lc_status lc_model_save(const lc_model *model, const char *path, lc_error *error);
 
-// `seconds` is finite and positive. `causes`, unless NULL, gets blocks x LC_TERM_COUNT shares of it,
-// which add up to it.
+// `seconds` is finite and positive. `causes`, unless NULL, gets blocks x LC_TERM_COUNT shares of
+// it, which add up to it.
 LC_CHECKED lc_status lc_model_predict(const lc_model *model, lc_workspace *workspace,
                                       const lc_graph *graph, double *seconds, double *causes,
                                       lc_error *error);

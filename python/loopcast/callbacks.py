@@ -91,7 +91,9 @@ class WriteParquet(ms.measure_callback.PyMeasureCallback):
         workload = Workload(str(batch.context.task_name), batch.context.mod)
         target = batch.context.target
         rows = [
-            make_row(workload, trace_text(each.sch), "tune", outcome, target, target_threads(target))
+            make_row(
+                workload, trace_text(each.sch), "tune", outcome, target, target_threads(target)
+            )
             for each, outcome in batch.trials
         ]
         append_measurements(self.path, rows)

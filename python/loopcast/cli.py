@@ -18,7 +18,10 @@ from loopcast.versions import VERSION, require_tvm
 from loopcast.workloads.spec import OPERATORS
 
 app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 _WORKLOAD_HELP = (
@@ -45,7 +48,9 @@ def _given(**flags: Any) -> dict[str, Any]:
 
 
 @app.callback(invoke_without_command=True)
-def _root(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
     """A pretrained cost model and tuner for Apache TVM MetaSchedule."""
     if version:
         print(VERSION)
@@ -84,7 +89,9 @@ def collect(
     config: Annotated[Path | None, typer.Option(help="A sweep in YAML. Flags override it.")] = None,
     random: Annotated[int | None, typer.Option(help="Random schedules each. [default: 32]")] = None,
     guided: Annotated[int | None, typer.Option(help="Schedules that the model prefers.")] = None,
-    threads: Annotated[str | None, typer.Option(help="Thread counts, as in 1,2. [default: 1]")] = None,
+    threads: Annotated[
+        str | None, typer.Option(help="Thread counts, as in 1,2. [default: 1]")
+    ] = None,
     dtype: Annotated[str | None, typer.Option(help="For operators that name none.")] = None,
     seed: Annotated[int | None, typer.Option(help="Of the schedules drawn.")] = None,
     target: TargetText = None,
@@ -98,7 +105,9 @@ def collect(
 ) -> None:
     """Measure schedules into Parquet, for training. Run it again to resume."""
     flags = _given(random=random, guided=guided, dtype=dtype, seed=seed, target=target)
-    flags |= _given(workloads=workloads or None, threads=threads and threads.split(","), weights=weights)
+    flags |= _given(
+        workloads=workloads or None, threads=threads and threads.split(","), weights=weights
+    )
     sweep = settings_from(Sweep, (read_yaml(config) if config else {}) | flags)
     if dry_run and merge:
         raise InputError("--dry-run lists a sweep, so it does not go with --merge.")

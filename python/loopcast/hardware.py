@@ -54,7 +54,9 @@ def cpu_target(target: Any = None, threads: int | None = None) -> Target:
         raise InputError(f"Only CPU (llvm) targets can be measured, not '{settings['kind']}'.")
     if "mcpu" not in settings and "mattr" not in settings:
         settings["mcpu"] = describe_local()["mcpu"]
-    settings["num-cores"] = settings.get("num-cores", usable_cores()) if threads is None else threads
+    settings["num-cores"] = (
+        settings.get("num-cores", usable_cores()) if threads is None else threads
+    )
     available = len(os.sched_getaffinity(0))
     if not 1 <= settings["num-cores"] <= available:
         raise InputError(f"Threads must be from 1 to {available}, not {settings['num-cores']}.")

@@ -18,9 +18,13 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
             f"tolerance {summary['tolerance']:.2g}.",
         ]
     else:
-        lines = [f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."]
+        lines = [
+            f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."
+        ]
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
-    lines.append(f"Load {library} with tvm.runtime.load_module, and set TVM_NUM_THREADS={summary['threads']}.")
+    lines.append(
+        f"Load {library} with tvm.runtime.load_module, and set TVM_NUM_THREADS={summary['threads']}."
+    )
     return "\n".join(lines)
 
 

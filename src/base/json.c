@@ -68,7 +68,8 @@ lc_json_view lc_json_item(lc_json_view array, int position) {
 bool lc_json_is_string(lc_json_view value, const char *text) {
   const lc_json_view letters = inside(value, '"', '"');
   const size_t length = strlen(text);
-  return (size_t)(letters.end - letters.begin) == length && memcmp(letters.begin, text, length) == 0;
+  return (size_t)(letters.end - letters.begin) == length &&
+         memcmp(letters.begin, text, length) == 0;
 }
 
 int64_t lc_json_count(lc_json_view value) {

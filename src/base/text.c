@@ -9,7 +9,8 @@ void lc_text_add(lc_text *text, const char *format, ...) {
     const size_t room = text->capacity - text->length;
     va_list arguments;
     va_start(arguments, format);
-    const size_t added = vsnprintf(room ? text->data + text->length : NULL, room, format, arguments);
+    const size_t added =
+        vsnprintf(room ? text->data + text->length : NULL, room, format, arguments);
     va_end(arguments);
     if (added < room) {
       text->length += added;

@@ -47,8 +47,8 @@ typedef struct lc_vector_plan {
 typedef struct lc_block_analysis {
   lc_op_mix mix;
   lc_loop_set *varies;  // For each expression, the loops that change it.
-  lc_loop_set body;    // The loops that become straight-line code around the block.
-  const lc_node *hot;  // The innermost loop that stays a loop; the root if there is none.
+  lc_loop_set body;     // The loops that become straight-line code around the block.
+  const lc_node *hot;   // The innermost loop that stays a loop; the root if there is none.
   bool is_marked_vector;
   lc_vector_plan plan;
   double vector_gain;  // Of the best unmarked vector plan over scalar code.
@@ -65,7 +65,8 @@ typedef struct lc_loop_analysis {
   double code;  // Instructions.
   double footprint_bytes;
   double crowded_bytes;  // Of cache that one iteration needs, as its strides use only some sets.
-  double unrolled_size;  // What LLVM weighs against its threshold; 0 if it does not consider the loop.
+  double
+      unrolled_size;  // What LLVM weighs against its threshold; 0 if it does not consider the loop.
 } lc_loop_analysis;
 
 typedef struct lc_analysis {
@@ -74,7 +75,7 @@ typedef struct lc_analysis {
   const lc_device *device;
   lc_block_analysis *blocks;
   lc_loop_analysis *loops;
-  lc_loop_analysis program;
+  lc_loop_analysis *program;
 } lc_analysis;
 
 // In this order. A failed allocation shows in the arena.
@@ -84,8 +85,8 @@ void lc_analyse_traffic(lc_analysis *analysis);
 void lc_analyse_runtime(lc_analysis *analysis);
 void lc_encode_nodes(const lc_analysis *analysis, lc_graph *graph);
 
-static inline lc_loop_analysis *lc_analysis_of(lc_analysis *analysis, const lc_node *loop) {
-  return loop->parent ? &analysis->loops[loop->id] : &analysis->program;
+static inline lc_loop_analysis *lc_analysis_of(const lc_analysis *analysis, const lc_node *loop) {
+  return loop->parent ? &analysis->loops[loop->id] : analysis->program;
 }
 
 static inline double lc_buffer_bytes(const lc_buffer *buffer) {

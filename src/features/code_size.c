@@ -87,11 +87,13 @@ static void add_body_size(const lc_analysis *analysis, const lc_node *node, cons
   LC_FOR_ENCLOSING(around, node) {
     lanes |= around->loop.kind == LC_LOOP_VECTOR ? lc_loop_bit(around) : 0;
   }
-  const double vectors = ceil(lc_iterations(node, lanes) / lc_native_lanes(analysis->device, &block->mix));
+  const double vectors =
+      ceil(lc_iterations(node, lanes) / lc_native_lanes(analysis->device, &block->mix));
   for (int i = 0; i < node->block.exprs.count; i++) {
     const lc_expr *expr = node->block.exprs.items[i];
     const lc_loop_set varies = block->varies[i];
-    if (expr->op == LC_OP_INDEX || lc_is_fused_add(expr) || (loop->parent && !(varies & lc_loop_bit(loop)))) {
+    if (expr->op == LC_OP_INDEX || lc_is_fused_add(expr) ||
+        (loop->parent && !(varies & lc_loop_bit(loop)))) {
       continue;
     }
     const double copies = lc_iterations(node, varies & inner & ~lanes);

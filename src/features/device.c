@@ -65,10 +65,10 @@ lc_device lc_device_local(void) {
 }
 
 lc_status lc_device_check(const lc_device *device, lc_error *error) {
-#define LC_CHECK_FIELD(name)                                                                  \
-  if (!(device->name >= 1 && device->name <= 1e15)) {                                         \
+#define LC_CHECK_FIELD(name)                                                                \
+  if (!(device->name >= 1 && device->name <= 1e15)) {                                       \
     return LC_FAIL(error, LC_INVALID, "the device's " #name " is %g; it must be 1 to 1e15", \
-                   device->name);                                                             \
+                   device->name);                                                           \
   }
   LC_DEVICE_FIELDS(LC_CHECK_FIELD)
 #undef LC_CHECK_FIELD

@@ -65,12 +65,8 @@ static void encode_vectors(const lc_device *device, const lc_block_analysis *blo
   row->chain_length = capped(plan->chain_length, 256);
 }
 
-static const lc_loop_analysis *analysis_of(const lc_analysis *analysis, const lc_node *loop) {
-  return loop->parent ? &analysis->loops[loop->id] : &analysis->program;
-}
-
 static float crowding(const lc_analysis *analysis, const lc_node *loop) {
-  return capped(4 * analysis_of(analysis, loop)->crowded_bytes / analysis->device->l1_bytes, 64);
+  return capped(4 * lc_analysis_of(analysis, loop)->crowded_bytes / analysis->device->l1_bytes, 64);
 }
 
 static void encode_loops_around(const lc_analysis *analysis, const lc_node *node,
@@ -79,23 +75,25 @@ static void encode_loops_around(const lc_analysis *analysis, const lc_node *node
   const lc_node *hot = block->hot;
   double marked_unroll = 1;
   LC_FOR_ENCLOSING(loop, node) {
-    marked_unroll *= loop->loop.kind == LC_LOOP_UNROLLED ? lc_fmin((double)loop->loop.extent, 1e4) : 1;
+    marked_unroll *=
+        loop->loop.kind == LC_LOOP_UNROLLED ? lc_fmin((double)loop->loop.extent, 1e4) : 1;
     if (loop->parent == hot) {
       row->body_code = scaled(analysis->loops[loop->id].code / 8);
-      row->body_unroll_margin = (float)(analysis->loops[loop->id].unrolled_size / LC_FULL_UNROLL_SIZE);
+      row->body_unroll_margin =
+          (float)(analysis->loops[loop->id].unrolled_size / LC_FULL_UNROLL_SIZE);
     }
   }
   row->marked_unroll = scaled(marked_unroll - 1);
   row->body_executions = scaled(lc_iterations(node, block->body & ~block->plan.loops) - 1);
   row->innermost_extent = capped((double)node->parent->loop.extent, 256);
   row->hot_extent = capped((double)hot->loop.extent, 256);
-  const double hot_size = analysis_of(analysis, hot)->unrolled_size;
+  const double hot_size = lc_analysis_of(analysis, hot)->unrolled_size;
   row->hot_unroll_margin = hot_size > 0 ? (float)(LC_FULL_UNROLL_SIZE / hot_size) : 0;
   row->hot_crowding = crowding(analysis, hot);
   row->outer_crowding = crowding(analysis, hot->parent ? hot->parent : hot);
   row->hot_is_parallel = lc_runs_in_parallel(hot);
-  row->hot_is_shared = analysis_of(analysis, hot)->blocks > 1;
-  row->hot_code = scaled(analysis_of(analysis, hot)->code / 8);
+  row->hot_is_shared = lc_analysis_of(analysis, hot)->blocks > 1;
+  row->hot_code = scaled(lc_analysis_of(analysis, hot)->code / 8);
 }
 
 static void encode_store(const lc_analysis *analysis, const lc_node *node, lc_block_row *row) {
@@ -157,9 +155,11 @@ static void encode_memory(const lc_analysis *analysis, const lc_node *node, lc_b
   row->handed_over_bytes = scaled(8 * handed_over / executions);
   row->l1_jumps = scaled(256 * block->l1_jumps / executions);
   row->l2_jumps = scaled(256 * block->l2_jumps / executions);
-  row->program_code = scaled(analysis->program.code / 256);
-  row->program_to_l2 = capped(4 * analysis->program.footprint_bytes / analysis->device->l2_bytes, 64);
-  row->program_to_l3 = capped(4 * analysis->program.footprint_bytes / analysis->device->l3_bytes, 8);
+  row->program_code = scaled(analysis->program->code / 256);
+  row->program_to_l2 =
+      capped(4 * analysis->program->footprint_bytes / analysis->device->l2_bytes, 64);
+  row->program_to_l3 =
+      capped(4 * analysis->program->footprint_bytes / analysis->device->l3_bytes, 8);
 }
 
 static void encode_block(const lc_analysis *analysis, const lc_node *node, lc_block_row *row) {
@@ -240,7 +240,8 @@ static void encode_loop(const lc_analysis *analysis, const lc_node *node, lc_loo
 static void encode_buffer(const lc_device *device, const lc_buffer *buffer, lc_buffer_row *row) {
   const double bytes = lc_buffer_bytes(buffer);
   const int element_bytes = lc_dtypes[buffer->dtype].bytes;
-  const int64_t row_bytes = element_bytes * (buffer->rank ? buffer->stored_shape[buffer->rank - 1] : 1);
+  const int64_t row_bytes =
+      element_bytes * (buffer->rank ? buffer->stored_shape[buffer->rank - 1] : 1);
   row->size_to_line = capped(4 * bytes / device->line_bytes, 256);
   row->size_to_l1 = capped(4 * bytes / device->l1_bytes, 64);
   row->size_to_l2 = capped(4 * bytes / device->l2_bytes, 64);
@@ -253,14 +254,16 @@ static void encode_buffer(const lc_device *device, const lc_buffer *buffer, lc_b
   row->element_bytes = scaled(element_bytes);
   row->rows_are_whole_lines = row_bytes % (int64_t)device->line_bytes == 0;
   for (int i = 0; i < buffer->accesses.count; i++) {
-    row->is_written = ((const lc_access *)buffer->accesses.items[i])->is_store ? 1 : row->is_written;
+    row->is_written =
+        ((const lc_access *)buffer->accesses.items[i])->is_store ? 1 : row->is_written;
   }
 }
 
 void lc_encode_nodes(const lc_analysis *analysis, lc_graph *graph) {
   const lc_nest *nest = analysis->nest;
   for (int i = 0; i < nest->blocks.count; i++) {
-    encode_block(analysis, nest->blocks.items[i], (lc_block_row *)graph->features[LC_NODE_BLOCK] + i);
+    encode_block(analysis, nest->blocks.items[i],
+                 (lc_block_row *)graph->features[LC_NODE_BLOCK] + i);
   }
   for (int i = 0; i < nest->loops.count; i++) {
     encode_loop(analysis, nest->loops.items[i], (lc_loop_row *)graph->features[LC_NODE_LOOP] + i);

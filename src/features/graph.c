@@ -93,7 +93,8 @@ static lc_graph *allocate(const lc_nest *nest, int edge_count) {
   for (int kind = 0; kind < LC_NODE_KIND_COUNT; kind++) {
     floats += (size_t)counts[kind] * lc_feature_count(kind);
   }
-  lc_graph *graph = calloc(1, sizeof *graph + floats * sizeof(float) + edge_count * sizeof(lc_edge));
+  lc_graph *graph =
+      calloc(1, sizeof *graph + floats * sizeof(float) + edge_count * sizeof(lc_edge));
   if (!graph) {
     return NULL;
   }
@@ -115,7 +116,8 @@ static lc_graph *build(lc_arena *arena, const lc_nest *nest, const lc_device *de
                           .nest = nest,
                           .device = device,
                           .blocks = LC_NEW(arena, lc_block_analysis, nest->blocks.count),
-                          .loops = LC_NEW(arena, lc_loop_analysis, nest->loops.count)};
+                          .loops = LC_NEW(arena, lc_loop_analysis, nest->loops.count),
+                          .program = LC_NEW(arena, lc_loop_analysis, 1)};
   const int nodes = nest->blocks.count + nest->loops.count + nest->buffers.count;
   edge_writer writer = {.nest = nest, .linked = LC_NEW(arena, int, nodes)};
   if (arena->failed) {

@@ -27,9 +27,9 @@ typedef struct counter {
   double registers;
   bool branches;  // At run time.
   lc_vector_plan plan;
-  double vectors;        // For one operation over all lanes.
-  double memory_pieces;  // The same for a load or store, which may not run past the last lane.
-  double split_pieces;   // Those of them that must be joined into, or cut out of, one register.
+  double vectors;         // For one operation over all lanes.
+  double memory_pieces;   // The same for a load or store, which may not run past the last lane.
+  double split_pieces;    // Those of them that must be joined into, or cut out of, one register.
   double registers_each;  // That a value holds; LLVM widens a marked vector to a power of two.
 } counter;
 
@@ -94,7 +94,8 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
 
   const lc_node *hot = state->block->hot;
   const lc_loop_set hot_bit = hot->parent ? lc_loop_bit(hot) : 0;
-  const double values = places * (has_lanes && !(plan->loops & hot_bit) ? state->registers_each : 1);
+  const double values =
+      places * (has_lanes && !(plan->loops & hot_bit) ? state->registers_each : 1);
   const lc_access *store = state->node->block.store;
   const bool is_sum = state->node->block.accumulates && access->buffer == store->buffer;
   plan->body_values += values;
@@ -149,7 +150,8 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
       break;
     default:
       if (!lc_is_fused_add(expr)) {  // Narrow floats are converted before and after.
-        work[LC_TERM_ARITHMETIC] += vector_count(state, loops) * (state->block->mix.has_half ? 3 : 1);
+        work[LC_TERM_ARITHMETIC] +=
+            vector_count(state, loops) * (state->block->mix.has_half ? 3 : 1);
       }
   }
 }
@@ -235,7 +237,8 @@ static lc_loop_set unmarked_lanes(lc_analysis *analysis, const lc_node *node) {
   }
   // A loop's branches become masks; those of straight-line code stay.
   lc_loop_set candidates = block->mix.has_branch ? 0 : block->body;
-  if (block->hot->parent && block->hot->loop.extent >= kShortestVectorLoop && !lc_analysis_of(analysis, block->hot)->has_inner_loop) {
+  if (block->hot->parent && block->hot->loop.extent >= kShortestVectorLoop &&
+      !lc_analysis_of(analysis, block->hot)->has_inner_loop) {
     candidates |= lc_loop_bit(block->hot);
   }
   LC_FOR_ENCLOSING(loop, node) {
@@ -271,7 +274,8 @@ static void count_control(lc_analysis *analysis, const lc_node *node, const coun
   double *work = block->work;
   for (const lc_node *loop = block->hot; loop->parent; loop = loop->parent) {
     const double lanes = block->plan.loops & lc_loop_bit(loop) ? state->native_lanes : 1;
-    const double steps = lc_iterations(loop, ~(lc_loop_set)0) * ceil((double)loop->loop.extent / lanes);
+    const double steps =
+        lc_iterations(loop, ~(lc_loop_set)0) * ceil((double)loop->loop.extent / lanes);
     work[LC_TERM_LOOP_STEPS] += steps / lc_analysis_of(analysis, loop)->blocks;
   }
   for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
@@ -280,10 +284,11 @@ static void count_control(lc_analysis *analysis, const lc_node *node, const coun
   // Code that fits is fetched once for each run of the hot loop, if the rest has pushed it out.
   const double hot_share = lc_overflow(lc_analysis_of(analysis, block->hot)->code, kCodeCache);
   const double cold_share =
-      lc_overflow(analysis->program.code, kCodeCache) / (double)lc_max(block->hot->loop.extent, 1);
-  work[LC_TERM_CODE_FETCH] = lc_fmax(hot_share, cold_share) *
-                             (work[LC_TERM_ARITHMETIC] + work[LC_TERM_LOADS] + work[LC_TERM_STORES] +
-                              work[LC_TERM_LANE_MOVES] + work[LC_TERM_SPILLS] + work[LC_TERM_BRANCHES]);
+      lc_overflow(analysis->program->code, kCodeCache) / (double)lc_max(block->hot->loop.extent, 1);
+  work[LC_TERM_CODE_FETCH] =
+      lc_fmax(hot_share, cold_share) *
+      (work[LC_TERM_ARITHMETIC] + work[LC_TERM_LOADS] + work[LC_TERM_STORES] +
+       work[LC_TERM_LANE_MOVES] + work[LC_TERM_SPILLS] + work[LC_TERM_BRANCHES]);
 }
 
 // A vector load of what narrower or shifted stores have just written waits for them to retire.
@@ -293,8 +298,9 @@ static void count_stalls(lc_analysis *analysis, const lc_node *node, const count
     const lc_access *load = analysis->nest->accesses.items[i];
     const lc_buffer *buffer = load->buffer;
     const lc_access *store = buffer->accesses.items[0];
-    if (load->is_store || !store->is_store || store->block->id >= node->id || !buffer->home->parent ||
-        !(load->address_loops & block->plan.loops) || !is_contiguous(state, load)) {
+    if (load->is_store || !store->is_store || store->block->id >= node->id ||
+        !buffer->home->parent || !(load->address_loops & block->plan.loops) ||
+        !is_contiguous(state, load)) {
       continue;
     }
     // The last block before this one that writes the buffer.
@@ -306,7 +312,8 @@ static void count_stalls(lc_analysis *analysis, const lc_node *node, const count
     if (stored_lanes != block->plan.lanes) {
       const double refills = lc_iterations(node, ~lc_loops_from(buffer->home->depth + 1));
       const double stores = lc_fmax((double)buffer->stored_elements / stored_lanes, 1);
-      block->work[LC_TERM_FORWARDING_STALLS] += refills * lc_fmin(stores, kStoreQueue) / kStoreQueue;
+      block->work[LC_TERM_FORWARDING_STALLS] +=
+          refills * lc_fmin(stores, kStoreQueue) / kStoreQueue;
     }
   }
 }

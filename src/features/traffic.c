@@ -38,8 +38,8 @@ typedef struct traffic {
 
 // Units of `unit` bytes that the region touches. `first_apart` gets the first side whose steps
 // leave whole units untouched, and `run_bytes` the length of what the sides before it cover.
-static double count_units(const lc_region *region, int element_bytes, double unit,
-                          int *first_apart, double *run_bytes) {
+static double count_units(const lc_region *region, int element_bytes, double unit, int *first_apart,
+                          double *run_bytes) {
   int64_t run = element_bytes;
   int side = 0;
   for (; side < region->rank; side++) {
@@ -81,7 +81,8 @@ static extent measure(const lc_access *access, lc_loop_set varying, double line_
     finest_step = lc_fmin(finest_step, (double)(step & -step));
   }
   size.runs = lc_fmin(size.runs, size.lines);
-  const double covered = lc_fmin(run * lc_fmin(offsets, LC_PAGE_BYTES / finest_step), LC_PAGE_BYTES);
+  const double covered =
+      lc_fmin(run * lc_fmin(offsets, LC_PAGE_BYTES / finest_step), LC_PAGE_BYTES);
   const double bytes = size.lines * line_bytes;
   size.crowded_bytes = bytes > covered ? covered + (bytes / covered - 1) * LC_PAGE_BYTES : bytes;
   return size;
@@ -96,9 +97,10 @@ static extent working_set(traffic *state, const lc_node *loop) {
   for (int i = loop->first_access; i < loop->access_end; i++) {
     const extent *size = &state->streams[i].touched;
     buffer_use *use = &state->uses[state->streams[i].access->buffer->id];
-    const extent largest = {.lines = lc_fmax(use->largest.lines, size->lines),
-                            .pages = lc_fmax(use->largest.pages, size->pages),
-                            .crowded_bytes = lc_fmax(use->largest.crowded_bytes, size->crowded_bytes)};
+    const extent largest = {
+        .lines = lc_fmax(use->largest.lines, size->lines),
+        .pages = lc_fmax(use->largest.pages, size->pages),
+        .crowded_bytes = lc_fmax(use->largest.crowded_bytes, size->crowded_bytes)};
     total.lines += largest.lines - use->largest.lines;
     total.pages += largest.pages - use->largest.pages;
     total.crowded_bytes += largest.crowded_bytes - use->largest.crowded_bytes;
@@ -137,7 +139,8 @@ static double repeats(const lc_analysis *analysis, const lc_access *access, cons
     return is_contiguous ? iterations / lc_native_lanes(analysis->device, &block->mix) : iterations;
   }
   const lc_loop_set changes = access->loops | ~lc_loops_from(access->buffer->home->depth + 1);
-  const bool is_held = !(changes & lc_loop_bit(loop)) && !(changes & ~block->body & lc_loops_from(loop->depth));
+  const bool is_held =
+      !(changes & lc_loop_bit(loop)) && !(changes & ~block->body & lc_loops_from(loop->depth));
   return is_held ? lc_fmin(iterations, 1) : iterations;
 }
 
@@ -170,7 +173,8 @@ static extent visit(traffic *state, const lc_node *loop) {
     list_units(&item->touched, once);
     const double times = repeats(state->analysis, item->access, loop);
     for (int kind = 0; kind < kMissKinds; kind++) {
-      const double first = lc_fmin(once[kind] * share, item->misses[kind] * (double)loop->loop.extent);
+      const double first =
+          lc_fmin(once[kind] * share, item->misses[kind] * (double)loop->loop.extent);
       const double again = lc_fmax(lc_fmin(item->misses[kind] * times, 1e30), first);
       item->misses[kind] = first + lost[kind] * (again - first);
     }

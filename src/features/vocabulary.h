@@ -58,12 +58,12 @@
   X(stack_loads)             \
   X(l1_jumps)                \
   X(l2_jumps)                \
-  X(hot_crowding) \
-  X(outer_crowding) \
-  X(hot_unroll_margin) \
-  X(body_unroll_margin) \
-  X(outer_contiguous) \
-  X(outer_reduces) \
+  X(hot_crowding)            \
+  X(outer_crowding)          \
+  X(hot_unroll_margin)       \
+  X(body_unroll_margin)      \
+  X(outer_contiguous)        \
+  X(outer_reduces)           \
   X(handed_over_bytes)       \
   X(is_parallel)             \
   X(is_threaded)             \
@@ -89,7 +89,7 @@
   X(has_siblings_inside)    \
   X(code)                   \
   X(footprint_to_l1)        \
-  X(crowding) \
+  X(crowding)               \
   X(footprint_to_l2)        \
   X(invariant_loads)        \
   X(contiguous_loads)       \

@@ -52,7 +52,7 @@ static double block_causes(const lc_model *model, const lc_pass *pass, size_t bl
 void lc_head_forward(const lc_model *model, lc_pass *pass, lc_arena *arena) {
   const int blocks = pass->graph->counts[LC_NODE_BLOCK];
   pass->logits = lc_layer_forward(model, LC_FACTOR_LAYER, pass->embeddings, blocks, false, arena);
-  pass->causes = LC_NEW(arena, double, (size_t)blocks * LC_TERM_COUNT);
+  pass->causes = LC_NEW(arena, double, (size_t)blocks *LC_TERM_COUNT);
   pass->seconds = 0;
   for (int block = 0; !arena->failed && block < blocks; block++) {
     pass->seconds += block_causes(model, pass, block);
@@ -85,5 +85,6 @@ float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double
                     (float)(2 * restraint / count) * pass->logits[i];
     }
   }
-  return lc_layer_backward(backward, LC_FACTOR_LAYER, pass->embeddings, NULL, d_logits, blocks, true);
+  return lc_layer_backward(backward, LC_FACTOR_LAYER, pass->embeddings, NULL, d_logits, blocks,
+                           true);
 }

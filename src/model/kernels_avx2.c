@@ -38,7 +38,8 @@ LC_INLINE void tile(const lc_product *product, int row, int column, int rows, in
     }
 #pragma GCC unroll 6
     for (ptrdiff_t i = 0; i < rows; i++) {
-      const __m256 scale = _mm256_set1_ps(left[i * product->left_stride + k * product->left_depth_stride]);
+      const __m256 scale =
+          _mm256_set1_ps(left[i * product->left_stride + k * product->left_depth_stride]);
 #pragma GCC unroll 4
       for (ptrdiff_t j = 0; j < vectors; j++) {
         sums[i][j] = _mm256_fmadd_ps(scale, factors[j], sums[i][j]);
@@ -49,7 +50,8 @@ LC_INLINE void tile(const lc_product *product, int row, int column, int rows, in
   for (ptrdiff_t i = 0; i < rows; i++) {
 #pragma GCC unroll 4
     for (ptrdiff_t j = 0; j < vectors; j++) {
-      const __m256 sum = product->relu ? _mm256_max_ps(sums[i][j], _mm256_setzero_ps()) : sums[i][j];
+      const __m256 sum =
+          product->relu ? _mm256_max_ps(sums[i][j], _mm256_setzero_ps()) : sums[i][j];
       float *target = out + i * product->out_stride + j * kLanes;
       if (is_partial) {
         _mm256_maskstore_ps(target, mask, sum);

@@ -1,8 +1,8 @@
 #include "model/network.h"
 
-float *lc_layer_forward(const lc_model *model, lc_layer layer, const float *in, int rows,
-                        bool relu, lc_arena *arena) {
-  float *out = LC_NEW(arena, float, (size_t)rows * layer.outputs);
+float *lc_layer_forward(const lc_model *model, lc_layer layer, const float *in, int rows, bool relu,
+                        lc_arena *arena) {
+  float *out = LC_NEW(arena, float, (size_t)rows *layer.outputs);
   if (arena->failed) {
     return NULL;
   }
@@ -24,7 +24,7 @@ float *lc_layer_forward(const lc_model *model, lc_layer layer, const float *in, 
 
 float *lc_layer_backward(const lc_backward *backward, lc_layer layer, const float *in,
                          const float *activations, float *d_out, int rows, bool wants_input) {
-  float *d_in = wants_input ? LC_NEW(backward->arena, float, (size_t)rows * layer.inputs) : NULL;
+  float *d_in = wants_input ? LC_NEW(backward->arena, float, (size_t)rows *layer.inputs) : NULL;
   if (backward->arena->failed) {
     return NULL;
   }

@@ -9,8 +9,8 @@ struct lc_workspace {
   lc_arena arena;
 };
 
-void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter, lc_pass *pass,
-                        lc_arena *arena) {
+void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter,
+                        lc_pass *pass, lc_arena *arena) {
   *pass = (lc_pass){.graph = graph, .jitter = jitter};
   lc_encoder_forward(model, pass, arena);
   lc_head_forward(model, pass, arena);

@@ -52,13 +52,13 @@ typedef struct lc_layer {
   size_t bias;
 } lc_layer;
 
-#define LC_LAYER(name, inputs, outputs)                                            \
+#define LC_LAYER(name, inputs, outputs)                                                \
   ((lc_layer){inputs, outputs, offsetof(lc_parameters, name##_weight) / sizeof(float), \
               offsetof(lc_parameters, name##_bias) / sizeof(float)})
 
 // Each gives rows x outputs (or x inputs) from the arena; NULL if that, or an argument, failed.
-float *lc_layer_forward(const lc_model *model, lc_layer layer, const float *in, int rows,
-                        bool relu, lc_arena *arena);
+float *lc_layer_forward(const lc_model *model, lc_layer layer, const float *in, int rows, bool relu,
+                        lc_arena *arena);
 // `activations` is the layer's output if it had a ReLU, and then `d_out` is masked in place.
 // The gradient of the input is worked out only if `wants_input`.
 float *lc_layer_backward(const lc_backward *backward, lc_layer layer, const float *in,
@@ -77,8 +77,8 @@ float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double
 double lc_head_penalty(const lc_pass *pass);
 
 // `jitter` may be NULL.
-void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter, lc_pass *pass,
-                        lc_arena *arena);
+void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter,
+                        lc_pass *pass, lc_arena *arena);
 void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double slope,
                          double restraint);
 

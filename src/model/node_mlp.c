@@ -39,7 +39,8 @@ static void list_poolings(lc_pass *pass, lc_arena *arena) {
       uses++;
     }
   }
-  lc_pooling *next = pass->poolings = LC_NEW(arena, lc_pooling, (size_t)blocks * kPooledLoops + uses);
+  lc_pooling *next = pass->poolings =
+      LC_NEW(arena, lc_pooling, (size_t)blocks * kPooledLoops + uses);
   for (int block = 0; next && block < blocks; block++) {
     float weight = kInnermostWeight;
     for (int loop = parents[block], n = 0; loop && n < kPooledLoops; loop = parents[loop], n++) {
@@ -56,7 +57,8 @@ static void list_poolings(lc_pass *pass, lc_arena *arena) {
   pass->pooling_count = (int)(next - pass->poolings);
 }
 
-static inline void add_scaled(float *restrict out, const float *restrict in, float scale, int count) {
+static inline void add_scaled(float *restrict out, const float *restrict in, float scale,
+                              int count) {
   for (int i = 0; i < count; i++) {
     out[i] += scale * in[i];
   }
@@ -82,7 +84,7 @@ void lc_encoder_forward(const lc_model *model, lc_pass *pass, lc_arena *arena) {
                                  graph->counts[LC_NODE_LOOP], true, arena);
   pass->buffers = lc_layer_forward(model, LC_BUFFER_LAYER, graph->features[LC_NODE_BUFFER],
                                    graph->counts[LC_NODE_BUFFER], true, arena);
-  pass->contexts = LC_NEW(arena, float, (size_t)blocks * LC_CONTEXT_WIDTH);
+  pass->contexts = LC_NEW(arena, float, (size_t)blocks *LC_CONTEXT_WIDTH);
   if (arena->failed) {
     return;
   }
@@ -117,8 +119,8 @@ void lc_encoder_backward(const lc_backward *backward, const lc_pass *pass, float
                                       d_embeddings, blocks, true);
   float *d_contexts = lc_layer_backward(backward, LC_HIDDEN_LAYER, pass->contexts, pass->hidden,
                                         d_hidden, blocks, true);
-  float *d_loops = LC_NEW(backward->arena, float, (size_t)loops * LC_LOOP_WIDTH);
-  float *d_buffers = LC_NEW(backward->arena, float, (size_t)buffers * LC_BUFFER_WIDTH);
+  float *d_loops = LC_NEW(backward->arena, float, (size_t)loops *LC_LOOP_WIDTH);
+  float *d_buffers = LC_NEW(backward->arena, float, (size_t)buffers *LC_BUFFER_WIDTH);
   if (backward->arena->failed) {
     return;
   }

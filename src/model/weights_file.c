@@ -16,9 +16,10 @@ enum { kFormatVersion = 1, kMaxFileBytes = 4 << 20 };
 static const char kEncoder[] = "node-mlp";
 
 static void write_header(lc_text *header) {
-  lc_text_add(header,
-              "{\"__metadata__\":{\"loopcast.weights\":\"%d\",\"schema\":\"%d\",\"encoder\":\"%s\"}",
-              kFormatVersion, LC_SCHEMA_VERSION, kEncoder);
+  lc_text_add(
+      header,
+      "{\"__metadata__\":{\"loopcast.weights\":\"%d\",\"schema\":\"%d\",\"encoder\":\"%s\"}",
+      kFormatVersion, LC_SCHEMA_VERSION, kEncoder);
   size_t offset = 0;
   for (int i = 0; i < lc_tensor_count; i++) {
     const lc_tensor_layout *tensor = &lc_tensors[i];
@@ -73,7 +74,8 @@ static lc_status check_versions(lc_json_view header, const char *path, lc_error 
   if (format < 0) {
     return LC_FAIL(error, LC_INVALID, "%s does not hold loopcast weights", path);
   }
-  if (format != kFormatVersion || !lc_json_is_string(lc_json_member(metadata, "encoder"), kEncoder)) {
+  if (format != kFormatVersion ||
+      !lc_json_is_string(lc_json_member(metadata, "encoder"), kEncoder)) {
     return LC_FAIL(error, LC_INVALID, "%s is from a newer loopcast; upgrade to read it", path);
   }
   if (schema != LC_SCHEMA_VERSION) {

@@ -112,10 +112,9 @@ static void add_condition(lc_nest *nest, lc_expr *condition) {
       add_guard(nest, lc_index_constant(0));
     }
   } else {
-    frame->data_condition =
-        frame->data_condition
-            ? lc_expr_binary(nest, LC_OP_AND, LC_BOOL, frame->data_condition, condition)
-            : condition;
+    frame->data_condition = frame->data_condition ? lc_expr_binary(nest, LC_OP_AND, LC_BOOL,
+                                                                   frame->data_condition, condition)
+                                                  : condition;
   }
 }
 
@@ -148,11 +147,12 @@ lc_expr *lc_nest_open_loop(lc_nest *nest, const char *name, lc_loop_kind kind, l
   }
   const int64_t bound = extent_bound(extent);
   const int source = nest->source_loop_count++;
-  node->loop = (lc_loop){.extent = bound > LC_INDEX_LIMIT ? LC_ASSUMED_EXTENT : bound,
-                         .kind = kind,
-                         .unroll_limit = unroll_limit < 0 ? frame->loop->loop.unroll_limit : unroll_limit,
-                         .first_source = source,
-                         .last_source = source};
+  node->loop =
+      (lc_loop){.extent = bound > LC_INDEX_LIMIT ? LC_ASSUMED_EXTENT : bound,
+                .kind = kind,
+                .unroll_limit = unroll_limit < 0 ? frame->loop->loop.unroll_limit : unroll_limit,
+                .first_source = source,
+                .last_source = source};
   append_node(nest, node);
   frame->loop = node;
   lc_expr *variable = lc_expr_index(nest, lc_index_loop(&nest->arena, node));

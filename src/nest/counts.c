@@ -1,7 +1,8 @@
+#include "nest/counts.h"
+
 #include <math.h>
 
 #include "base/numbers.h"
-#include "nest/counts.h"
 #include "nest/executions.h"
 
 double lc_matrix_operations(const lc_expr *product) {

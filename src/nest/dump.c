@@ -107,8 +107,8 @@ static void print_node(printer *out, const lc_node *node) {
   lc_text *text = &out->text;
   lc_text_add(text, "%*s", 2 * node->depth, "");
   if (node->is_loop) {
-    lc_text_add(text, "for i%d in %s(%" PRId64 ")", node->depth, lc_loop_kind_texts[node->loop.kind],
-                node->loop.extent);
+    lc_text_add(text, "for i%d in %s(%" PRId64 ")", node->depth,
+                lc_loop_kind_texts[node->loop.kind], node->loop.extent);
   } else {
     print_expr(text, node->block.statement);
     for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {

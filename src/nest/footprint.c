@@ -151,7 +151,8 @@ static lc_tally count_union(lc_arena *arena, pattern *items, int count, const lc
   double steps = 0;
   bool is_known = true;
   for (int i = 0; i < count; i++) {
-    hull = (lc_interval){lc_min(hull.low, items[i].hull.low), lc_max(hull.high, items[i].hull.high)};
+    hull =
+        (lc_interval){lc_min(hull.low, items[i].hull.low), lc_max(hull.high, items[i].hull.high)};
     largest = covers(largest, &items[i]) ? largest : &items[i];
     bound += upper_bound(&items[i], node);
     steps += marking_steps(&items[i]);

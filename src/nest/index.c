@@ -20,14 +20,16 @@ static lc_index single_term(lc_arena *arena, lc_term term) {
 
 lc_index lc_index_loop(lc_arena *arena, lc_node *loop) {
   const lc_interval range = {0, lc_max(loop->loop.extent - 1, 0)};
-  return single_term(arena, (lc_term){.scale = 1, .key = loop->serial, .range = range, .loop = loop});
+  return single_term(arena,
+                     (lc_term){.scale = 1, .key = loop->serial, .range = range, .loop = loop});
 }
 
 static lc_interval atom_range(lc_atom atom, lc_interval inner, int64_t divisor) {
   if (atom == LC_ATOM_UNKNOWN) {
     return (lc_interval){0, divisor - 1};
   }
-  const lc_interval quotient = {lc_floor_div(inner.low, divisor), lc_floor_div(inner.high, divisor)};
+  const lc_interval quotient = {lc_floor_div(inner.low, divisor),
+                                lc_floor_div(inner.high, divisor)};
   if (atom == LC_ATOM_QUOTIENT) {
     return quotient;
   }
@@ -170,7 +172,8 @@ lc_index lc_index_remainder(lc_arena *arena, lc_index index, int64_t divisor) {
   division low = {0};
   const int64_t unit = split_off_low_terms(arena, parts.rest, divisor, &low);
   if (unit > 1) {
-    return lc_index_add(arena, low.rest, unit, lc_index_remainder(arena, low.whole, divisor / unit));
+    return lc_index_add(arena, low.rest, unit,
+                        lc_index_remainder(arena, low.whole, divisor / unit));
   }
   return make_atom(arena, LC_ATOM_REMAINDER, parts.rest, divisor);
 }
@@ -319,9 +322,9 @@ uint64_t lc_index_hash(lc_index index) {
   uint64_t sum = (uint64_t)index.constant;
   for (int i = 0; i < index.count; i++) {
     const lc_term *term = &index.terms[i];
-    const uint64_t atom =
-        term->loop ? (uint64_t)term->loop->depth
-                   : lc_hash_mix(lc_hash_mix(term->atom, term->divisor), lc_index_hash(term->inner));
+    const uint64_t atom = term->loop ? (uint64_t)term->loop->depth
+                                     : lc_hash_mix(lc_hash_mix(term->atom, term->divisor),
+                                                   lc_index_hash(term->inner));
     sum += lc_hash_mix(atom, term->scale);
   }
   return sum;

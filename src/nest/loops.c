@@ -7,6 +7,7 @@
 typedef struct rewriter {
   lc_nest *nest;
   lc_list indices;  // Of lc_index *, in program order. Nodes keep their range in the access fields.
+  lc_list guards;
 } rewriter;
 
 static void collect_index(rewriter *state, lc_index *index) {
@@ -18,6 +19,7 @@ static void collect_index(rewriter *state, lc_index *index) {
 static void collect_guards(rewriter *state, lc_guard *guards, const lc_guard *end) {
   for (lc_guard *guard = guards; guard && guard != end; guard = guard->next) {
     collect_index(state, &guard->index);
+    lc_list_push(&state->guards, &state->nest->arena, guard);
   }
 }
 
@@ -80,7 +82,8 @@ static void substitute(rewriter *state, const lc_node *old_top, const lc_node *o
   const lc_replacement replacements[] = {{old_bottom, value}, {old_top, lc_index_constant(0)}};
   for (int i = top->first_access; i < top->access_end; i++) {
     lc_index *index = state->indices.items[i];
-    *index = lc_index_replace(&state->nest->arena, *index, replacements, 1 + (old_top != old_bottom));
+    *index =
+        lc_index_replace(&state->nest->arena, *index, replacements, 1 + (old_top != old_bottom));
   }
 }
 
@@ -105,7 +108,8 @@ static bool moves_as_one(lc_index index, const lc_node *outer, const lc_node *in
 
 static lc_node *merge_with_child(rewriter *state, const lc_node *outer) {
   const lc_node *inner = outer->first_child;
-  const double extent = (double)outer->loop.extent * (inner->is_loop ? (double)inner->loop.extent : 0);
+  const double extent =
+      (double)outer->loop.extent * (inner->is_loop ? (double)inner->loop.extent : 0);
   if (inner->next || extent == 0 || extent > (double)LC_INDEX_LIMIT ||
       inner->loop.kind != outer->loop.kind) {
     return NULL;
@@ -123,7 +127,7 @@ static lc_node *merge_with_child(rewriter *state, const lc_node *outer) {
   return merged;
 }
 
-// How many iterations of `loop` get past guards of the form `loop < n` to some block in `node`.
+// How many iterations of `loop` can get past the guards to some block in `node`.
 static int64_t useful_extent(const lc_node *node, const lc_node *loop) {
   int64_t extent = node->is_loop ? 0 : loop->loop.extent;
   for (const lc_node *child = node->first_child; child && extent < loop->loop.extent;
@@ -132,8 +136,9 @@ static int64_t useful_extent(const lc_node *node, const lc_node *loop) {
   }
   for (const lc_guard *guard = node->is_loop ? NULL : node->block.guards; guard;
        guard = guard->next) {
-    if (guard->index.count == 1 && lc_index_scale_of(guard->index, loop) == 1) {
-      extent = lc_min(extent, -guard->index.constant);
+    const int64_t scale = lc_index_scale_of(guard->index, loop);
+    if (scale > 0) {
+      extent = lc_min(extent, -lc_floor_div(lc_index_range(guard->index).low, scale));
     }
   }
   return extent;
@@ -145,9 +150,15 @@ static lc_node *trim(rewriter *state, const lc_node *loop) {
     return NULL;
   }
   const int64_t extent = useful_extent(loop, loop);
-  lc_node *trimmed = extent > 1 && extent < loop->loop.extent ? loop_like(state, loop, extent) : NULL;
+  lc_node *trimmed =
+      extent > 1 && extent < loop->loop.extent ? loop_like(state, loop, extent) : NULL;
   if (trimmed) {
     substitute(state, loop, loop, trimmed, trimmed, lc_index_loop(&state->nest->arena, trimmed));
+    // A guard that now always holds must not keep its loops from merging.
+    for (int i = 0; i < state->guards.count; i++) {
+      lc_guard *guard = state->guards.items[i];
+      guard->index = lc_index_range(guard->index).high < 0 ? lc_index_constant(-1) : guard->index;
+    }
   }
   return trimmed;
 }
@@ -237,8 +248,8 @@ void lc_normalize_loops(lc_nest *nest) {
   rewriter state = {.nest = nest};
   collect_node(&state, &nest->root);
   merge_loops(&state, &nest->root);
-  for (int round = 0; round < kMaxRounds && has_division(&state) && split_loops(&state, &nest->root);
-       round++) {
+  for (int round = 0;
+       round < kMaxRounds && has_division(&state) && split_loops(&state, &nest->root); round++) {
     merge_loops(&state, &nest->root);
   }
 }

@@ -52,12 +52,14 @@ static void hash_expr(lc_arena *arena, lc_expr *expr, const lc_node *block) {
   if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
     own = lc_index_hash(expr->index);
   }
-  uint64_t hash = lc_hash_mix(hash_text(expr->op * LC_DTYPE_COUNT + expr->dtype, expr->callee), own);
+  uint64_t hash =
+      lc_hash_mix(hash_text(expr->op * LC_DTYPE_COUNT + expr->dtype, expr->callee), own);
   lc_access *access = expr->access;
   if (access) {
     access->guards = live_guards(arena, access->guards, &hash);
     for (int i = 0; i < access->buffer->rank; i++) {
-      hash = lc_hash_mix(hash + (access->tile ? access->tile[i] : 1), lc_index_hash(access->indices[i]));
+      hash = lc_hash_mix(hash + (access->tile ? access->tile[i] : 1),
+                         lc_index_hash(access->indices[i]));
     }
   }
   expr->hash = hash + (access ? access->buffer->hash : 0);

@@ -8,7 +8,8 @@ static void insert(lc_region *region, int64_t stride, int64_t count) {
   }
   if (region->rank == LC_MAX_REGION_RANK) {  // Fold it into a dense run, which covers anything.
     const lc_progression first = region->sides[0];
-    region->sides[0] = (lc_progression){1, first.stride * (first.count - 1) + stride * (count - 1) + 1};
+    region->sides[0] =
+        (lc_progression){1, first.stride * (first.count - 1) + stride * (count - 1) + 1};
     region->is_exact = false;
     return;
   }
@@ -58,7 +59,8 @@ void lc_region_init(lc_region *region, const lc_access *access, lc_index positio
   for (int i = position.count - 1; i >= 0; i--) {
     const lc_term *term = &position.terms[i];
     if (term->loop) {
-      insert(region, lc_abs(term->scale), varying & lc_loop_bit(term->loop) ? term->loop->loop.extent : 1);
+      insert(region, lc_abs(term->scale),
+             varying & lc_loop_bit(term->loop) ? term->loop->loop.extent : 1);
     } else if (lc_index_loops(term->inner) & varying) {
       insert(region, lc_abs(term->scale), atom_values(term, access, varying));
       region->is_exact = false;

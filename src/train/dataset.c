@@ -37,11 +37,12 @@ static lc_group *find_group(lc_dataset *dataset, uint64_t key) {
   return group;
 }
 
-static lc_status add_sample(lc_dataset *dataset, uint64_t group_key, lc_graph *graph, double seconds,
-                         bool is_lower_bound, lc_error *error) {
+static lc_status add_sample(lc_dataset *dataset, uint64_t group_key, lc_graph *graph,
+                            double seconds, bool is_lower_bound, lc_error *error) {
   if (!(seconds > 0 && isfinite(seconds))) {
     lc_graph_destroy(graph);
-    return LC_FAIL(error, LC_INVALID, "a measured time must be positive and finite, not %g", seconds);
+    return LC_FAIL(error, LC_INVALID, "a measured time must be positive and finite, not %g",
+                   seconds);
   }
   lc_group *group = find_group(dataset, group_key);
   lc_sample *sample = LC_NEW(&dataset->arena, lc_sample, 1);
@@ -74,7 +75,8 @@ lc_status lc_dataset_add_failure(lc_dataset *dataset, uint64_t group, lc_graph *
     lc_graph_destroy(graph);
     return LC_OK;
   }
-  return add_sample(dataset, group, graph, kFailureMargin * exp(known->worst_log_seconds), true, error);
+  return add_sample(dataset, group, graph, kFailureMargin * exp(known->worst_log_seconds), true,
+                    error);
 }
 
 int lc_dataset_size(const lc_dataset *dataset) {

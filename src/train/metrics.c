@@ -92,7 +92,8 @@ lc_status lc_evaluate(const lc_model *model, const lc_dataset *dataset, lc_metri
   const bool failed = arena.failed;
   lc_arena_release(&arena);
   const double groups = fmax(sum.groups, 1);
-  *metrics = (lc_metrics){sum.groups,        sum.kendall_tau / groups, sum.pairwise_accuracy / groups,
-                          sum.top1 / groups, sum.top5 / groups,        exp(sum.time_error / groups)};
+  *metrics =
+      (lc_metrics){sum.groups,        sum.kendall_tau / groups, sum.pairwise_accuracy / groups,
+                   sum.top1 / groups, sum.top5 / groups,        exp(sum.time_error / groups)};
   return failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
 }

@@ -37,7 +37,8 @@ struct lc_trainer {
 };
 
 lc_status lc_trainer_create(lc_model *model, const lc_dataset *dataset,
-                            const lc_train_options *options, lc_trainer **trainer, lc_error *error) {
+                            const lc_train_options *options, lc_trainer **trainer,
+                            lc_error *error) {
   if (dataset->samples.count == 0 || dataset->arena.failed) {
     return LC_FAIL(error, LC_INVALID, "there are no measurements to train on");
   }
@@ -48,8 +49,11 @@ lc_status lc_trainer_create(lc_model *model, const lc_dataset *dataset,
     free(blocks);
     return LC_OUT_OF_MEMORY(error);
   }
-  *created = (lc_trainer){
-      .model = model, .dataset = dataset, .options = *options, .random = {options->seed}, .blocks = blocks};
+  *created = (lc_trainer){.model = model,
+                          .dataset = dataset,
+                          .options = *options,
+                          .random = {options->seed},
+                          .blocks = blocks};
   *trainer = created;
   return LC_OK;
 }
@@ -92,7 +96,8 @@ static lc_status learn_list(void *context, int item, int thread, lc_error *error
   double predicted[kListLength] = {0};
   double slopes[kListLength];
   for (int i = 0; i < own->count; i++) {
-    lc_network_forward(trainer->model, own->samples[i]->graph, &own->jitter, &passes[i], &own->arena);
+    lc_network_forward(trainer->model, own->samples[i]->graph, &own->jitter, &passes[i],
+                       &own->arena);
     if (own->arena.failed) {
       return LC_OUT_OF_MEMORY(error);
     }

@@ -82,7 +82,9 @@ static lc_status aim(cost_model *self, TVMFFIAny context, lc_error *error) {
   LC_TRY(lc_device_source_aim(&self->devices, LC_GET(context, CONTEXT, target), error));
   if (self->devices.is_gpu && !self->has_warned) {
     self->has_warned = true;
-    fputs("loopcast: the model has CPU weights only, so its ranking of GPU schedules is untested.\n", stderr);
+    fputs(
+        "loopcast: the model has CPU weights only, so its ranking of GPU schedules is untested.\n",
+        stderr);
   }
   return LC_OK;
 }
@@ -94,7 +96,8 @@ static lc_status score_candidate(void *context, int item, int thread, lc_error *
   double seconds = kUnreadableSeconds;
   lc_status status = read_graph(self, thread, job->candidates.items[item], &graph, error);
   if (graph) {
-    status = lc_model_predict(self->model, self->scratch[thread].workspace, graph, &seconds, NULL, error);
+    status = lc_model_predict(self->model, self->scratch[thread].workspace, graph, &seconds, NULL,
+                              error);
     lc_graph_destroy(graph);
   }
   // The search adds scores up, and silently turns anything but a positive number into zero.
@@ -144,8 +147,8 @@ static lc_status fine_tune(cost_model *self, lc_error *error) {
   lc_model *model = lc_model_copy(self->prior);
   lc_trainer *trainer = NULL;
   double loss = 0;
-  lc_status status =
-      model ? lc_trainer_create(model, self->measured, &options, &trainer, error) : LC_OUT_OF_MEMORY(error);
+  lc_status status = model ? lc_trainer_create(model, self->measured, &options, &trainer, error)
+                           : LC_OUT_OF_MEMORY(error);
   if (status == LC_OK) {
     status = lc_trainer_run(trainer, options.steps, &loss, error);
   }
@@ -160,7 +163,8 @@ static lc_status update(cost_model *self, const TVMFFIAny *args, lc_error *error
   const lc_ffi_list_view candidates = lc_ffi_as_list(&args[1]);
   const lc_ffi_list_view results = lc_ffi_as_list(&args[2]);
   if (candidates.count != results.count) {
-    return LC_FAIL(error, LC_INVALID, "got %d results for %d candidates", results.count, candidates.count);
+    return LC_FAIL(error, LC_INVALID, "got %d results for %d candidates", results.count,
+                   candidates.count);
   }
   uint64_t group = 0;
   LC_TRY(aim(self, args[0], error));
@@ -218,11 +222,11 @@ static int call_locked(cost_model *self, method body, const TVMFFIAny *args) {
 }
 
 // Only TVM's typed wrapper can reach these, so the arguments have been checked.
-#define LC_CLOSURE(name)                                                                  \
+#define LC_CLOSURE(name)                                                                           \
   static int name##_closure(void *self, const TVMFFIAny *args, int32_t count, TVMFFIAny *result) { \
-    (void)count;                                                                          \
-    (void)result;                                                                         \
-    return call_locked(self, name, args);                                                 \
+    (void)count;                                                                                   \
+    (void)result;                                                                                  \
+    return call_locked(self, name, args);                                                          \
   }
 LC_CLOSURE(load)
 LC_CLOSURE(save)
@@ -242,7 +246,8 @@ static lc_status wrap(cost_model *self, TVMFFIAny *result, lc_error *error) {
     }
   }
   if (status == LC_OK) {
-    status = lc_ffi_call("s_tir.meta_schedule.CostModelPyCostModel", closures, LC_COUNT_OF(closures), result, error);
+    status = lc_ffi_call("s_tir.meta_schedule.CostModelPyCostModel", closures,
+                         LC_COUNT_OF(closures), result, error);
   }
   lc_ffi_release_all(closures, LC_COUNT_OF(closures));
   return status;

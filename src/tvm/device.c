@@ -12,7 +12,7 @@ lc_status lc_device_source_init(lc_device_source *source, TVMFFIAny description,
   LC_TRY(lc_reflect_init(error));
   lc_device hardware = {0};
   if (description.type_index == kTVMFFIMap) {
-#define LC_READ_FIELD(name)                                     \
+#define LC_READ_FIELD(name)                                 \
   const TVMFFIAny name = lc_tvm_lookup(description, #name); \
   hardware.name = lc_ffi_as_number(&(name));
     LC_DEVICE_FIELDS(LC_READ_FIELD)

@@ -46,8 +46,8 @@ static lc_status extract(extractor *self, TVMFFIAny candidate, TVMFFIAny *matrix
     LC_TRY(lc_graph_create(self->nest, &self->devices.device, &graph, error));
   }
   void *rows = NULL;
-  const lc_status status = lc_ffi_make_matrix(LC_FFI_FLOAT32, graph ? graph->counts[LC_NODE_BLOCK] : 1,
-                                              kColumns, &rows, matrix, error);
+  const lc_status status = lc_ffi_make_matrix(
+      LC_FFI_FLOAT32, graph ? graph->counts[LC_NODE_BLOCK] : 1, kColumns, &rows, matrix, error);
   if (graph && status == LC_OK) {
     fill_rows(graph, rows);
   }
@@ -103,7 +103,8 @@ LC_EXPORT(feature_extractor, 1) {
     return status;
   }
   TVMFFIAny closure = lc_ffi_object(handle);
-  status = lc_ffi_call("s_tir.meta_schedule.FeatureExtractorPyFeatureExtractor", &closure, 1, result, error);
+  status = lc_ffi_call("s_tir.meta_schedule.FeatureExtractorPyFeatureExtractor", &closure, 1,
+                       result, error);
   lc_ffi_release(&closure);
   return status;
 }

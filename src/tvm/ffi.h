@@ -10,19 +10,19 @@
 
 // Exports the function that follows to Python as `name`, and turns its status into an exception.
 // It takes exactly `count` arguments.
-#define LC_EXPORT(name, count)                                                                \
-  static lc_status name##_body(const TVMFFIAny *args, TVMFFIAny *result, lc_error *error);    \
-  __attribute__((visibility("default"))) int __tvm_ffi_##name(                                \
-      void *self, const TVMFFIAny *args, int32_t given, TVMFFIAny *result) {                  \
-    (void)self;                                                                               \
-    lc_error error = {{0}};                                                                   \
-    return lc_ffi_raise(given == (count) ? name##_body(args, result, &error)                  \
-                                         : LC_FAIL(&error, LC_INVALID,                        \
-                                                   #name " takes " #count " arguments"),      \
-                        &error);                                                              \
-  }                                                                                           \
-  static lc_status name##_body(__attribute__((unused)) const TVMFFIAny *args,                 \
-                               __attribute__((unused)) TVMFFIAny *result,                     \
+#define LC_EXPORT(name, count)                                                                    \
+  static lc_status name##_body(const TVMFFIAny *args, TVMFFIAny *result, lc_error *error);        \
+  __attribute__((visibility("default"))) int __tvm_ffi_##name(void *self, const TVMFFIAny *args,  \
+                                                              int32_t given, TVMFFIAny *result) { \
+    (void)self;                                                                                   \
+    lc_error error = {{0}};                                                                       \
+    return lc_ffi_raise(given == (count)                                                          \
+                            ? name##_body(args, result, &error)                                   \
+                            : LC_FAIL(&error, LC_INVALID, #name " takes " #count " arguments"),   \
+                        &error);                                                                  \
+  }                                                                                               \
+  static lc_status name##_body(__attribute__((unused)) const TVMFFIAny *args,                     \
+                               __attribute__((unused)) TVMFFIAny *result,                         \
                                __attribute__((unused)) lc_error *error)
 
 typedef struct lc_ffi_list_view {

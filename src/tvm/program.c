@@ -54,8 +54,12 @@ static lc_status by_dtype(const double *counts, TVMFFIAny *map, lc_error *error)
 LC_EXPORT(counts, 1) {
   const lc_counts counts = lc_nest_count(args[0].v_ptr);
   const double *tables[] = {counts.operations, counts.loaded_bytes, counts.stored_bytes};
-  TVMFFIAny items[] = {{0}, {0}, {0}, lc_ffi_float(counts.longest_reduction),
-                       lc_ffi_int(counts.index_bound), lc_ffi_int(counts.exact)};
+  TVMFFIAny items[] = {{0},
+                       {0},
+                       {0},
+                       lc_ffi_float(counts.longest_reduction),
+                       lc_ffi_int(counts.index_bound),
+                       lc_ffi_int(counts.exact)};
   for (int i = 0; i < LC_COUNT_OF(tables); i++) {
     const lc_status status = by_dtype(tables[i], &items[i], error);
     if (status != LC_OK) {
@@ -70,7 +74,8 @@ LC_EXPORT(counts, 1) {
 LC_EXPORT(footprints, 1) {
   const lc_nest *nest = args[0].v_ptr;
   void *data = NULL;
-  LC_TRY(lc_ffi_make_matrix(LC_FFI_FLOAT64, nest->loops.count + 1, nest->buffers.count, &data, result, error));
+  LC_TRY(lc_ffi_make_matrix(LC_FFI_FLOAT64, nest->loops.count + 1, nest->buffers.count, &data,
+                            result, error));
   double *next = data;
   for (int row = 0; row <= nest->loops.count; row++) {
     const lc_node *loop = row ? nest->loops.items[row - 1] : &nest->root;
@@ -89,8 +94,9 @@ static lc_status export_graph(const lc_graph *graph, TVMFFIAny *result, lc_error
     int rows;
     int columns;
   } arrays[] = {
-#define LC_FEATURE_ARRAY(name, text) \
-  {graph->features[LC_NODE_##name], LC_FFI_FLOAT32, counts[LC_NODE_##name], lc_feature_count(LC_NODE_##name)},
+#define LC_FEATURE_ARRAY(name, text)                                        \
+  {graph->features[LC_NODE_##name], LC_FFI_FLOAT32, counts[LC_NODE_##name], \
+   lc_feature_count(LC_NODE_##name)},
       {graph->edges, LC_FFI_INT32, graph->edge_count, sizeof(lc_edge) / sizeof(int32_t)},
       {graph->work, LC_FFI_FLOAT32, counts[LC_NODE_BLOCK], LC_TERM_COUNT},
       {graph->busy_threads, LC_FFI_FLOAT32, counts[LC_NODE_BLOCK], 1},
@@ -98,8 +104,8 @@ static lc_status export_graph(const lc_graph *graph, TVMFFIAny *result, lc_error
   TVMFFIAny items[LC_COUNT_OF(arrays)];
   for (int i = 0; i < LC_COUNT_OF(arrays); i++) {
     void *copy = NULL;
-    const lc_status status =
-        lc_ffi_make_matrix(arrays[i].dtype, arrays[i].rows, arrays[i].columns, &copy, &items[i], error);
+    const lc_status status = lc_ffi_make_matrix(arrays[i].dtype, arrays[i].rows, arrays[i].columns,
+                                                &copy, &items[i], error);
     if (status != LC_OK) {
       lc_ffi_release_all(items, i);
       return status;
@@ -115,7 +121,8 @@ LC_EXPORT(graph, 3) {
   LC_TRY(lc_device_source_init(&devices, args[2], error));
   lc_graph *graph = NULL;
   lc_status status = lc_device_source_aim(&devices, args[1], error);
-  status = status == LC_OK ? lc_graph_create(args[0].v_ptr, &devices.device, &graph, error) : status;
+  status =
+      status == LC_OK ? lc_graph_create(args[0].v_ptr, &devices.device, &graph, error) : status;
   status = status == LC_OK ? export_graph(graph, result, error) : status;
   lc_graph_destroy(graph);
   lc_device_source_release(&devices);

@@ -1,6 +1,5 @@
 #include <string.h>
 
-
 #include "tvm/reader.h"
 
 // A buffer, or a matched window into one. A window may lack leading dimensions.
@@ -136,7 +135,8 @@ lc_expr *lc_read_element(lc_reader *reader, TVMFFIAny buffer, lc_ffi_list_view i
 }
 
 lc_expr *lc_read_region(lc_reader *reader, TVMFFIAny region, lc_expr *value) {
-  return lc_read_element(reader, LC_GET(region, REGION, source), LC_GET_LIST(region, REGION, region), value);
+  return lc_read_element(reader, LC_GET(region, REGION, source),
+                         LC_GET_LIST(region, REGION, region), value);
 }
 
 void lc_read_match(lc_reader *reader, TVMFFIAny match) {

@@ -66,7 +66,8 @@ static lc_expr *read_when(lc_reader *reader, lc_expr *condition, TVMFFIAny expr)
 static lc_expr *read_branch(lc_reader *reader, TVMFFIAny call, const TVMFFIAny *args) {
   lc_expr *operands[3] = {lc_read_expr(reader, args[0])};
   operands[1] = read_when(reader, operands[0], args[1]);
-  operands[2] = read_when(reader, lc_expr_apply(reader->nest, LC_OP_NOT, LC_BOOL, NULL, 1, operands), args[2]);
+  operands[2] = read_when(
+      reader, lc_expr_apply(reader->nest, LC_OP_NOT, LC_BOOL, NULL, 1, operands), args[2]);
   return lc_expr_apply(reader->nest, LC_OP_BRANCH, dtype_of(call), NULL, 3, operands);
 }
 
@@ -124,7 +125,8 @@ static lc_expr *read_node(lc_reader *reader, TVMFFIAny expr) {
     case LC_TVM_BINARY:
       return read_binary(reader, expr);
     case LC_TVM_LOAD:
-      return lc_read_element(reader, LC_GET(expr, LOAD, source), LC_GET_LIST(expr, LOAD, indices), NULL);
+      return lc_read_element(reader, LC_GET(expr, LOAD, source), LC_GET_LIST(expr, LOAD, indices),
+                             NULL);
     case LC_TVM_CALL:
       return read_call(reader, expr);
     case LC_TVM_CAST:
@@ -136,7 +138,8 @@ static lc_expr *read_node(lc_reader *reader, TVMFFIAny expr) {
     case LC_TVM_SELECT:
       return read_select(reader, expr);
     case LC_TVM_LET:
-      lc_reader_bind(reader, LC_GET(expr, LET, var), lc_read_expr(reader, LC_GET(expr, LET, value)));
+      lc_reader_bind(reader, LC_GET(expr, LET, var),
+                     lc_read_expr(reader, LC_GET(expr, LET, value)));
       return lc_read_expr(reader, LC_GET(expr, LET, body));
     case LC_TVM_RAMP:
       return read_ramp(reader, expr);

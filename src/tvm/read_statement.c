@@ -47,7 +47,8 @@ static void read_for(lc_reader *reader, TVMFFIAny loop) {
   lc_nest *nest = reader->nest;
   const TVMFFIAny variable = LC_GET(loop, FOR, loop_var);
   const TVMFFIAny name = lc_reader_name(reader, variable, LC_FIELD_VAR_name);
-  const TVMFFIAny limit = lc_tvm_lookup(LC_GET(loop, FOR, annotations), "pragma_auto_unroll_max_step");
+  const TVMFFIAny limit =
+      lc_tvm_lookup(LC_GET(loop, FOR, annotations), "pragma_auto_unroll_max_step");
   const TVMFFIAny start = LC_GET(loop, FOR, min);
   const TVMFFIAny stride = LC_GET(loop, FOR, step);
   lc_expr *extent = lc_read_expr(reader, LC_GET(loop, FOR, extent));
@@ -80,7 +81,8 @@ static void read_when(lc_reader *reader, lc_expr *condition, TVMFFIAny body) {
 static void read_while(lc_reader *reader, TVMFFIAny loop) {
   lc_nest *nest = reader->nest;
   lc_nest_open_loop(nest, "while", LC_LOOP_SERIAL, lc_expr_scalar(nest, LC_INT64, -1), 0);
-  read_when(reader, lc_read_expr(reader, LC_GET(loop, WHILE, condition)), LC_GET(loop, WHILE, body));
+  read_when(reader, lc_read_expr(reader, LC_GET(loop, WHILE, condition)),
+            LC_GET(loop, WHILE, body));
   lc_nest_close_loop(nest);
 }
 
@@ -116,7 +118,8 @@ static void read_store(lc_reader *reader, TVMFFIAny store) {
   const bool is_vector = lc_tvm_type_of(last) == LC_TVM_RAMP;
   if (is_vector) {
     reader->lanes = lc_tvm_integer(LC_GET(last, RAMP, lanes), 1);
-    reader->lane = lc_nest_open_loop(nest, "lanes", LC_LOOP_VECTOR, lc_expr_integer(nest, reader->lanes), -1);
+    reader->lane =
+        lc_nest_open_loop(nest, "lanes", LC_LOOP_VECTOR, lc_expr_integer(nest, reader->lanes), -1);
   }
   lc_expr *value = lc_read_expr(reader, LC_GET(store, STORE, value));
   add_block(reader, lc_read_element(reader, LC_GET(store, STORE, buffer), indices, value));
@@ -145,7 +148,11 @@ static void read_evaluate(lc_reader *reader, TVMFFIAny statement) {
   }
   lc_expr *value = NULL;
   if (strstr(call->callee, "mma") && reads.count == 3) {
-    value = lc_expr_apply(nest, LC_OP_MATRIX, parts[2]->dtype, call->callee, 3, parts);
+    lc_dtype narrowest = parts[0]->dtype;  // The factors', wherever the accumulator is listed.
+    for (int i = 1; i < 3; i++) {
+      narrowest = parts[i]->dtype < narrowest ? parts[i]->dtype : narrowest;
+    }
+    value = lc_expr_apply(nest, LC_OP_MATRIX, narrowest, call->callee, 3, parts);
   } else if (strstr(call->callee, "matrix") && reads.count == 1) {  // Moves a fragment.
     value = parts[0];
   } else if (strstr(call->callee, "fill") && reads.count == 0) {
@@ -199,7 +206,8 @@ static void read_realize(lc_reader *reader, TVMFFIAny realize) {
   const lc_ffi_list_view axes = LC_GET_LIST(block, BLOCK, iter_vars);
   const lc_ffi_list_view values = LC_GET_LIST(realize, REALIZE, iter_values);
   for (int i = 0; i < axes.count && i < values.count; i++) {
-    lc_reader_bind(reader, LC_GET(axes.items[i], ITER_VAR, var), lc_read_expr(reader, values.items[i]));
+    lc_reader_bind(reader, LC_GET(axes.items[i], ITER_VAR, var),
+                   lc_read_expr(reader, values.items[i]));
   }
   const lc_ffi_list_view matches = LC_GET_LIST(block, BLOCK, match_buffers);
   for (int i = 0; i < matches.count; i++) {
@@ -225,15 +233,20 @@ static void read_sequence(lc_reader *reader, TVMFFIAny statement) {
 }
 
 static void read_bind(lc_reader *reader, TVMFFIAny statement) {
-  lc_reader_bind(reader, LC_GET(statement, BIND, var), lc_read_expr(reader, LC_GET(statement, BIND, value)));
+  lc_reader_bind(reader, LC_GET(statement, BIND, var),
+                 lc_read_expr(reader, LC_GET(statement, BIND, value)));
 }
 
 static void read_statement(lc_reader *reader, TVMFFIAny statement) {
   static void (*const readers[LC_TVM_TYPE_COUNT])(lc_reader *, TVMFFIAny) = {
-      [LC_TVM_FOR] = read_for,           [LC_TVM_REALIZE] = read_realize,
-      [LC_TVM_STORE] = read_store,       [LC_TVM_SEQUENCE] = read_sequence,
-      [LC_TVM_IF] = read_if,             [LC_TVM_WHILE] = read_while,
-      [LC_TVM_BIND] = read_bind,         [LC_TVM_ATTRIBUTE] = read_attribute,
+      [LC_TVM_FOR] = read_for,
+      [LC_TVM_REALIZE] = read_realize,
+      [LC_TVM_STORE] = read_store,
+      [LC_TVM_SEQUENCE] = read_sequence,
+      [LC_TVM_IF] = read_if,
+      [LC_TVM_WHILE] = read_while,
+      [LC_TVM_BIND] = read_bind,
+      [LC_TVM_ATTRIBUTE] = read_attribute,
       [LC_TVM_EVALUATE] = read_evaluate,
   };
   if (!lc_reader_descend(reader)) {

@@ -135,7 +135,8 @@ int64_t lc_tvm_integer(TVMFFIAny value, int64_t fallback) {
   if (lc_tvm_type_of(value) == LC_TVM_INT) {
     value = LC_GET(value, INT, value);
   }
-  return value.type_index == kTVMFFIInt || value.type_index == kTVMFFIBool ? value.v_int64 : fallback;
+  return value.type_index == kTVMFFIInt || value.type_index == kTVMFFIBool ? value.v_int64
+                                                                           : fallback;
 }
 
 // None on failure.

@@ -6,72 +6,72 @@
 #include "loopcast/nest.h"
 #include "tvm/ffi.h"
 
-#define LC_TVM_TYPES(X)                                  \
-  X(MODULE, "ir.IRModule")                               \
-  X(GLOBAL_VAR, "ir.GlobalVar")                          \
-  X(FUNCTION, "tirx.PrimFunc")                           \
-  X(FOR, "tirx.For")                                     \
-  X(WHILE, "tirx.While")                                 \
-  X(IF, "tirx.IfThenElse")                               \
-  X(SEQUENCE, "tirx.SeqStmt")                            \
-  X(ATTRIBUTE, "tirx.AttrStmt")                          \
-  X(BIND, "tirx.Bind")                                   \
-  X(ASSERT, "tirx.AssertStmt")                           \
-  X(ALLOCATE, "tirx.AllocBuffer")                        \
-  X(DECLARE, "tirx.DeclBuffer")                          \
-  X(EVALUATE, "tirx.Evaluate")                           \
-  X(STORE, "tirx.BufferStore")                           \
-  X(REALIZE, "s_tir.SBlockRealize")                      \
-  X(BLOCK, "s_tir.SBlock")                               \
-  X(MATCH, "s_tir.MatchBufferRegion")                    \
-  X(ITER_VAR, "tirx.IterVar")                            \
-  X(RANGE, "ir.Range")                                   \
-  X(REGION, "ir.TensorRegion")                           \
-  X(EXPR, "ir.Expr")                                     \
-  X(VAR, "ir.Var")                                       \
-  X(INT, "ir.IntImm")                                    \
-  X(FLOAT, "ir.FloatImm")                                \
-  X(LOAD, "ir.TensorLoad")                               \
-  X(CALL, "ir.Call")                                     \
-  X(OPERATOR, "ir.Op")                                   \
-  X(CAST, "prim.Cast")                                   \
-  X(NOT, "prim.Not")                                     \
-  X(BIT_NOT, "prim.BitwiseNot")                          \
-  X(SELECT, "prim.Select")                               \
-  X(LET, "prim.Let")                                     \
-  X(RAMP, "prim.Ramp")                                   \
-  X(BROADCAST, "prim.Broadcast")                         \
-  X(PRIM_TYPE, "ir.PrimType")                            \
-  X(BUFFER_TYPE, "tirx.BufferType")                      \
-  X(TARGET, "target.Target")                             \
-  X(TARGET_KIND, "target.TargetKind")                    \
-  X(CANDIDATE, "s_tir.meta_schedule.MeasureCandidate")   \
-  X(RESULT, "s_tir.meta_schedule.RunnerResult")          \
+#define LC_TVM_TYPES(X)                                \
+  X(MODULE, "ir.IRModule")                             \
+  X(GLOBAL_VAR, "ir.GlobalVar")                        \
+  X(FUNCTION, "tirx.PrimFunc")                         \
+  X(FOR, "tirx.For")                                   \
+  X(WHILE, "tirx.While")                               \
+  X(IF, "tirx.IfThenElse")                             \
+  X(SEQUENCE, "tirx.SeqStmt")                          \
+  X(ATTRIBUTE, "tirx.AttrStmt")                        \
+  X(BIND, "tirx.Bind")                                 \
+  X(ASSERT, "tirx.AssertStmt")                         \
+  X(ALLOCATE, "tirx.AllocBuffer")                      \
+  X(DECLARE, "tirx.DeclBuffer")                        \
+  X(EVALUATE, "tirx.Evaluate")                         \
+  X(STORE, "tirx.BufferStore")                         \
+  X(REALIZE, "s_tir.SBlockRealize")                    \
+  X(BLOCK, "s_tir.SBlock")                             \
+  X(MATCH, "s_tir.MatchBufferRegion")                  \
+  X(ITER_VAR, "tirx.IterVar")                          \
+  X(RANGE, "ir.Range")                                 \
+  X(REGION, "ir.TensorRegion")                         \
+  X(EXPR, "ir.Expr")                                   \
+  X(VAR, "ir.Var")                                     \
+  X(INT, "ir.IntImm")                                  \
+  X(FLOAT, "ir.FloatImm")                              \
+  X(LOAD, "ir.TensorLoad")                             \
+  X(CALL, "ir.Call")                                   \
+  X(OPERATOR, "ir.Op")                                 \
+  X(CAST, "prim.Cast")                                 \
+  X(NOT, "prim.Not")                                   \
+  X(BIT_NOT, "prim.BitwiseNot")                        \
+  X(SELECT, "prim.Select")                             \
+  X(LET, "prim.Let")                                   \
+  X(RAMP, "prim.Ramp")                                 \
+  X(BROADCAST, "prim.Broadcast")                       \
+  X(PRIM_TYPE, "ir.PrimType")                          \
+  X(BUFFER_TYPE, "tirx.BufferType")                    \
+  X(TARGET, "target.Target")                           \
+  X(TARGET_KIND, "target.TargetKind")                  \
+  X(CANDIDATE, "s_tir.meta_schedule.MeasureCandidate") \
+  X(RESULT, "s_tir.meta_schedule.RunnerResult")        \
   X(CONTEXT, "s_tir.meta_schedule.TuneContext")
 
 // Operations with fields `a` and `b`: our operation, TVM's type, whether to swap the operands.
-#define LC_TVM_BINARIES(X)               \
-  X(ADD, "prim.Add", false)              \
-  X(SUB, "prim.Sub", false)              \
-  X(MUL, "prim.Mul", false)              \
-  X(DIV, "prim.Div", false)              \
-  X(MOD, "prim.Mod", false)              \
-  X(FLOOR_DIV, "prim.FloorDiv", false)   \
-  X(FLOOR_MOD, "prim.FloorMod", false)   \
-  X(MIN, "prim.Min", false)              \
-  X(MAX, "prim.Max", false)              \
-  X(EQ, "prim.EQ", false)                \
-  X(NE, "prim.NE", false)                \
-  X(LT, "prim.LT", false)                \
-  X(LE, "prim.LE", false)                \
-  X(LT, "prim.GT", true)                 \
-  X(LE, "prim.GE", true)                 \
-  X(AND, "prim.And", false)              \
-  X(OR, "prim.Or", false)                \
-  X(BIT_AND, "prim.BitwiseAnd", false)   \
-  X(BIT_OR, "prim.BitwiseOr", false)     \
-  X(BIT_XOR, "prim.BitwiseXor", false)   \
-  X(SHIFT_LEFT, "prim.LShift", false)    \
+#define LC_TVM_BINARIES(X)             \
+  X(ADD, "prim.Add", false)            \
+  X(SUB, "prim.Sub", false)            \
+  X(MUL, "prim.Mul", false)            \
+  X(DIV, "prim.Div", false)            \
+  X(MOD, "prim.Mod", false)            \
+  X(FLOOR_DIV, "prim.FloorDiv", false) \
+  X(FLOOR_MOD, "prim.FloorMod", false) \
+  X(MIN, "prim.Min", false)            \
+  X(MAX, "prim.Max", false)            \
+  X(EQ, "prim.EQ", false)              \
+  X(NE, "prim.NE", false)              \
+  X(LT, "prim.LT", false)              \
+  X(LE, "prim.LE", false)              \
+  X(LT, "prim.GT", true)               \
+  X(LE, "prim.GE", true)               \
+  X(AND, "prim.And", false)            \
+  X(OR, "prim.Or", false)              \
+  X(BIT_AND, "prim.BitwiseAnd", false) \
+  X(BIT_OR, "prim.BitwiseOr", false)   \
+  X(BIT_XOR, "prim.BitwiseXor", false) \
+  X(SHIFT_LEFT, "prim.LShift", false)  \
   X(SHIFT_RIGHT, "prim.RShift", false)
 
 // clang-format off

@@ -1,7 +1,7 @@
 // The timing loop over compiled TVM functions.
+#include <dlfcn.h>
 #include <stdatomic.h>
 #include <time.h>
-#include <dlfcn.h>
 
 #include "base/race.h"
 #include "tvm/ffi.h"

@@ -48,7 +48,8 @@ static lc_status add_programs(corpus *self, const TVMFFIAny *args, const lc_devi
     LC_TRY(lc_graph_create(self->nest, device, &graph, error));
     LC_TRY(times.items[i].type_index == kTVMFFINone
                ? lc_dataset_add_failure(self->dataset, group, graph, error)
-               : lc_dataset_add(self->dataset, group, graph, lc_ffi_as_number(&times.items[i]), error));
+               : lc_dataset_add(self->dataset, group, graph, lc_ffi_as_number(&times.items[i]),
+                                error));
   }
   return LC_OK;
 }
@@ -97,7 +98,7 @@ LC_EXPORT(train, 5) {
                                     .top_focus = option(args[1], "top_focus"),
                                     .restraint = option(args[1], "restraint"),
                                     .jitter = option(args[1], "jitter"),
- .seed = (uint64_t)option(args[1], "seed"),
+                                    .seed = (uint64_t)option(args[1], "seed"),
                                     .threads = (int)option(args[1], "threads")};
   lc_model *model = NULL;
   if (*lc_ffi_as_text(&args[2])) {
@@ -106,8 +107,8 @@ LC_EXPORT(train, 5) {
     model = lc_model_create(options.seed);
   }
   lc_trainer *trainer = NULL;
-  lc_status status =
-      model ? lc_trainer_create(model, self->dataset, &options, &trainer, error) : LC_OUT_OF_MEMORY(error);
+  lc_status status = model ? lc_trainer_create(model, self->dataset, &options, &trainer, error)
+                           : LC_OUT_OF_MEMORY(error);
   status = status == LC_OK ? run_reporting(trainer, options.steps, args[4], error) : status;
   status = status == LC_OK ? lc_model_save(model, lc_ffi_as_text(&args[3]), error) : status;
   lc_trainer_destroy(trainer);
@@ -130,8 +131,8 @@ LC_EXPORT(evaluate, 2) {
   return lc_ffi_make_map(pairs, LC_COUNT_OF(pairs), result, error);
 }
 
-// (corpus, weights, lc_kernel_choice, count, seconds out): the forward pass alone, over the samples in
-// the order in which they were added, and round again until the array is full.
+// (corpus, weights, lc_kernel_choice, count, seconds out): the forward pass alone, over the samples
+// in the order in which they were added, and round again until the array is full.
 LC_EXPORT(forward, 5) {
   const lc_list *samples = &((const corpus *)args[0].v_ptr)->dataset->samples;
   const int64_t count = (int64_t)lc_ffi_as_number(&args[3]);

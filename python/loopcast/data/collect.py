@@ -93,7 +93,9 @@ class _Collector:
         self, origin: str, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         weights = self.sweep.weights or None
-        guide = origin == "model" and Proposer(self.workload, target, seed, self.seen, None, weights)
+        guide = origin == "model" and Proposer(
+            self.workload, target, seed, self.seen, None, weights
+        )
         try:
             return guide.propose(count) if guide else self._draw(target, count, seed)
         except (RuntimeError, ValueError, TypeError, LookupError) as error:
@@ -134,9 +136,7 @@ class _Collector:
                 yield rows
 
 
-def collect(
-    sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress
-) -> dict[str, int]:
+def collect(sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress) -> dict[str, int]:
     """Measures what `out` still lacks, and counts what was added."""
     workloads = [load_workload(source) for source in sources]
     make_folder(out)

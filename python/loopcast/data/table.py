@@ -48,7 +48,10 @@ _TYPES = {
     "threads": pa.int32(),
 }
 _SCHEMA = pa.schema(
-    [(field.name, _TYPES.get(field.name, pa.string())) for field in dataclasses.fields(Measurement)],
+    [
+        (field.name, _TYPES.get(field.name, pa.string()))
+        for field in dataclasses.fields(Measurement)
+    ],
     metadata={_FORMAT_KEY: str(FORMAT_VERSION)},
 )
 

@@ -26,9 +26,15 @@ class Effort(NamedTuple):
     patience_seconds: float
 
 
-SURVEY = Effort(rounds=9, slot_seconds=3e-4, contender_seconds=0.06, loser_seconds=0.015, patience_seconds=2)
-CAREFUL = Effort(rounds=15, slot_seconds=5e-4, contender_seconds=0.1, loser_seconds=0.03, patience_seconds=1)
-FINAL = Effort(rounds=41, slot_seconds=1e-3, contender_seconds=0.3, loser_seconds=0.05, patience_seconds=1)
+SURVEY = Effort(
+    rounds=9, slot_seconds=3e-4, contender_seconds=0.06, loser_seconds=0.015, patience_seconds=2
+)
+CAREFUL = Effort(
+    rounds=15, slot_seconds=5e-4, contender_seconds=0.1, loser_seconds=0.03, patience_seconds=1
+)
+FINAL = Effort(
+    rounds=41, slot_seconds=1e-3, contender_seconds=0.3, loser_seconds=0.05, patience_seconds=1
+)
 
 # What the gauge reads on the calm machine, by thread count. A slow spell can outlast a race.
 _best_gauges: dict[int, float] = {}
@@ -71,7 +77,9 @@ def race(
         if "value" in reply:
             timed = reply["value"]
             _best_gauges[threads] = timed["best_gauge"]
-            for i, samples, seconds in zip(entrants, timed["samples"], timed["seconds"], strict=True):
+            for i, samples, seconds in zip(
+                entrants, timed["samples"], timed["seconds"], strict=True
+            ):
                 outcomes[i] = Outcome(tuple(samples or [seconds]))
             break
         place = int(reply["board"][BOARD_KERNEL])

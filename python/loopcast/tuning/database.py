@@ -23,4 +23,6 @@ def commit(
     workload = database.commit_workload(module)
     for trace, args_info, seconds in records:
         times = [seconds or _FAILED_SECONDS]
-        database.commit_tuning_record(ms.database.TuningRecord(trace, workload, times, target, args_info))
+        database.commit_tuning_record(
+            ms.database.TuningRecord(trace, workload, times, target, args_info)
+        )

@@ -53,7 +53,9 @@ def hold_final(
     # A slow original has been timed by its one run. If it is in contention it runs again anyway.
     known = verifier.original_seconds
     probed = dataclasses.replace(original, probe=known if known > FINAL.loser_seconds else 0.0)
-    baseline, *outcomes = race([probed, *(t.built.kernel for t in entrants)], threads, FINAL, timeout)
+    baseline, *outcomes = race(
+        [probed, *(t.built.kernel for t in entrants)], threads, FINAL, timeout
+    )
     original_seconds = baseline.seconds or known
     finalists = []
     for trial, outcome in zip(entrants, outcomes, strict=True):

@@ -52,7 +52,9 @@ class Session:
     def _rows(self) -> list[Measurement]:
         threads = target_threads(self.target)
         return [
-            make_row(self.workload, trace, "tune", t.outcome, self.target, threads, t.built.build.seconds)
+            make_row(
+                self.workload, trace, "tune", t.outcome, self.target, threads, t.built.build.seconds
+            )
             for t, trace in zip(self.trials, self._traces, strict=True)
         ]
 

@@ -47,14 +47,14 @@ def _build_original(workload: Workload, target: tvm.target.Target) -> Path:
 
 
 def _describe_arguments(workload: Workload, counts: Counts) -> Any:
-    if not all(isinstance(p.ty, tvm.tirx.BufferType) for p in workload.module["main"].params):
+    types = [parameter.ty for parameter in workload.module["main"].params]
+    if not all(isinstance(each, tvm.tirx.BufferType) for each in types):
         raise Untunable("it has a scalar parameter, whose value is unknown")
-    args_info = ms.arg_info.ArgInfo.from_entry_func(workload.module)
-    if any(extent < 0 for _, shape in signature_of(args_info) for extent in shape):
+    if not all(isinstance(extent, tvm.tirx.IntImm) for each in types for extent in each.shape):
         raise Untunable("it has a symbolic size, whose value is unknown")
     if counts.exact and not counts.stored_bytes:
         raise Untunable("it does no work")
-    return args_info
+    return ms.arg_info.ArgInfo.from_entry_func(workload.module)
 
 
 def _records(session: Session, verdict: Verdict, args_info: Any) -> list[Record]:
@@ -65,7 +65,9 @@ def _records(session: Session, verdict: Verdict, args_info: Any) -> list[Record]
     records: list[Record] = []
     if verdict.winner is None:
         scale = min(scale, 1.0)
-        records.append((tvm.s_tir.schedule.Trace([], {}), args_info, scale * verdict.seconds))
+        unchanged = tvm.s_tir.Schedule(session.workload.module)
+        unchanged.get_sblock("root")  # Stock lookup skips a record with no instruction.
+        records.append((unchanged.trace, args_info, scale * verdict.seconds))
     for trial, seconds in zip(session.trials, logged, strict=True):
         if id(trial) in retimed:
             seconds = scale * max(retimed[id(trial)], verdict.seconds)
@@ -83,7 +85,9 @@ def _commit(out: Path, session: Session, records: list[Record]) -> None:
 
 def _results(verdict: Verdict, verifier: Verifier, operations: float) -> dict[str, Any]:
     winner = verdict.winner
-    lost = "no schedule was clearly faster" if verdict.finalists else "no schedule passed its checks"
+    lost = (
+        "no schedule was clearly faster" if verdict.finalists else "no schedule passed its checks"
+    )
     return {
         "status": "tuned" if winner else "original",
         "reason": None if winner else lost,
@@ -137,7 +141,9 @@ def tune(
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopcast-")))
             verifier = Verifier(original, counts, threads, scratch)
             timeout = 1 + 3 * verifier.original_seconds
-            session.search(budget, start + (time or math.inf), timeout, TrialLog(operations), progress)
+            session.search(
+                budget, start + (time or math.inf), timeout, TrialLog(operations), progress
+            )
             progress.stage("Verifying", len(session.trials), budget)
             verdict = hold_final(session.trials, original, verifier, threads, timeout)
             results = _results(verdict, verifier, operations)

@@ -178,7 +178,9 @@ def _conv2d_transpose(spec: Spec) -> Tensors:
 
     padded_side = spread + 2 * edge
     padded = te.compute((spec["batch"], spec["in"], padded_side, padded_side), dilated, "dilate")
-    c, ry, rx = (te.reduce_axis((0, n), f"r{i}") for i, n in enumerate((spec["in"], kernel, kernel)))
+    c, ry, rx = (
+        te.reduce_axis((0, n), f"r{i}") for i, n in enumerate((spec["in"], kernel, kernel))
+    )
 
     def element(b: Any, f: Any, y: Any, z: Any) -> Any:
         tap = weight[c, f, kernel - 1 - ry, kernel - 1 - rx]

@@ -38,7 +38,9 @@ def _as_main(source: Any, name: str) -> tvm.IRModule:
     """The module that stock TVM would make of this kernel, so that its database lookups hit."""
     functions = list(source.functions.values()) if isinstance(source, tvm.IRModule) else [source]
     if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
-        raise InputError(f"{name} must hold exactly one PrimFunc; it has {len(functions)} functions.")
+        raise InputError(
+            f"{name} must hold exactly one PrimFunc; it has {len(functions)} functions."
+        )
     return tvm.IRModule({"main": functions[0].with_attr("global_symbol", "main")})
 
 

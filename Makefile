@@ -1,0 +1,58 @@
+# Every target sets up what it needs, in .venv and build.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.[ch])
+C_FILES := $(wildcard include/*/*.h src/*/*.[ch] tests/c/*.[ch] tests/c/*/*.c)
+JOBS := $(shell nproc)
+
+.PHONY: demo test test-c test-python lint format weights bench clean
+
+demo: .venv/installed
+	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
+
+test: test-c test-python
+
+test-c: .venv/tools
+	for sanitize in OFF ON; do \
+	  $(BIN)/cmake -S . -B build/sanitize-$$sanitize -DLOOPCAST_WERROR=ON -DLOOPCAST_SANITIZE=$$sanitize && \
+	  $(BIN)/cmake --build build/sanitize-$$sanitize --parallel $(JOBS) && \
+	  $(BIN)/ctest --test-dir build/sanitize-$$sanitize --output-on-failure --parallel $(JOBS) || exit 1; \
+	done
+
+test-python: .venv/installed .venv/tools
+	$(BIN)/pytest -q
+
+lint: .venv/installed .venv/tools
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/cmake -S . -B build/lint -DLOOPCAST_WERROR=ON -DLOOPCAST_TVM=ON \
+	  -DPython_EXECUTABLE=$(abspath $(BIN)/python) -Dtvm_ffi_ROOT="$$($(BIN)/tvm-ffi-config --cmakedir)"
+	$(BIN)/cmake --build build/lint --target loopcast_tvm --parallel $(JOBS)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+
+format: .venv/tools
+	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+weights: .venv/installed
+	$(BIN)/loopcast train --config configs/cpu.yaml
+
+bench: .venv/installed .venv/tools
+	for name in ranking scoring repeatability memory tuning; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+clean:
+	rm -rf .venv build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(SOURCES) | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/tools: requirements-dev.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@

@@ -1,0 +1,47 @@
+"""What the benchmarks share: the suite, and the writing of a result's table."""
+
+import statistics
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from loopcast.hardware import describe_local, usable_cores
+
+ROOT = Path(__file__).resolve().parent.parent
+RESULTS = ROOT / "benchmarks" / "results"
+
+# The operators at their default sizes, and one convolution that is larger than any in training.
+SUITE = [
+    "vecadd",
+    "gemm",
+    "bmm",
+    "conv2d",
+    "conv2d:in=128,out=256,side=14,kernel=3",
+    "depthwise",
+    "layernorm",
+    "softmax",
+]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def spread(values: Sequence[float], style: str = ".2f") -> str:
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def publish(name: str, title: str, *parts: str) -> None:
+    """Prints the result, and writes it to benchmarks/results."""
+    described = ["git", "-C", str(ROOT), "rev-parse", "--short", "HEAD"]
+    commit = subprocess.run(described, capture_output=True, text=True).stdout.strip() or "unknown"
+    cpu = describe_local()
+    stamp = (
+        f"Written by `benchmarks/{name}.py` at commit {commit}, on {usable_cores()} cores of an "
+        f"{cpu['name']} ({cpu['mcpu']}). [Method](../../docs/benchmarks.md)."
+    )
+    text = "\n\n".join([f"# {title}", stamp, *parts]) + "\n"
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.md").write_text(text)
+    print(text)

@@ -1,0 +1,57 @@
+"""How well the shipped weights rank random schedules of workloads that they have never seen."""
+
+import statistics
+from typing import Any
+
+from common import ROOT, publish, table
+
+from loopcast.data.table import read_measurements
+from loopcast.model.corpus import Corpus, by_workload, replay_all
+from loopcast.model.hooks import SHIPPED_WEIGHTS
+
+METRICS = ["kendall_tau", "pairwise_accuracy", "top1", "top5"]
+
+
+def summary(name: str, scores: list[dict[str, Any]]) -> list[str]:
+    cells = [f"**{name}** ({len(scores)} groups)", ""]
+    for metric in METRICS:
+        values = [score[metric] for score in scores]
+        error = statistics.stdev(values) / len(values) ** 0.5
+        cells.append(f"**{statistics.mean(values):.3f}** ± {error:.3f}")
+    return cells
+
+
+def main() -> None:
+    trained = read_measurements([ROOT / "data" / "cpu-train.parquet"])
+    operators = {row.workload.partition(":")[0] for row in trained}
+    workloads = by_workload(read_measurements([ROOT / "data" / "cpu-test.parquet"]))
+    if set(workloads) & {row.workload_digest for row in trained}:
+        raise SystemExit("A test workload is in the training data.")
+    lines, seen, unseen = [], [], []
+    for rows in workloads.values():
+        modules = replay_all(rows)
+        is_seen = rows[0].workload.partition(":")[0] in operators
+        for threads in sorted({row.threads for row in rows}):
+            corpus = Corpus()
+            corpus.add([row for row in rows if row.threads == threads], modules)
+            score = corpus.evaluate(SHIPPED_WEIGHTS)
+            if score["groups"]:  # A space of one program has no ranking.
+                (seen if is_seen else unseen).append(score)
+                name = f"`{rows[0].workload}`{'' if is_seen else ' (unseen operator)'}"
+                lines.append([name, threads, *(f"{score[metric]:.2f}" for metric in METRICS)])
+    means = [
+        summary("All", seen + unseen),
+        summary("Seen operators", seen),
+        summary("Unseen operators", unseen),
+    ]
+    header = ["Workload", "Threads", "Kendall tau", "Pairwise accuracy", "Top-1", "Top-5"]
+    publish(
+        "ranking",
+        "Ranking unseen workloads",
+        "Means are given with their standard errors.",
+        table(header, means + lines),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,11 @@
+add_library(test_support STATIC programs.c)
+target_include_directories(test_support PUBLIC . ../../src)
+target_link_libraries(test_support PUBLIC loopcast)
+
+file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
+foreach(source ${tests})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+endforeach()

@@ -1,0 +1,115 @@
+#include "check.h"
+#include "model/network.h"
+#include "programs.h"
+
+static const double kSlope = 0.7;
+static const double kRestraint = 0.3;
+
+// A copy into a tile of the program's own, then a sum over it: several blocks and shared loops.
+static lc_graph *staged_sum(void) {
+  lc_nest *nest = lc_nest_create();
+  lc_buffer *in = add_matrix(nest, LC_SCOPE_PARAMETER, 600, 400);
+  lc_buffer *out = add_matrix(nest, LC_SCOPE_PARAMETER, 400, 1);
+  lc_buffer *tile = add_matrix(nest, LC_SCOPE_GLOBAL, 400, 600);
+  lc_expr *zero = lc_expr_integer(nest, 0);
+  lc_expr *i = open_loop(nest, LC_LOOP_PARALLEL, 400);
+  lc_expr *j = open_loop(nest, LC_LOOP_SERIAL, 600);
+  store_at(nest, tile, i, j, load_at(nest, in, j, i));
+  close_loops(nest, 1);
+  j = open_loop(nest, LC_LOOP_SERIAL, 600);
+  store_at(nest, out, i, zero,
+           lc_expr_binary(nest, LC_OP_ADD, LC_FLOAT32, load_at(nest, out, i, zero),
+                          load_at(nest, tile, i, j)));
+  close_loops(nest, 2);
+  return into_graph(nest, 2);
+}
+
+static lc_model *random_model(lc_kernel_choice kernels) {
+  lc_model *model = lc_model_create(3);
+  lc_random random = {4};
+  for (int i = 0; i < LC_PARAMETER_FLOATS; i++) {
+    ((float *)&model->parameters)[i] += (float)(0.2 * lc_random_uniform(&random) - 0.1);
+  }
+  CHECK_OK(lc_model_use_kernels(model, kernels, NULL));
+  return model;
+}
+
+static double loss(const lc_model *model, const lc_graph *graph, lc_pass *pass, lc_arena *arena) {
+  lc_jitter jitter = {{5}, 0.1F};
+  lc_arena_reset(arena);
+  lc_network_forward(model, graph, &jitter, pass, arena);
+  return kSlope * log(pass->seconds) + kRestraint * lc_head_penalty(pass);
+}
+
+// False where the step crosses a ReLU's kink, which shows as two different one-sided slopes.
+static bool difference(lc_model *model, const lc_graph *graph, size_t parameter, double *slope) {
+  const float step = 2e-3F;
+  float *value = (float *)&model->parameters + parameter;
+  const float kept = *value;
+  lc_arena arena = {0};
+  lc_pass pass;
+  double losses[3];
+  for (int i = 0; i < 3; i++) {
+    *value = kept + (float)(i - 1) * step;
+    losses[i] = loss(model, graph, &pass, &arena);
+  }
+  *value = kept;
+  lc_arena_release(&arena);
+  *slope = (losses[2] - losses[0]) / (2 * step);
+  return fabs(losses[2] - 2 * losses[1] + losses[0]) / step < 2e-3;
+}
+
+static void gradients_match_finite_differences(lc_kernel_choice kernels) {
+  lc_graph *graph = staged_sum();
+  lc_model *model = random_model(kernels);
+  lc_parameters *blocks = lc_parameters_create(2);
+  lc_parameters_transpose(&model->parameters, &blocks[0]);
+  lc_arena arena = {0};
+  lc_pass pass;
+  loss(model, graph, &pass, &arena);
+  lc_network_backward(&(lc_backward){model->multiply, &blocks[0], &blocks[1], &arena}, &pass,
+                      kSlope, kRestraint);
+  for (int t = 0; t < lc_tensor_count; t++) {
+    const size_t count = lc_tensor_floats(&lc_tensors[t]);
+    int telling = 0;
+    for (size_t i = 0; i < count; i += count > 1000 ? 29 : 1) {
+      const size_t parameter = lc_tensors[t].offset + i;
+      double slope = 0;
+      if (difference(model, graph, parameter, &slope)) {
+        CHECK_NEAR(((float *)&blocks[1])[parameter], slope, 1.2e-3 + 0.01 * fabs(slope));
+        telling += fabs(slope) > 0.01;
+      }
+    }
+    CHECK(telling > 0);
+  }
+  lc_arena_release(&arena);
+  free(blocks);
+  lc_model_destroy(model);
+  lc_graph_destroy(graph);
+}
+
+static double predict_with_causes(lc_kernel_choice kernels) {
+  lc_graph *graph = staged_sum();
+  lc_model *model = random_model(kernels);
+  lc_workspace *workspace = lc_workspace_create();
+  double seconds = 0;
+  double causes[2 * LC_TERM_COUNT];
+  CHECK_EQUAL(graph->counts[LC_NODE_BLOCK], 2);
+  CHECK_OK(lc_model_predict(model, workspace, graph, &seconds, causes, NULL));
+  double sum = 0;
+  for (int i = 0; i < 2 * LC_TERM_COUNT; i++) {
+    CHECK((causes[i] > 0) == (graph->work[i] > 0));
+    sum += causes[i];
+  }
+  CHECK_NEAR(sum / seconds, 1, 1e-12);
+  lc_workspace_destroy(workspace);
+  lc_model_destroy(model);
+  lc_graph_destroy(graph);
+  return seconds;
+}
+
+int main(void) {
+  gradients_match_finite_differences(LC_KERNELS_PLAIN);
+  gradients_match_finite_differences(LC_KERNELS_BEST);
+  CHECK_NEAR(predict_with_causes(LC_KERNELS_PLAIN) / predict_with_causes(LC_KERNELS_BEST), 1, 1e-5);
+}

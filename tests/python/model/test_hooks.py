@@ -1,0 +1,159 @@
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from scipy.stats import kendalltau
+from tvm import te, tirx
+from tvm.s_tir import meta_schedule as ms
+
+import loopcast
+from loopcast.data.table import read_measurements
+from loopcast.model.corpus import Corpus, replay_all
+from loopcast.model.hooks import SHIPPED_WEIGHTS
+from support import CASES, CPU, GPU, ROOT, as_candidate, case, context_for, module_of, sample
+
+
+@pytest.fixture(scope="module")
+def context():
+    return context_for(module_of("gemm:m=64,n=96,k=48"))
+
+
+@pytest.fixture(scope="module")
+def candidates(context):
+    return sample(context, 48)
+
+
+def results(seconds):
+    return [ms.runner.RunnerResult([float(each)], None) for each in seconds]
+
+
+def fill(*shape):
+    return module_of(te.create_prim_func([te.compute(shape, lambda *_: tirx.const(7, "int64"))]))
+
+
+@pytest.mark.parametrize("target", [CPU, GPU])
+def test_every_program_gets_a_finite_positive_score_and_a_row(target):
+    programs = [case(path.stem) for path in sorted(CASES.glob("*.py"))] + [fill(2**40, 2**40)]
+    context, batch = context_for(programs[0], target), [as_candidate(each) for each in programs]
+    scores = loopcast.CostModel().predict(context, batch)
+    assert len(scores) == 23 and np.all(np.isfinite(scores)) and np.all(scores > 0)
+    for rows in loopcast.FeatureExtractor().extract_from(context, batch):
+        assert len(rows.numpy()) >= 1 and np.all(np.isfinite(rows.numpy()))
+
+
+@pytest.mark.parametrize("target", [CPU, GPU])
+def test_a_constant_fill_has_features_that_grow_with_it(target):
+    rows, scores = [], []
+    for module in (case("fill_int64"), fill(1, 12, 4096)):
+        context = context_for(module, target)
+        batch = sample(context, 1)
+        rows.append(loopcast.FeatureExtractor().extract_from(context, batch)[0].numpy())
+        scores.append(loopcast.CostModel().predict(context, batch)[0])
+        assert rows[-1].shape[0] == 1 and rows[-1].any()
+    assert not np.array_equal(*rows)
+    assert target is GPU or scores[0] > scores[1]
+
+
+def test_stock_xgboost_learns_from_our_features(context, candidates):
+    seconds = 1 / loopcast.CostModel().predict(context, candidates)
+    stock = ms.cost_model.XGBModel(
+        extractor=loopcast.FeatureExtractor(), num_warmup_samples=1, num_tuning_cores=1
+    )
+    stock.update(context, candidates, results(seconds))
+    assert kendalltau(stock.predict(context, candidates), -seconds).statistic > 0.4
+
+
+def test_predict_runs_no_python_of_ours(context, candidates):
+    model, files = loopcast.CostModel(), []
+    sys.setprofile(lambda frame, event, _: files.append(frame.f_code.co_name))
+    try:
+        model.predict(context, candidates[:1])
+        few = len(files)
+        model.predict(context, candidates)
+    finally:
+        sys.setprofile(None)
+    assert "f_predict" not in files and len(files) <= 2 * few + 2
+
+
+def test_scores_do_not_depend_on_the_batch_or_on_threads(context, candidates):
+    alone = [loopcast.CostModel(threads=1).predict(context, [each])[0] for each in candidates]
+    model = loopcast.CostModel(threads=3)
+    with ThreadPoolExecutor(2) as pool:
+        for scores in pool.map(lambda _: model.predict(context, candidates), range(4)):
+            assert list(scores) == alone
+    assert len(model.predict(context, [])) == 0
+
+
+def test_the_target_sets_threads_and_vector_width():
+    module = module_of("gemm:m=256,n=256,k=256")
+    batch = sample(context_for(module), 16)
+    model = loopcast.CostModel(ROOT / "configs" / "devices" / "zen3.yaml")
+
+    def typical(**settings):
+        target = type(CPU)(
+            {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "num-cores": 1, **settings}
+        )
+        return np.log(model.predict(context_for(module, target), batch)).mean()
+
+    assert (
+        typical(mcpu="nehalem")
+        < typical(mcpu="haswell")
+        < typical(mcpu="haswell", **{"num-cores": 2})
+    )
+
+
+def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(context, candidates, tmp_path):
+    model = loopcast.CostModel()
+    prior = model.predict(context, candidates)
+    caches = np.array(["stored as" in loopcast.Program(each).text() for each in candidates])
+    seconds = 1e-3 / prior * np.where(caches, 8, 1)  # A machine that hates write caches.
+    model.update(context, candidates[:32], results(seconds[:32]))
+    learned = model.predict(context, candidates)
+    before, after = (
+        kendalltau(scores[32:], -seconds[32:]).statistic for scores in (prior, learned)
+    )
+    assert after > before + 0.1
+    model.save(tmp_path / "learned é.safetensors")
+    fresh = loopcast.CostModel()
+    assert list(fresh.predict(context, candidates)) == list(prior)
+    fresh.load(tmp_path / "learned é.safetensors")
+    assert list(fresh.predict(context, candidates)) == list(learned)
+
+
+def test_a_failure_lowers_its_candidate(context, candidates):
+    model = loopcast.CostModel()
+    prior = model.predict(context, candidates[:8])
+    failed = ms.runner.RunnerResult(None, "run_timeout: stopped")
+    model.update(context, candidates[:8], [failed] * 8)
+    assert list(model.predict(context, candidates[:8])) == list(prior)
+    outcomes, best = results(1e-3 / prior), prior.argmax()
+    outcomes[best] = failed
+    model.update(context, candidates[:8], outcomes)
+    assert model.predict(context, candidates[:8])[best] < 0.7 * prior[best]
+
+
+def test_weights_are_real_safetensors_and_carry_their_schema(context, candidates, tmp_path):
+    tensors = safetensors.numpy.load_file(SHIPPED_WEIGHTS)
+    with safetensors.safe_open(SHIPPED_WEIGHTS, "numpy") as file:
+        metadata = file.metadata()
+    path = tmp_path / "copy.safetensors"
+    safetensors.numpy.save_file(tensors, path, metadata)
+    expected = loopcast.CostModel().predict(context, candidates)
+    assert list(loopcast.CostModel(weights=path).predict(context, candidates)) == list(expected)
+    safetensors.numpy.save_file(tensors, path, {**metadata, "schema": "999"})
+    with pytest.raises(
+        loopcast.InputError, match=r"copy\.safetensors was trained on feature schema 999"
+    ):
+        loopcast.CostModel(weights=path)
+
+
+def test_shipped_weights_fit_the_features_that_the_code_computes():
+    """On their own training data: this catches stale weights, and is no measure of quality."""
+    rows = read_measurements([ROOT / "data" / "cpu-train.parquet"])
+    assert len(rows) >= 15000 and len({row.workload for row in rows}) >= 100
+    rows = [row for row in rows if row.workload == "gemm:m=256,n=256,k=256" and row.seconds]
+    corpus = Corpus()
+    corpus.add(rows, replay_all(rows))
+    assert corpus.evaluate(SHIPPED_WEIGHTS)["kendall_tau"] > 0.65

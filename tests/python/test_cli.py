@@ -1,0 +1,80 @@
+import json
+import os
+import re
+from importlib import metadata
+
+import pytest
+
+from loopcast.versions import PINNED, VERSION
+from support import CASES, ROOT, cli, python
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["tune", "--help"], ["collect", "--dry-run"]])
+def test_help_and_dry_runs_do_not_import_tvm(arguments):
+    run = python("-X", "importtime", "-m", "loopcast", *arguments)
+    assert run.returncode == 0 and run.stdout
+    assert re.search(r"\| +typer$", run.stderr, re.M) and not re.search(r"\| +tvm", run.stderr)
+
+
+def test_the_pins_agree():
+    project = (ROOT / "pyproject.toml").read_text()
+    assert f'version = "{VERSION}"' in project
+    for package, version in PINNED.items():
+        assert f'"{package}=={version}"' in project and metadata.version(package) == version
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["-m", "loopcast", "tune", "gemm", "--out", "out"],
+        ["-c", "import loopcast; loopcast.CostModel"],
+        ["-c", "import loopcast.callbacks"],
+    ],
+)
+def test_a_wrong_tvm_ffi_gives_the_command_that_mends_it(tmp_path, command):
+    info = tmp_path / "apache_tvm_ffi-0.1.16.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: apache-tvm-ffi\nVersion: 0.1.16\n")
+    run = python(*command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert run.returncode == 1
+    assert "pip install apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["tune", "gemmm", "--out", "out"], "Did you mean 'gemm'"),
+        (["tune", "gemm", "--out", "out", "--target", "cuda"], "Only CPU"),
+        (["collect", "--dry-run", "--shard", "3/2"], "I from 1 to N"),
+        (["collect", "gemm"], "--out"),
+        (["train", "--config", "missing.yaml"], "Cannot read missing.yaml"),
+    ],
+)
+def test_refused_input_exits_with_2_and_no_traceback(tmp_path, arguments, message):
+    run = cli(*arguments, cwd=tmp_path)
+    assert run.returncode == 2 and message in run.stderr and "Traceback" not in run.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_missing_compiler_exits_with_1(tmp_path):
+    environment = {key: value for key, value in os.environ.items() if key not in ("CC", "CXX")}
+    run = cli("tune", "vecadd:n=8", "--out", tmp_path, env={**environment, "PATH": ""})
+    assert run.returncode == 1 and "Nothing can be built" in run.stderr
+
+
+def test_tune_prints_progress_apart_from_its_json(tmp_path):
+    run = cli("tune", CASES / "prime_matmul.py", "--trials", 3, "--out", tmp_path, "--json")
+    assert json.loads(run.stdout)["trials"] == 3
+    assert "Trial   3:" in run.stderr
+
+
+def test_the_shipped_sweeps_keep_test_workloads_out_of_training():
+    train, test = (
+        set(
+            json.loads(
+                cli("collect", "--config", ROOT / "configs" / name, "--dry-run", "--json").stdout
+            )["workloads"]
+        )
+        for name in ("collect-cpu.yaml", "collect-cpu-test.yaml")
+    )
+    assert len(train) >= 100 and "gemm:m=768,n=1024,k=512" in test and not train & test

@@ -1,0 +1,150 @@
+import json
+import sys
+import tempfile
+
+import numpy as np
+import pytest
+import tvm
+from tvm import te, topi
+from tvm.s_tir import meta_schedule as ms
+
+import loopcast
+from loopcast.data.table import read_measurements
+from loopcast.measure.outputs import _relative_error
+from loopcast.tuning.proposer import Proposer
+from loopcast.tuning.verify import tolerance
+from support import CASES, CPU, module_of, python
+
+GEMM = "gemm:m=64,n=128,k=96"
+USE_WITHOUT_LOOPCAST = """
+import sys, numpy as np, tvm
+a, b = np.random.rand(64, 96).astype("f"), np.random.rand(96, 128).astype("f")
+out = tvm.runtime.empty((64, 128))
+tvm.runtime.load_module(sys.argv[1])["main"](tvm.runtime.tensor(a), tvm.runtime.tensor(b), out)
+np.testing.assert_allclose(out.numpy(), a @ b, rtol=1e-4)
+assert "loopcast" not in sys.modules
+"""
+
+
+def tune(workload, out, trials=4):
+    return loopcast.tune(workload, out=out, trials=trials, threads=1, quiet=True)
+
+
+def propose_only(monkeypatch, *modules):
+    batches = [
+        [
+            ms.MeasureCandidate(tvm.s_tir.Schedule(m), ms.arg_info.ArgInfo.from_entry_func(m))
+            for m in modules
+        ]
+    ]
+    monkeypatch.setattr(Proposer, "propose", lambda *_: batches.pop() if batches else [])
+
+
+def test_a_tuned_folder_serves_stock_tvm(tmp_path, monkeypatch):
+    scratch, out = tmp_path / "scratch", tmp_path / "out é"
+    scratch.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    summary = tune(GEMM, out, trials=10)
+    assert summary == json.loads((out / "summary.json").read_text())
+    assert (summary["status"], summary["trials"]) == ("tuned", 10)
+    assert summary["speedup"] > 2 and summary["error"] <= summary["tolerance"] < 1e-4
+    assert len(read_measurements([out])) == 10
+    assert python("-c", USE_WITHOUT_LOOPCAST, out / "module.so").returncode == 0
+    database = ms.database.JSONDatabase(work_dir=str(out))
+    assert len(database) == 10
+    assert ms.tir_integration.compile_tir(database, module_of(GEMM), CPU) is not None
+    assert "tvm.s_tir.tensor_intrin" not in sys.modules
+    assert list(scratch.iterdir()) == []
+
+
+def test_a_fast_but_wrong_kernel_cannot_win(tmp_path, monkeypatch):
+    x, w = te.placeholder((64, 96)), te.placeholder((96, 128))
+    k = te.reduce_axis((0, 8))
+    cheat = te.create_prim_func(
+        [x, w, te.compute((64, 128), lambda i, j: te.sum(x[i, k] * w[k, j], k))]
+    )
+    propose_only(monkeypatch, module_of(cheat))
+    summary = tune(GEMM, tmp_path)
+    assert (summary["status"], summary["failures"]) == ("original", {"wrong_result": 1})
+    assert [row.failure for row in read_measurements([tmp_path])] == ["wrong_result"]
+    assert python("-c", USE_WITHOUT_LOOPCAST, tmp_path / "module.so").returncode == 0
+
+
+def test_a_slower_kernel_does_not_replace_the_original(tmp_path, monkeypatch):
+    fast = tvm.s_tir.Schedule(module_of(GEMM))
+    block = fast.get_sblock("matmul")
+    i, j, k = fast.get_loops(block)
+    fast.reorder(i, k, j)
+    fast.vectorize(j)
+    fast.decompose_reduction(block, k)
+    propose_only(monkeypatch, module_of(GEMM))
+    summary = tune(fast.mod, tmp_path)
+    assert (summary["status"], summary["speedup"]) == ("original", 1)
+    chosen = ms.tir_integration.compile_tir(
+        ms.database.JSONDatabase(work_dir=str(tmp_path)), fast.mod, CPU
+    )
+    assert loopcast.Program(chosen).fingerprint == loopcast.Program(fast).fingerprint
+
+
+def test_layout_free_weights_keep_their_shape_in_the_library(tmp_path):
+    x, w = te.placeholder((32, 48)), te.placeholder((64, 48))
+    assert tune(te.create_prim_func([x, w, topi.nn.dense(x, w)]), tmp_path)["failures"] == {}
+    arrays = [
+        np.random.default_rng(0).random(shape, "f") for shape in [(32, 48), (64, 48), (32, 64)]
+    ]
+    tensors = [tvm.runtime.tensor(array) for array in arrays]
+    tvm.runtime.load_module(str(tmp_path / "module.so")).main(*tensors)
+    np.testing.assert_allclose(tensors[2].numpy(), arrays[0] @ arrays[1].T, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("triangular", "cannot schedule"),
+        ("negative_extent", "reject every schedule"),
+        ("scalar_param", "scalar parameter"),
+        ("symbolic_dim", "symbolic size"),
+        ("zero_extent", "no work"),
+        ("while_loop", "no schedule passed"),
+    ],
+)
+def test_what_cannot_be_tuned_is_kept_with_the_reason(tmp_path, name, reason):
+    summary = tune(CASES / f"{name}.py", tmp_path)
+    assert summary["status"] == "original" and reason in summary["reason"]
+    assert tvm.runtime.load_module(str(tmp_path / "module.so")).implements_function("main")
+
+
+@pytest.mark.parametrize(
+    "name", ["argmax", "gather", "log_softmax_f16", "matmul_u8s8", "scale_shift_f64"]
+)
+def test_right_schedules_of_awkward_kernels_pass_the_check(tmp_path, name):
+    summary = tune(CASES / f"{name}.py", tmp_path, trials=2)
+    assert summary["trials"] >= 1 and summary["failures"] == {}
+
+
+def test_a_space_of_one_program_costs_one_trial(tmp_path):
+    assert tune(CASES / "zero_dim.py", tmp_path, trials=32)["trials"] == 1
+
+
+def test_tolerance_follows_the_type_and_the_reduction():
+    def of(workload):
+        return tolerance(loopcast.Program(module_of(workload)).counts())
+
+    assert of("gemm:k=400") == 2 * of("gemm:k=100")
+    assert (
+        of("gemm:dtype=int32")
+        == 0
+        < of("gemm:dtype=float64")
+        < of("gemm")
+        < of("gemm:dtype=float16")
+    )
+    assert of("gemm:dtype=float16,out_dtype=float32") == of("gemm")
+
+
+def test_errors_are_not_hidden_by_special_or_huge_values():
+    expected = np.array([1, 2, 3, -1e30, np.nan], np.float32)
+    assert _relative_error(expected.copy(), expected) == 0
+    for place, value in [(0, 2), (1, np.nan), (2, np.inf), (4, 0)]:
+        actual = expected.copy()
+        actual[place] = value
+        assert _relative_error(actual, expected) > 0.1
