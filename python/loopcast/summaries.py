@@ -12,7 +12,8 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
     if summary["status"] == "tuned":
         lines = [
-            f"{summary['workload']}: {duration(summary['seconds'])}, {summary['gflops']:.1f} GFLOP/s, "
+            f"{summary['workload']}: {duration(summary['seconds'])}, "
+            f"{summary['gflops']:.1f} GFLOP/s, "
             f"{summary['speedup']:.1f}x the original's speed, after {effort}.",
             f"Verified against the original: relative error {summary['error']:.2g}, "
             f"tolerance {summary['tolerance']:.2g}.",
@@ -23,7 +24,8 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
         ]
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
     lines.append(
-        f"Load {library} with tvm.runtime.load_module, and set TVM_NUM_THREADS={summary['threads']}."
+        f"Load {library} with tvm.runtime.load_module, "
+        f"and set TVM_NUM_THREADS={summary['threads']}."
     )
     return "\n".join(lines)
 

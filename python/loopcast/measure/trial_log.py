@@ -20,4 +20,5 @@ class TrialLog:
         if not outcome.seconds:
             return f"Trial {self._trials:3}: {' '.join(str(outcome.message).split())[:300]}"
         self._best = min(self._best, outcome.seconds)
-        return f"Trial {self._trials:3}: {self._speed(outcome.seconds)}   best {self._speed(self._best)}"
+        own, best = self._speed(outcome.seconds), self._speed(self._best)
+        return f"Trial {self._trials:3}: {own}   best {best}"

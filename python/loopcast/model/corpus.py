@@ -16,7 +16,7 @@ from loopcast.native import library
 
 
 def by_workload(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
-    """The rows that tell something about run time: those with a time, and those that ran out of it."""
+    """The rows that tell of run time: those with a time, and those that ran out of it."""
     workloads = collections.defaultdict(list)
     for row in rows:
         if row.seconds or row.failure == "run_timeout":

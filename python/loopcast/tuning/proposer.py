@@ -1,6 +1,7 @@
 """Picks what to measure next, with TVM's evolutionary search under our model."""
 
 import math
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,7 +27,7 @@ _NEAR_TIE = 0.01
 
 
 class _SharpModel(CostModel):
-    """The search draws parents in proportion to their scores, which a small one finds too gentle."""
+    """The search draws parents in proportion to their scores. A small one needs more pressure."""
 
     _sharpness = 6.0
 
@@ -41,7 +42,7 @@ class Proposer:
         seed: int,
         seen: set[int],
         device: Device = None,
-        weights: str | None = None,
+        weights: str | os.PathLike[str] | None = None,
     ) -> None:
         self._model = _SharpModel(device, weights=weights)
         self._seen = seen
@@ -59,11 +60,11 @@ class Proposer:
         self._sketches: list[tvm.s_tir.Schedule] | None = None
 
     def _rank_pool(self) -> list[tuple[float, int]]:
-        """Log predicted speeds and fingerprints, the best first, with near ties moved to the end."""
+        """Log predicted speeds and fingerprints, best first, with near ties moved to the end."""
         scores = self._model.predict(self._context, list(self._pool.values()))
         speeds = np.log(scores) / self._model._sharpness
         leaders: list[tuple[float, int]] = []
-        followers = []
+        followers: list[tuple[float, int]] = []
         for entry in sorted(zip(speeds, self._pool, strict=True), reverse=True):
             is_tie = leaders and leaders[-1][0] - entry[0] < _NEAR_TIE
             (followers if is_tie else leaders).append(entry)

@@ -125,7 +125,7 @@ def tune(
     threads = target_threads(target)
     counts = Program(task.module).counts()
     operations = sum(counts.operations.values())
-    proposer = Proposer(task, target, seed, set(), device, weights and os.fspath(weights))
+    proposer = Proposer(task, target, seed, set(), device, weights)
     make_folder(folder)
     session = Session(task, target, proposer, folder / "measurements.parquet")
     _commit(folder, session, [])  # A damaged database shows now, and not after the search.

@@ -88,7 +88,8 @@ def test_files_of_another_kind_or_a_later_format_are_refused(shards, tmp_path):
 
 def test_yaml_as_people_write_it(tmp_path):
     path = tmp_path / "sweep.yaml"
-    text = "Random: 1e1\n\nrun-timeout: 5e-1\ndtype: Float64\nworkloads:\n  - {operator: bmm, Size: [8, 016]}\n  - vecadd:n=4,dtype=int8\n"
+    text = "Random: 1e1\n\nrun-timeout: 5e-1\ndtype: Float64\nworkloads:\n"
+    text += "  - {operator: bmm, Size: [8, 016]}\n  - vecadd:n=4,dtype=int8\n"
     path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     sweep = settings_from(Sweep, read_yaml(path))
     assert (sweep.random, sweep.run_timeout) == (10, 0.5)
