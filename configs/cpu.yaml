@@ -4,4 +4,3 @@ out: python/loopcast/weights/cpu.safetensors
 # The other settings keep their defaults, which were chosen with a quarter of these workloads held
 # out. The shipped weights then take in all of them.
 validation: 0
-steps: 10000

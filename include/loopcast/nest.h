@@ -162,7 +162,8 @@ uint64_t lc_nest_fingerprint(const lc_nest *nest);
 // The canonical form as text, which the caller frees; NULL if memory runs out.
 char *lc_nest_dump(const lc_nest *nest, bool with_names);
 
-// The work of one call. Equal expressions within a block count once.
+// The work of one call. Equal expressions within a block count once; a value that several blocks
+// share counts in each execution of each.
 typedef struct lc_counts {
   double operations[LC_DTYPE_COUNT];  // On data, by operand type; a multiply-add is two.
   double loaded_bytes[LC_DTYPE_COUNT];

@@ -43,6 +43,11 @@ LC_CHECKED lc_status lc_trainer_run(lc_trainer *trainer, int steps, double *loss
 // Accepts NULL.
 void lc_trainer_destroy(lc_trainer *trainer);
 
+// Fine-tunes a trained model on a few measurements, as gently as its errors on them allow. On
+// failure the model may have changed.
+LC_CHECKED lc_status lc_model_adapt(lc_model *model, const lc_dataset *dataset, int threads,
+                                    lc_error *error);
+
 // Means over the groups with two different times or more. Failures are left out.
 typedef struct lc_metrics {
   int groups;

@@ -11,7 +11,7 @@ from typing import Any
 import tvm
 from tvm.target import Target
 
-from loopcast.errors import InputError, gist
+from loopcast.errors import InputError, gist, unknown_name
 from loopcast.native import library
 
 
@@ -54,6 +54,9 @@ def cpu_target(target: Any = None, threads: int | None = None) -> Target:
         raise InputError(f"Only CPU (llvm) targets can be measured, not '{settings['kind']}'.")
     if "mcpu" not in settings and "mattr" not in settings:
         settings["mcpu"] = describe_local()["mcpu"]
+    known = [str(name) for name in tvm.target.codegen.llvm_get_cpu_archlist(Target("llvm"))]
+    if settings.get("mcpu", "generic") not in [*known, "generic"]:
+        raise unknown_name("mcpu for this machine", settings["mcpu"], known)
     settings["num-cores"] = (
         settings.get("num-cores", usable_cores()) if threads is None else threads
     )

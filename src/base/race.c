@@ -14,6 +14,8 @@ static const double kClearlySlower = 1.5;
 static const double kWarmUpSlots = 8;
 // An undisturbed gauge scatters by a few percent.
 static const double kCalmGauge = 1.12;
+// A first call also pays for the pages of its workspace. Only a long one is not repeated.
+static const double kLongCall = 1;
 static const double kClockResolution = 2e-8;
 enum { kPolishSweeps = 3, kContenderRounds = 3, kCalmStreak = 4 };
 
@@ -66,7 +68,7 @@ static lc_status probe(const lc_race *race, int kernel, double *seconds) {
   double first = 0;
   LC_TRY(race->run(race->context, kernel, 1, &first));
   double second = first;
-  if (first < race->loser_seconds) {
+  if (first < kLongCall) {
     LC_TRY(race->run(race->context, kernel, 1, &second));
   }
   *seconds = fmax(fmin(first, second), kClockResolution);

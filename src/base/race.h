@@ -31,7 +31,7 @@ typedef struct lc_race {
   int reference;             // A kernel that stays for as long as any other does, or -1.
 } lc_race;
 
-// `probes[kernel]` is the time of a first call; a positive entry on input saves repeating it.
+// `probes[kernel]` is the time of a warm call; a positive entry on input saves repeating it.
 // `samples[kernel * rounds + round]` gets seconds a call with the round's drift removed, or NaN
 // once the kernel has left the race. `seconds[kernel]` gets their median, or else the probe.
 LC_CHECKED lc_status lc_race_time(lc_race *race, double *probes, double *samples, double *seconds,

@@ -189,6 +189,7 @@ void lc_nest_add_block(lc_nest *nest, const char *name, lc_expr *statement) {
   lc_node *node = lc_node_create(nest, false, lc_arena_copy_text(&nest->arena, name));
   if (node) {
     node->block = (lc_block){.statement = statement, .guards = frame ? frame->guards : NULL};
+    nest->has_guarded_block |= node->block.guards != NULL;
     append_node(nest, node);
   }
 }

@@ -15,7 +15,8 @@ double lc_matrix_operations(const lc_expr *product) {
   return 2 * sqrt(sizes);
 }
 
-static void count_access(const lc_expr *expr, lc_counts *counts) {
+// Gives how often it happens.
+static double count_access(const lc_expr *expr, lc_counts *counts) {
   const lc_access *access = expr->access;
   const lc_buffer *buffer = access->buffer;
   const lc_tally executions = lc_count_executions(access->block, access->guards);
@@ -31,6 +32,7 @@ static void count_access(const lc_expr *expr, lc_counts *counts) {
       counts->index_bound = counts->index_bound ? lc_min(counts->index_bound, extent) : extent;
     }
   }
+  return executions.count;
 }
 
 static double reduction_length(const lc_node *node) {
@@ -43,21 +45,32 @@ static double reduction_length(const lc_node *node) {
   return length;
 }
 
+static void count_block(const lc_node *node, lc_arena *arena, lc_counts *counts) {
+  const lc_block *block = &node->block;
+  double *executions = LC_NEW(arena, double, block->exprs.count);
+  for (int i = 0; executions && i < block->exprs.count; i++) {
+    const lc_expr *expr = block->exprs.items[i];
+    executions[i] = expr->access ? count_access(expr, counts) : block->executions;
+    // On one side of a branch, an operation runs only as often as what it loads.
+    for (int j = 0; expr->op != LC_OP_BRANCH && !expr->access && j < expr->count; j++) {
+      executions[i] = lc_fmin(executions[i], executions[expr->operands[j]->position]);
+    }
+    const double each =
+        expr->op == LC_OP_MATRIX ? lc_matrix_operations(expr) : lc_ops[expr->op].is_arithmetic;
+    counts->operations[lc_expr_working_dtype(expr)] +=
+        expr->is_index_like ? 0 : each * executions[i];
+    counts->exact &= expr->op != LC_OP_CALL;
+  }
+  counts->longest_reduction = lc_fmax(counts->longest_reduction, reduction_length(node));
+}
+
 lc_counts lc_nest_count(const lc_nest *nest) {
   lc_counts counts = {.longest_reduction = 1, .exact = !nest->estimated};
+  lc_arena arena = {0};
   for (int b = 0; b < nest->blocks.count; b++) {
-    const lc_node *node = nest->blocks.items[b];
-    for (int i = 0; i < node->block.exprs.count; i++) {
-      const lc_expr *expr = node->block.exprs.items[i];
-      const double operations =
-          expr->op == LC_OP_MATRIX ? lc_matrix_operations(expr) : lc_ops[expr->op].is_arithmetic;
-      counts.operations[lc_expr_working_dtype(expr)] += operations * node->block.executions;
-      counts.exact &= expr->op != LC_OP_CALL;
-      if (expr->access) {
-        count_access(expr, &counts);
-      }
-    }
-    counts.longest_reduction = lc_fmax(counts.longest_reduction, reduction_length(node));
+    count_block(nest->blocks.items[b], &arena, &counts);
   }
+  counts.exact &= !arena.failed;
+  lc_arena_release(&arena);
   return counts;
 }

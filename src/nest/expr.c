@@ -63,7 +63,7 @@ lc_expr *lc_expr_scalar(lc_nest *nest, lc_dtype dtype, int number) {
 
 // a - b + offset < 0
 static lc_expr *test(lc_nest *nest, lc_index a, lc_index b, int64_t offset) {
-  lc_index difference = lc_index_add(&nest->arena, a, -1, b);
+  lc_index difference = lc_index_rejoin(&nest->arena, lc_index_add(&nest->arena, a, -1, b));
   difference.constant += offset;
   const lc_interval range = lc_index_range(difference);
   if (range.high < 0 || range.low >= 0) {
@@ -140,13 +140,18 @@ static lc_expr *negate(lc_nest *nest, lc_expr *condition) {
   return NULL;
 }
 
+static bool is_wide_integer(lc_dtype dtype) {
+  return dtype >= LC_INT32 && dtype <= LC_UINT64;
+}
+
 // A simpler equal of the operation, or NULL.
 static lc_expr *fold(lc_nest *nest, lc_op op, lc_dtype dtype, lc_expr *const *operands) {
   switch (op) {
-    case LC_OP_CAST: {
-      const bool is_wide_integer = dtype >= LC_INT32 && dtype <= LC_UINT64;
-      return operands[0]->op == LC_OP_INDEX && is_wide_integer ? operands[0] : NULL;
-    }
+    case LC_OP_CAST:
+      return (operands[0]->op == LC_OP_INDEX || operands[0]->is_index_like) &&
+                     is_wide_integer(dtype)
+                 ? operands[0]
+                 : NULL;
     case LC_OP_NOT:
       return negate(nest, operands[0]);
     case LC_OP_AND:
@@ -170,6 +175,15 @@ static lc_expr *fold(lc_nest *nest, lc_op op, lc_dtype dtype, lc_expr *const *op
   }
 }
 
+// Arithmetic on loops alone has no integer type either.
+static void mark_index_like(lc_expr *expr) {
+  expr->is_index_like = expr->count > 0 && is_wide_integer(expr->dtype);
+  for (int i = 0; i < expr->count; i++) {
+    expr->is_index_like &= expr->operands[i]->op <= LC_OP_TEST || expr->operands[i]->is_index_like;
+  }
+  expr->dtype = expr->is_index_like ? LC_INT64 : expr->dtype;
+}
+
 lc_expr *lc_expr_apply(lc_nest *nest, lc_op op, lc_dtype dtype, const char *callee, int count,
                        lc_expr *const *operands) {
   if (lc_nest_is_stuck(nest)) {
@@ -182,6 +196,9 @@ lc_expr *lc_expr_apply(lc_nest *nest, lc_op op, lc_dtype dtype, const char *call
   lc_expr *expr = fold(nest, op, dtype, operands);
   if (!expr) {
     expr = create(nest, op, dtype, count, operands);
+    if (expr) {
+      mark_index_like(expr);
+    }
     if (expr && callee) {
       expr->callee = lc_arena_copy_text(&nest->arena, callee);
     }
@@ -196,17 +213,23 @@ lc_expr *lc_expr_binary(lc_nest *nest, lc_op op, lc_dtype dtype, lc_expr *left, 
 
 // An index that differs wherever the expression can, so that its values bound the expression's.
 static lc_index dependence(lc_nest *nest, lc_expr *expr) {
-  if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST || expr->visitor == nest) {
+  if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST || expr->has_dependence) {
     return expr->index;
   }
-  expr->visitor = nest;
+  expr->has_dependence = true;
   if (expr->access) {
     const lc_buffer *buffer = expr->access->buffer;
     expr->index = lc_flatten(&nest->arena, expr->access->indices, buffer->shape, buffer->rank);
     return expr->index;
   }
+  int first = 0;
+  if (lc_ops[expr->op].commutes) {  // The result must not depend on their order.
+    const lc_index left = dependence(nest, expr->operands[0]);
+    const lc_index right = dependence(nest, expr->operands[1]);
+    first = left.count && right.count && left.terms[0].key > right.terms[0].key;
+  }
   for (int i = 0; i < expr->count; i++) {
-    const lc_index part = dependence(nest, expr->operands[i]);
+    const lc_index part = dependence(nest, expr->operands[i ^ first]);
     const lc_interval range = lc_index_range(part);
     if (part.count) {
       expr->index = lc_index_add(&nest->arena, part, range.high - range.low + 1, expr->index);
@@ -232,12 +255,15 @@ static lc_expr *make_access(lc_nest *nest, lc_buffer *buffer, lc_expr *const *in
     places[i] = indices[i]->index;
     if (indices[i]->op != LC_OP_INDEX) {
       places[i] = lc_index_unknown(&nest->arena, dependence(nest, indices[i]), buffer->shape[i]);
-      operands[count++] = indices[i];
+      const bool only_widens =
+          indices[i]->op == LC_OP_CAST && is_wide_integer(indices[i]->operands[0]->dtype);
+      operands[count++] = only_widens ? indices[i]->operands[0] : indices[i];
     }
     if (sides) {
       sides[i] = lc_max(lc_min(tile[i], buffer->shape[i]), 1);
     }
   }
+  nest->estimated |= nest->frame && nest->frame->data_condition;
   *access = (lc_access){.buffer = buffer,
                         .is_store = value != NULL,
                         .indices = places,

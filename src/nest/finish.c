@@ -79,6 +79,7 @@ static void list_everything(lc_nest *nest) {
 }
 
 static void normalize(lc_nest *nest) {
+  lc_drop_idle_iterations(nest);
   lc_apply_marks(nest);
   if (!nest->root.first_child) {  // Even a call that does nothing has a cost to attribute.
     nest->tail = &nest->root.first_child;

@@ -157,6 +157,9 @@ static lc_tally count_union(lc_arena *arena, pattern *items, int count, const lc
     bound += upper_bound(&items[i], node);
     steps += marking_steps(&items[i]);
     is_known &= lc_index_is_known(items[i].position);
+    for (const lc_guard *guard = items[i].access->guards; guard; guard = guard->next) {
+      is_known &= lc_index_is_known(guard->index);
+    }
   }
   bool is_covered = is_known;
   for (int i = 0; i < count; i++) {

@@ -59,7 +59,9 @@ struct lc_expr {
   int height;
   int position;  // In its block's list, once finished.
   // For passes, which may reach a shared expression many times:
-  const void *visitor;
+  int visit;  // The nest's `visits` when a walk last came by.
+  bool has_dependence;
+  bool is_index_like;  // It depends on loops alone, though not as an index can.
   lc_expr *copy;
   uint64_t hash;
   uint64_t identity;
@@ -117,6 +119,8 @@ struct lc_nest {
   int node_count;
   int source_loop_count;
   int expr_count;
+  int visits;
+  bool has_guarded_block;
   const char *refusal;
   // Once finished:
   bool finished;

@@ -39,13 +39,41 @@ static lc_interval atom_range(lc_atom atom, lc_interval inner, int64_t divisor) 
   return (lc_interval){lc_floor_mod(inner.low, divisor), lc_floor_mod(inner.high, divisor)};
 }
 
+// Atoms share their insides but are walked as trees, so their size could double at each level.
+enum { kMaxNestedTerms = 256 };
+
+static lc_index add_loops(lc_arena *arena, lc_index loops, lc_index index) {
+  for (int i = 0; i < index.count; i++) {
+    const lc_term *term = &index.terms[i];
+    if (!term->loop) {
+      loops = add_loops(arena, loops, term->inner);
+    } else if (!lc_index_uses(loops, term->loop)) {
+      loops = lc_index_add(arena, loops, 1, lc_index_loop(arena, term->loop));
+    }
+  }
+  return loops;
+}
+
 static lc_index make_atom(lc_arena *arena, lc_atom atom, lc_index inner, int64_t divisor) {
   uint64_t key = lc_hash_mix(lc_hash_mix(atom, divisor), inner.constant);
+  int nested_terms = inner.count;
   for (int i = 0; i < inner.count; i++) {
+    nested_terms += inner.terms[i].nested_terms;
     key = lc_hash_mix(lc_hash_mix(key, inner.terms[i].key), inner.terms[i].scale);
   }
   const lc_interval range = atom_range(atom, lc_index_range(inner), divisor);
-  return single_term(arena, (lc_term){1, key, range, atom, NULL, divisor, inner});
+  lc_term term = {1, key, range, atom, NULL, divisor, inner, nested_terms};
+  if (nested_terms <= kMaxNestedTerms) {
+    return single_term(arena, term);
+  }
+  term.atom = LC_ATOM_UNKNOWN;
+  term.divisor = range.high - range.low + 1;
+  term.range = (lc_interval){0, range.high - range.low};
+  term.inner = add_loops(arena, lc_index_constant(0), inner);
+  term.nested_terms = term.inner.count;
+  lc_index unknown = single_term(arena, term);
+  unknown.constant += range.low;
+  return unknown;
 }
 
 lc_index lc_index_unknown(lc_arena *arena, lc_index inner, int64_t bound) {

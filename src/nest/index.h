@@ -42,6 +42,7 @@ struct lc_term {
   lc_node *loop;
   int64_t divisor;
   lc_index inner;
+  int nested_terms;  // In `inner`, at any depth.
 };
 
 // A set of the loops around one block, as bits by depth. Needs a finished nest.

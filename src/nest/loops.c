@@ -24,10 +24,10 @@ static void collect_guards(rewriter *state, lc_guard *guards, const lc_guard *en
 }
 
 static void collect_expr(rewriter *state, lc_expr *expr, const lc_block *block) {
-  if (expr->visitor == block) {
+  if (expr->visit == state->nest->visits) {
     return;
   }
-  expr->visitor = block;
+  expr->visit = state->nest->visits;
   if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
     collect_index(state, &expr->index);
   }
@@ -45,6 +45,7 @@ static void collect_expr(rewriter *state, lc_expr *expr, const lc_block *block) 
 static void collect_node(rewriter *state, lc_node *node) {
   node->first_access = state->indices.count;
   if (!node->is_loop) {
+    state->nest->visits++;
     collect_guards(state, node->block.guards, NULL);
     collect_expr(state, node->block.statement, &node->block);
   }
@@ -151,7 +152,7 @@ static lc_node *trim(rewriter *state, const lc_node *loop) {
   }
   const int64_t extent = useful_extent(loop, loop);
   lc_node *trimmed =
-      extent > 1 && extent < loop->loop.extent ? loop_like(state, loop, extent) : NULL;
+      extent > 0 && extent < loop->loop.extent ? loop_like(state, loop, extent) : NULL;
   if (trimmed) {
     substitute(state, loop, loop, trimmed, trimmed, lc_index_loop(&state->nest->arena, trimmed));
     // A guard that now always holds must not keep its loops from merging.
@@ -242,6 +243,48 @@ static bool has_division(const rewriter *state) {
   return false;
 }
 
+static void drop_idle_loops(lc_node *parent) {
+  lc_node **link = &parent->first_child;
+  while (*link) {
+    lc_node *node = *link;
+    node->parent = parent;
+    if (!node->is_loop) {
+      link = &node->next;
+    } else if (node->loop.extent == 1 && node->first_child) {
+      lc_node *last = node->first_child;
+      while (last->next) {
+        last = last->next;
+      }
+      last->next = node->next;
+      *link = node->first_child;
+    } else {
+      drop_idle_loops(node);
+      if (node->first_child) {
+        link = &node->next;
+      } else {
+        *link = node->next;
+      }
+    }
+  }
+}
+
+static void trim_loops(rewriter *state, const lc_node *parent) {
+  for (lc_node *node = parent->first_child; node; node = node->next) {
+    lc_node *trimmed = node->is_loop ? trim(state, node) : NULL;
+    node = trimmed ? trimmed : node;
+    trim_loops(state, node);
+  }
+}
+
+void lc_drop_idle_iterations(lc_nest *nest) {
+  if (nest->has_guarded_block) {
+    rewriter state = {.nest = nest};
+    collect_node(&state, &nest->root);
+    trim_loops(&state, &nest->root);
+  }
+  drop_idle_loops(&nest->root);
+}
+
 void lc_normalize_loops(lc_nest *nest) {
   // A round exposes one more layer of nested divisions; real schedules have two or three.
   enum { kMaxRounds = 16 };
@@ -252,4 +295,5 @@ void lc_normalize_loops(lc_nest *nest) {
        round < kMaxRounds && has_division(&state) && split_loops(&state, &nest->root); round++) {
     merge_loops(&state, &nest->root);
   }
+  drop_idle_loops(&nest->root);
 }

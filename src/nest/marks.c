@@ -10,37 +10,12 @@ typedef struct body_size {
   bool has_rolled_loop;
 } body_size;
 
-static void drop_idle_loops(lc_node *parent) {
-  lc_node **link = &parent->first_child;
-  while (*link) {
-    lc_node *node = *link;
-    node->parent = parent;
-    if (!node->is_loop) {
-      link = &node->next;
-    } else if (node->loop.extent == 1 && node->first_child) {
-      lc_node *last = node->first_child;
-      while (last->next) {
-        last = last->next;
-      }
-      last->next = node->next;
-      *link = node->first_child;
-    } else {
-      drop_idle_loops(node);
-      if (node->first_child) {
-        link = &node->next;
-      } else {
-        *link = node->next;
-      }
-    }
-  }
-}
-
-static bool branches_on(lc_expr *expr, const lc_node *loop, bool in_condition) {
-  const void *visitor = in_condition ? (const void *)&loop->loop : loop;
-  if (expr->visitor == visitor) {
+// Takes `visit` for a value, and the one after it for a condition.
+static bool branches_on(lc_expr *expr, const lc_node *loop, int visit, bool in_condition) {
+  if (expr->visit >= visit + in_condition) {
     return false;
   }
-  expr->visitor = visitor;
+  expr->visit = visit + in_condition;
   if (in_condition && expr->op == LC_OP_TEST && lc_index_uses(expr->index, loop)) {
     return true;
   }
@@ -51,16 +26,16 @@ static bool branches_on(lc_expr *expr, const lc_node *loop, bool in_condition) {
   }
   const bool is_branch = expr->op == LC_OP_BRANCH || expr->op == LC_OP_WHEN;
   for (int i = 0; i < expr->count; i++) {
-    if (branches_on(expr->operands[i], loop, in_condition || (is_branch && i == 0))) {
+    if (branches_on(expr->operands[i], loop, visit, in_condition || (is_branch && i == 0))) {
       return true;
     }
   }
   return false;
 }
 
-static bool lanes_diverge(const lc_node *node, const lc_node *loop) {
+static bool lanes_diverge(const lc_node *node, const lc_node *loop, int visit) {
   for (const lc_node *child = node->first_child; child; child = child->next) {
-    if (lanes_diverge(child, loop)) {
+    if (lanes_diverge(child, loop, visit)) {
       return true;
     }
   }
@@ -72,13 +47,13 @@ static bool lanes_diverge(const lc_node *node, const lc_node *loop) {
       return true;
     }
   }
-  return branches_on(node->block.statement, loop, false);
+  return branches_on(node->block.statement, loop, visit, false);
 }
 
-static body_size apply_marks(lc_node *node) {
+static body_size apply_marks(lc_nest *nest, lc_node *node) {
   body_size size = {.statements = !node->is_loop};
   for (lc_node *child = node->first_child; child; child = child->next) {
-    const body_size part = apply_marks(child);
+    const body_size part = apply_marks(nest, child);
     size.statements += part.statements;
     size.unrolled_depth = (int)lc_max(size.unrolled_depth, part.unrolled_depth);
     size.has_rolled_loop |= part.has_rolled_loop;
@@ -88,7 +63,8 @@ static body_size apply_marks(lc_node *node) {
   }
   lc_loop *loop = &node->loop;
   // TVM emits a scalar loop where the lanes would take different branches.
-  if (loop->kind == LC_LOOP_VECTOR && lanes_diverge(node, node)) {
+  nest->visits += 2;
+  if (loop->kind == LC_LOOP_VECTOR && lanes_diverge(node, node, nest->visits - 1)) {
     loop->kind = LC_LOOP_SERIAL;
   }
   if (loop->kind == LC_LOOP_SERIAL && !size.has_rolled_loop &&
@@ -105,6 +81,5 @@ static body_size apply_marks(lc_node *node) {
 }
 
 void lc_apply_marks(lc_nest *nest) {
-  drop_idle_loops(&nest->root);
-  apply_marks(&nest->root);
+  apply_marks(nest, &nest->root);
 }

@@ -33,14 +33,14 @@ static lc_guard *live_guards(lc_arena *arena, const lc_guard *guards, uint64_t *
 }
 
 // `hash` is the same across equal programs. `identity` also tells equal-looking buffers apart.
-static void hash_expr(lc_arena *arena, lc_expr *expr, const lc_node *block) {
-  if (expr->visitor == &block->hash) {
+static void hash_expr(lc_arena *arena, lc_expr *expr, int visit) {
+  if (expr->visit == visit) {
     return;
   }
-  expr->visitor = &block->hash;
+  expr->visit = visit;
   expr->copy = NULL;
   for (int i = 0; i < expr->count; i++) {
-    hash_expr(arena, expr->operands[i], block);
+    hash_expr(arena, expr->operands[i], visit);
   }
   if (lc_ops[expr->op].commutes && expr->operands[0]->hash > expr->operands[1]->hash) {
     lc_expr *first = expr->operands[1];
@@ -106,9 +106,10 @@ static lc_expr *list_expr(lc_arena *arena, lc_expr *expr, lc_node *block, lc_map
   return copy;
 }
 
-static void normalize_block(lc_arena *arena, lc_node *node) {
+static void normalize_block(lc_nest *nest, lc_node *node) {
+  lc_arena *arena = &nest->arena;
   lc_block *block = &node->block;
-  hash_expr(arena, block->statement, node);
+  hash_expr(arena, block->statement, ++nest->visits);
   node->hash = block->statement->hash;
   block->guards = live_guards(arena, block->guards, &node->hash);
   lc_map listed = {0};
@@ -142,13 +143,13 @@ static lc_node *take_next(lc_node **nodes) {
   return node;
 }
 
-static void normalize_node(lc_arena *arena, lc_node *node) {
+static void normalize_node(lc_nest *nest, lc_node *node) {
   if (!node->is_loop) {
-    normalize_block(arena, node);
+    normalize_block(nest, node);
     return;
   }
   for (lc_node *child = node->first_child; child; child = child->next) {
-    normalize_node(arena, child);
+    normalize_node(nest, child);
     node->read_buffers |= child->read_buffers;
     node->written_buffers |= child->written_buffers;
   }
@@ -170,5 +171,5 @@ void lc_normalize_order(lc_nest *nest) {
       buffer->hash = lc_hash_mix(buffer->hash, buffer->shape[dimension]);
     }
   }
-  normalize_node(&nest->arena, &nest->root);
+  normalize_node(nest, &nest->root);
 }

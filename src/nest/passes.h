@@ -4,8 +4,10 @@
 
 #include "nest/form.h"
 
-// Removes loops of one iteration and loops with nothing in them, and turns marks into the loop
-// kinds that TVM's lowering makes of them.
+// Trims iterations that no block runs in, and removes loops of one iteration or with no blocks.
+void lc_drop_idle_iterations(lc_nest *nest);
+
+// Turns marks into the loop kinds that TVM's lowering makes of them.
 void lc_apply_marks(lc_nest *nest);
 
 // Merges loops that a split made for nothing, and splits fused loops back apart.

@@ -137,22 +137,9 @@ static lc_status find_group(cost_model *self, TVMFFIAny context, uint64_t *group
 }
 
 static lc_status fine_tune(cost_model *self, lc_error *error) {
-  // Chosen on workloads held out of the training data.
-  const lc_train_options options = {
-      .steps = (int)lc_min(30 + lc_dataset_size(self->measured) / 2, 400),
-      .learning_rate = 5e-4,
-      .time_weight = 0.3,
-      .top_focus = 0.5,
-      .threads = self->threads};
   lc_model *model = lc_model_copy(self->prior);
-  lc_trainer *trainer = NULL;
-  double loss = 0;
-  lc_status status = model ? lc_trainer_create(model, self->measured, &options, &trainer, error)
-                           : LC_OUT_OF_MEMORY(error);
-  if (status == LC_OK) {
-    status = lc_trainer_run(trainer, options.steps, &loss, error);
-  }
-  lc_trainer_destroy(trainer);
+  const lc_status status =
+      model ? lc_model_adapt(model, self->measured, self->threads, error) : LC_OUT_OF_MEMORY(error);
   lc_model_destroy(status == LC_OK ? self->model : model);
   self->model = status == LC_OK ? model : self->model;
   return status;

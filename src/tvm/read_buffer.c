@@ -74,6 +74,9 @@ static lc_buffer_view *declare(lc_reader *reader, TVMFFIAny variable, bool is_pa
   for (int i = 0; i < sizes.count && i < LC_MAX_RANK; i++) {
     shape[i] = read_size(reader, sizes.items[i]);
   }
+  // A vector element counts as one of its lanes.
+  reader->nest->estimated |=
+      LC_GET(LC_GET(type, BUFFER_TYPE, dtype), PRIM_TYPE, dtype).v_dtype.lanes > 1;
   const TVMFFIAny name = lc_reader_name(reader, variable, LC_FIELD_VAR_name);
   lc_buffer *buffer = lc_nest_add_buffer(
       reader->nest, lc_ffi_as_text(&name), lc_read_dtype(LC_GET(type, BUFFER_TYPE, dtype)),

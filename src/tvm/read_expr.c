@@ -20,7 +20,7 @@ static const known_function known_functions[] = {
     {"fabs", LC_OP_SIMPLE}, {"floor", LC_OP_SIMPLE}, {"ceil", LC_OP_SIMPLE},
     {"round", LC_OP_SIMPLE}, {"trunc", LC_OP_SIMPLE}, {"nearbyint", LC_OP_SIMPLE},
     {"popcount", LC_OP_SIMPLE}, {"clz", LC_OP_SIMPLE}, {"isnan", LC_OP_SIMPLE},
-    {"copysign", LC_OP_SIMPLE}, {"fma", LC_OP_SIMPLE}, {"reinterpret", LC_OP_SIMPLE},
+    {"copysign", LC_OP_SIMPLE}, {"reinterpret", LC_OP_SIMPLE},
     {"call_llvm_pure_intrin", LC_OP_SIMPLE},
 };
 // clang-format on
@@ -91,6 +91,11 @@ static lc_expr *read_call(lc_reader *reader, TVMFFIAny call) {
   lc_expr **operands = LC_NEW(&reader->nest->arena, lc_expr *, args.count);
   for (int i = 0; operands && i < args.count; i++) {
     operands[i] = lc_read_expr(reader, args.items[i]);
+  }
+  if (operands && args.count == 3 && strcmp(name, "fma") == 0) {
+    lc_expr *product =
+        lc_expr_binary(reader->nest, LC_OP_MUL, dtype_of(call), operands[0], operands[1]);
+    return lc_expr_binary(reader->nest, LC_OP_ADD, dtype_of(call), product, operands[2]);
   }
   return lc_expr_apply(reader->nest, op, dtype_of(call), name, args.count, operands);
 }

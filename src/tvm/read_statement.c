@@ -232,6 +232,12 @@ static void read_sequence(lc_reader *reader, TVMFFIAny statement) {
   }
 }
 
+// Another view of some buffer's memory counts as a parameter of its own.
+static void read_declaration(lc_reader *reader, TVMFFIAny statement) {
+  lc_read_parameter_buffer(reader, LC_GET(statement, DECLARE, buffer));
+  reader->nest->estimated = true;
+}
+
 static void read_bind(lc_reader *reader, TVMFFIAny statement) {
   lc_reader_bind(reader, LC_GET(statement, BIND, var),
                  lc_read_expr(reader, LC_GET(statement, BIND, value)));
@@ -248,6 +254,7 @@ static void read_statement(lc_reader *reader, TVMFFIAny statement) {
       [LC_TVM_BIND] = read_bind,
       [LC_TVM_ATTRIBUTE] = read_attribute,
       [LC_TVM_EVALUATE] = read_evaluate,
+      [LC_TVM_DECLARE] = read_declaration,
   };
   if (!lc_reader_descend(reader)) {
     return;
@@ -255,7 +262,7 @@ static void read_statement(lc_reader *reader, TVMFFIAny statement) {
   const lc_tvm_type type = lc_tvm_type_of(statement);
   if (readers[type]) {
     readers[type](reader, statement);
-  } else if (type != LC_TVM_ALLOCATE && type != LC_TVM_DECLARE && type != LC_TVM_ASSERT) {
+  } else if (type != LC_TVM_ALLOCATE && type != LC_TVM_ASSERT) {
     add_block(reader, lc_expr_apply(reader->nest, LC_OP_CALL, LC_OTHER, "unknown", 0, NULL));
   }
   reader->depth--;

@@ -80,7 +80,7 @@
   X(FOR, loop_var) X(FOR, min) X(FOR, extent) X(FOR, kind) X(FOR, body)                        \
   X(FOR, thread_binding) X(FOR, annotations) X(FOR, step)                                      \
   X(WHILE, condition) X(WHILE, body) X(IF, condition) X(IF, then_case) X(IF, else_case)        \
-  X(SEQUENCE, seq) X(BIND, var) X(BIND, value) X(EVALUATE, value)                              \
+  X(SEQUENCE, seq) X(BIND, var) X(BIND, value) X(DECLARE, buffer) X(EVALUATE, value)           \
   X(ATTRIBUTE, node) X(ATTRIBUTE, attr_key) X(ATTRIBUTE, value) X(ATTRIBUTE, body)             \
   X(STORE, buffer) X(STORE, value) X(STORE, indices)                                           \
   X(REALIZE, iter_values) X(REALIZE, predicate) X(REALIZE, block)                              \

@@ -1,7 +1,10 @@
 import json
 import os
 import re
+import subprocess
+import sys
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +49,10 @@ def test_a_wrong_tvm_ffi_gives_the_command_that_mends_it(tmp_path, command):
         (["tune", "gemmm", "--out", "out"], "Did you mean 'gemm'"),
         (["tune", "gemm", "--out", "out", "--target", "cuda"], "Only CPU"),
         (["collect", "--dry-run", "--shard", "3/2"], "I from 1 to N"),
+        (
+            ["tune", "gemm", "--out", "out", "--target", '{"kind":"llvm","mcpu":"x"}'],
+            "Unknown mcpu",
+        ),
         (["collect", "gemm"], "--out"),
         (["train", "--config", "missing.yaml"], "Cannot read missing.yaml"),
     ],
@@ -62,10 +69,24 @@ def test_a_missing_compiler_exits_with_1(tmp_path):
     assert run.returncode == 1 and "Nothing can be built" in run.stderr
 
 
-def test_tune_prints_progress_apart_from_its_json(tmp_path):
-    run = cli("tune", CASES / "prime_matmul.py", "--trials", 3, "--out", tmp_path, "--json")
+def test_a_noisy_script_with_a_library_name_leaves_the_json_and_the_worker_alone(tmp_path):
+    (tmp_path / "copy.py").write_text((CASES / "prime_matmul.py").read_text() + "print(Module)")
+    command = [Path(sys.executable).with_name("loopcast"), "tune", "copy.py", "--out", "out"]
+    run = subprocess.run([*command, "--trials=3", "--json"], cwd=tmp_path, capture_output=True)
     assert json.loads(run.stdout)["trials"] == 3
-    assert "Trial   3:" in run.stderr
+    assert b"Trial   3:" in run.stderr
+
+
+def test_termination_leaves_no_temporary_files(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    command = [sys.executable, "-m", "loopcast", "tune", "bmm", "--out", tmp_path / "out"]
+    environment = {**os.environ, "TMPDIR": str(scratch)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as run:
+        assert any(line.startswith(b"Trial") for line in run.stderr)
+        run.terminate()
+    assert run.returncode == 143 and list(scratch.iterdir()) == []
+    assert (tmp_path / "out" / "measurements.parquet").exists()
 
 
 def test_the_shipped_sweeps_keep_test_workloads_out_of_training():

@@ -1,5 +1,6 @@
 """Measures a sweep into a folder: one Parquet file for each batch, so that a run can resume."""
 
+import collections
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,8 @@ from loopcast.errors import gist
 from loopcast.files import make_folder
 from loopcast.hardware import cpu_target
 from loopcast.measure.artifacts import remove_artifact
-from loopcast.measure.builder import build_all
 from loopcast.measure.outcome import Outcome
-from loopcast.measure.timing import SURVEY, Kernel, Stopwatch, signature_of
+from loopcast.measure.timing import SURVEY, Stopwatch
 from loopcast.measure.trials import build_candidates, time_batch
 from loopcast.model.program import Program
 from loopcast.progress import Progress
@@ -50,30 +50,27 @@ class _Collector:
         self.rows = [row for row in stored if row.group == self.groups.get(row.threads)]
         self.seen: set[int] = set()
 
-    def _missing(self, origin: str) -> int:
-        done = min(
-            sum(row.origin == origin and row.threads == threads for row in self.rows)
-            for threads in self.targets
-        )
-        return (self.sweep.random if origin == "random" else self.sweep.guided) - done
+    def _missing(self, origin: str) -> dict[int, int]:
+        """How many rows each thread count lacks, where it lacks any."""
+        wanted = self.sweep.random if origin == "random" else self.sweep.guided
+        done = collections.Counter(row.threads for row in self.rows if row.origin == origin)
+        return {n: wanted - done[n] for n in self.targets if done[n] < wanted}
 
     def _resume(self) -> None:
         """Recalls what was measured, and pairs what follows against the best of it."""
-        complete = set.intersection(
-            *({row.trace for row in self.rows if row.threads == n} for n in self.targets)
-        )
-        for trace in complete:
+        for trace in {row.trace for row in self.rows}:
             self.seen.add(Program(replay(self.workload.serialized, trace)).fingerprint)
         for threads, watch in self.watches.items():
             timed = [row for row in self.rows if row.threads == threads]
             best = min(timed, key=lambda row: row.seconds or math.inf, default=None)
             if best is not None and best.seconds:
-                module = replay(best.module, best.trace).mod
-                (build,) = build_all([(module, self.targets[threads])], math.inf)
-                if not build.failure:
-                    arguments = ms.arg_info.ArgInfo.from_entry_func(module)
-                    watch.set_reference(Kernel(build.path, signature_of(arguments)), best.seconds)
-                    remove_artifact(build.path)
+                schedule = replay(best.module, best.trace)
+                arguments = ms.arg_info.ArgInfo.from_entry_func(schedule.mod)
+                candidate = ms.MeasureCandidate(schedule, arguments)
+                (built,) = build_candidates([candidate], self.targets[threads], math.inf)
+                if not built.build.failure:
+                    watch.set_reference(built.kernel, best.seconds)
+                    remove_artifact(built.build.path)
 
     def _draw(self, target: tvm.target.Target, count: int, seed: int) -> list[ms.MeasureCandidate]:
         fresh: list[ms.MeasureCandidate] = []
@@ -107,7 +104,7 @@ class _Collector:
     ) -> list[Measurement]:
         batch = build_candidates(candidates, target, self.sweep.build_timeout)
         try:
-            timed = {threads: time_batch(batch, watch) for threads, watch in self.watches.items()}
+            timed = {n: time_batch(batch, self.watches[n]) for n in self._missing(origin)}
         finally:
             for each in batch:
                 remove_artifact(each.build.path)
@@ -119,14 +116,14 @@ class _Collector:
         ]
 
     def batches(self) -> Iterator[list[Measurement]]:
-        if self._missing("random") > 0 or self._missing("model") > 0:
+        if self._missing("random") or self._missing("model"):
             self._resume()
         for origin in ("random", "model"):
-            while (missing := self._missing(origin)) > 0:
+            while missing := self._missing(origin):
                 seed = _stable_hash(self.sweep.seed, self.workload.digest, origin, len(self.seen))
                 # The space depends on the target's thread count, so batches take one by chance.
                 target = self.targets[self.sweep.threads[seed % len(self.sweep.threads)]]
-                candidates = self._propose(origin, target, min(missing, _BATCH), seed)
+                candidates = self._propose(origin, target, min(*missing.values(), _BATCH), seed)
                 if not candidates:
                     break
                 rows = self._measure(candidates, origin, target)

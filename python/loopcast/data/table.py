@@ -1,6 +1,7 @@
 """Measurements in Parquet. Rows hold programs as TVM does, so they outlive any feature schema."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,11 @@ from loopcast.files import replacing
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = b"loopcast.measurements"
+
+
+@functools.lru_cache(maxsize=256)
+def _without(description: str, key: str) -> str:
+    return json.dumps({**json.loads(description), key: None}, sort_keys=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +43,9 @@ class Measurement:
     @property
     def group(self) -> tuple[str, str, str, int]:
         """Times compare only within a group: one workload, on one device and thread count."""
-        code = {key: value for key, value in json.loads(self.target).items() if key != "num-cores"}
-        return self.workload_digest, self.hardware, json.dumps(code, sort_keys=True), self.threads
+        # The clock is a reading, which may differ from run to run on one machine.
+        device = _without(self.hardware, "clock_hz"), _without(self.target, "num-cores")
+        return self.workload_digest, *device, self.threads
 
 
 _TYPES = {
@@ -62,7 +69,7 @@ def write_measurements(path: Path, rows: Sequence[Measurement]) -> None:
         pq.write_table(table, partial, compression="zstd", compression_level=9, row_group_size=2048)
 
 
-def _read_file(path: Path) -> Iterator[Measurement]:
+def read_file(path: Path) -> Iterator[Measurement]:
     try:
         with pq.ParquetFile(path) as file:
             version = (file.schema_arrow.metadata or {}).get(_FORMAT_KEY)
@@ -84,7 +91,7 @@ def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
     rows: dict[object, Measurement] = {}
     for source in sources:
         for path in sorted(source.glob("*.parquet")) if source.is_dir() else [source]:
-            for row in _read_file(path):
+            for row in read_file(path):
                 key = (row.group, row.trace)
                 if key not in rows or (rows[key].failure and not row.failure):
                     rows[key] = row
@@ -92,7 +99,7 @@ def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
 
 
 def append_measurements(path: Path, rows: Sequence[Measurement]) -> None:
-    write_measurements(path, [*(_read_file(path) if path.exists() else ()), *rows])
+    write_measurements(path, [*(read_file(path) if path.exists() else ()), *rows])
 
 
 def merge(sources: Sequence[Path], out: Path) -> int:

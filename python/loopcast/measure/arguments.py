@@ -37,9 +37,9 @@ class SharedArguments:
     def __init__(self) -> None:
         self._storage: dict[tuple[int, str, int], tvm.runtime.Tensor] = {}
 
-    def views(self, signature: Signature) -> list[tvm.runtime.Tensor]:
-        # Without the kernel's source, any integer may index any dimension.
-        index_bound = max(min((n for _, shape in signature for n in shape), default=1), 1)
+    def views(self, signature: Signature, index_bound: int | None) -> list[tvm.runtime.Tensor]:
+        if index_bound is None:  # Any integer may index any dimension.
+            index_bound = max(min((n for _, shape in signature for n in shape), default=1), 1)
         views = []
         for position, (dtype, shape) in enumerate(signature):
             key = (position, dtype, math.prod(shape))

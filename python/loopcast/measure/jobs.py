@@ -54,7 +54,7 @@ def _race(job: Job, board: np.ndarray) -> Job:
         board[BOARD_KERNEL] = number
         board[BOARD_HEARTBEAT] += 1
         functions.append(tvm.runtime.load_module(kernel["path"]).main)
-        arguments.append(shared.views(kernel["signature"]))
+        arguments.append(shared.views(kernel["signature"], kernel["index_bound"]))
     rounds = job["effort"][0]
     samples, seconds = np.zeros(len(functions) * rounds), np.zeros(len(functions))
     settings = (job["reference"], *job["effort"], job["best_gauge"])

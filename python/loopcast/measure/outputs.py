@@ -3,6 +3,7 @@
 import math
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tvm
@@ -12,9 +13,17 @@ from loopcast.measure.worker import Job
 
 # Elements compared at a time, which bounds the memory for float64 copies.
 _CHUNK = 1 << 20
+# A first call also pays for the pages of its workspace. Only a long one is not repeated.
+_LONG_CALL = 1.0
 
 
-def _run(job: Job, signed: bool) -> tuple[list[np.ndarray], float]:
+def _call(function: Any, tensors: list[tvm.runtime.Tensor]) -> float:
+    start = time.perf_counter()
+    function(*tensors)
+    return time.perf_counter() - start
+
+
+def _run(job: Job, signed: bool, timed: bool = False) -> tuple[list[np.ndarray], float]:
     """Outputs start out random as well, which shows elements that a kernel fails to write."""
     tensors = [
         tvm.runtime.tensor(
@@ -23,10 +32,11 @@ def _run(job: Job, signed: bool) -> tuple[list[np.ndarray], float]:
         for seed, (dtype, shape) in enumerate(job["signature"])
     ]
     function = tvm.runtime.load_module(job["path"]).main
-    start = time.perf_counter()
-    function(*tensors)
-    seconds = time.perf_counter() - start
-    return [tensors.pop(0).numpy().ravel() for _ in job["signature"]], seconds
+    seconds = _call(function, tensors)
+    arrays = [tensor.numpy().ravel() for tensor in tensors]
+    if timed and seconds < _LONG_CALL:
+        seconds = min(seconds, _call(function, tensors))
+    return arrays, seconds
 
 
 def _is_float(array: np.ndarray) -> bool:
@@ -36,7 +46,7 @@ def _is_float(array: np.ndarray) -> bool:
 def record(job: Job) -> Job:
     # Signed inputs show more errors. A kernel that they take out of its domain gets positive ones.
     for signed in (True, False):
-        arrays, seconds = _run(job, signed)
+        arrays, seconds = _run(job, signed, timed=True)
         if all(np.isfinite(array).all() for array in arrays if _is_float(array)):
             break
     for position, array in enumerate(arrays):

@@ -1,11 +1,13 @@
 """The fork server: one JSON request a line in, one JSON reply a line out. See worker.py."""
 
+import contextlib
 import json
 import mmap
 import os
 import select
 import signal
 import sys
+import tempfile
 import time
 from typing import Any
 
@@ -104,14 +106,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever TVM or a kernel prints stays out of the replies.
-    try:
+    # A child that is killed cannot remove its temporary files, so they all go in one folder.
+    scratch = tempfile.TemporaryDirectory(prefix="loopcast-worker-", ignore_cleanup_errors=True)
+    with scratch as folder, contextlib.suppress(SystemExit, BrokenPipeError):
+        tempfile.tempdir = os.environ["TMPDIR"] = folder
         jobs.warm_up()
         for line in sys.stdin:
             print(json.dumps(_serve(json.loads(line))), file=replies, flush=True)
-    except (SystemExit, BrokenPipeError):
-        pass
     os._exit(0)  # TVM's tear-down is slow, and the caller waits for it.
-
-
-if __name__ == "__main__":
-    main()

@@ -44,6 +44,7 @@ _best_gauges: dict[int, float] = {}
 class Kernel:
     path: Path
     signature: Signature
+    index_bound: int | None = None  # As in Counts; None if the program is unknown.
     probe: float = 0.0  # The time of a call, if one is known.
 
 
@@ -65,7 +66,7 @@ def race(
         job = {
             "kind": "race",
             "kernels": [
-                {"path": str(kernels[i].path), "signature": kernels[i].signature, "probe": probe}
+                {**vars(kernels[i]), "path": str(kernels[i].path), "probe": probe}
                 for i, probe in probes.items()
             ],
             "threads": threads,
@@ -106,7 +107,10 @@ class Stopwatch:
     def set_reference(self, kernel: Kernel, seconds: float) -> None:
         folder = tempfile.mkdtemp(prefix="loopcast-reference-")
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        self._reference = Kernel(Path(shutil.copy(kernel.path, folder)), kernel.signature), seconds
+        self._reference = (
+            dataclasses.replace(kernel, path=Path(shutil.copy(kernel.path, folder))),
+            seconds,
+        )
 
     def time(self, kernels: Sequence[Kernel]) -> list[Outcome]:
         if not kernels:

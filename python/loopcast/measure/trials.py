@@ -12,6 +12,7 @@ from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import Build, build_all
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.timing import Kernel, Stopwatch, signature_of
+from loopcast.model.program import Program
 from loopcast.workloads.workload import load_workload
 
 
@@ -22,7 +23,8 @@ class Built:
 
     @property
     def kernel(self) -> Kernel:
-        return Kernel(self.build.path, signature_of(self.candidate.args_info))
+        index_bound = Program(self.candidate).counts().index_bound
+        return Kernel(self.build.path, signature_of(self.candidate.args_info), index_bound)
 
 
 def build_candidates(

@@ -14,6 +14,14 @@ from loopcast.errors import ToolchainError
 
 Job = dict[str, Any]
 
+# The working directory leaves the path first, or a user's copy.py would stand in for Python's.
+_START = """
+import sys
+sys.path[:] = filter(None, sys.path)
+from loopcast.measure.server import main
+main()
+"""
+
 
 class Worker:
     """Runs jobs, each in a child forked from a warm server.
@@ -31,7 +39,7 @@ class Worker:
         with self._lock:
             if self._server is None or self._server.poll() is not None:
                 self._server = subprocess.Popen(
-                    [sys.executable, "-m", "loopcast.measure.server"],
+                    [sys.executable, "-c", _START],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,

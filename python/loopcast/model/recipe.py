@@ -16,9 +16,9 @@ class Recipe:
     learning_rate: float = 0.003
     weight_decay: float = 0.2
     time_weight: float = 0.15
-    top_focus: float = 0.3
+    top_focus: float = 0.5
     restraint: float = 0.01
-    jitter: float = 0.3
+    jitter: float = 0.2
     seed: int = 0
 
     def __post_init__(self) -> None:

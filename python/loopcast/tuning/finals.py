@@ -50,7 +50,7 @@ def hold_final(
     trials: Sequence[Trial], original: Kernel, verifier: Verifier, threads: int, timeout: float
 ) -> Verdict:
     entrants = _verified(trials, verifier)
-    # A slow original has been timed by its one run. If it is in contention it runs again anyway.
+    # A slow original has been timed already. If it is in contention it runs again anyway.
     known = verifier.original_seconds
     probed = dataclasses.replace(original, probe=known if known > FINAL.loser_seconds else 0.0)
     baseline, *outcomes = race(

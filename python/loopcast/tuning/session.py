@@ -1,5 +1,6 @@
 """One kernel's search: rounds of proposing, building, timing and learning."""
 
+import math
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.data.records import make_row, trace_text
-from loopcast.data.table import Measurement, read_measurements, write_measurements
+from loopcast.data.table import Measurement, read_file, write_measurements
 from loopcast.errors import gist
 from loopcast.hardware import target_threads
 from loopcast.measure.artifacts import remove_artifact
@@ -34,7 +35,7 @@ class Session:
         self.trials: list[Trial] = []
         self._proposer = proposer
         self._table = table
-        self._earlier_rows = read_measurements([table]) if table.exists() else []
+        self._earlier_rows = list(read_file(table)) if table.exists() else []
         self._traces: list[str] = []
 
     def close(self) -> None:
@@ -66,7 +67,7 @@ class Session:
     ) -> None:
         """Stops at the budget, when another round would pass the deadline, or with nothing new."""
         stopwatch = Stopwatch(target_threads(self.target), CAREFUL, timeout)
-        round_seconds = 0.0
+        round_seconds = -math.inf  # The first round always runs.
         while len(self.trials) != budget and (start := time.monotonic()) + round_seconds < deadline:
             done = len(self.trials)
             progress.stage("Searching", done, budget)

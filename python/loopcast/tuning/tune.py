@@ -120,7 +120,8 @@ def tune(
     start = monotonic()
     shared_worker().start()
     budget = _DEFAULT_TRIALS if trials is None and time is None else trials
-    require_at_least(1, trials=1 if budget is None else budget, time=1 if time is None else time)
+    require_at_least(1, trials=1 if budget is None else budget)
+    require_at_least(0, time=time or 0)
     task, target, folder = load_workload(workload), cpu_target(target, threads), Path(out)
     threads = target_threads(target)
     counts = Program(task.module).counts()
@@ -137,12 +138,16 @@ def tune(
         stack.callback(remove_artifact, library)
         try:
             args_info = _describe_arguments(task, counts)
-            original = Kernel(library, signature_of(args_info))
+            original = Kernel(library, signature_of(args_info), counts.index_bound)
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopcast-")))
             verifier = Verifier(original, counts, threads, scratch)
             timeout = 1 + 3 * verifier.original_seconds
             session.search(
-                budget, start + (time or math.inf), timeout, TrialLog(operations), progress
+                budget,
+                start + (math.inf if time is None else time),
+                timeout,
+                TrialLog(operations),
+                progress,
             )
             progress.stage("Verifying", len(session.trials), budget)
             verdict = hold_final(session.trials, original, verifier, threads, timeout)

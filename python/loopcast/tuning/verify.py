@@ -1,8 +1,10 @@
 """Checks a schedule's results against the unscheduled function's."""
 
 import math
+import signal
 from pathlib import Path
 
+from loopcast.errors import ToolchainError
 from loopcast.measure.timing import Kernel
 from loopcast.measure.worker import Job, shared_worker
 from loopcast.model.program import Counts
@@ -39,11 +41,13 @@ class Verifier:
         self.tolerance = tolerance(counts)
         self._settings: Job = {
             "signature": original.signature,
-            "index_bound": counts.index_bound,
+            "index_bound": original.index_bound,
             "threads": threads,
             "folder": str(folder),
         }
         reply = self._run("record", original, _ORIGINAL_TIMEOUT)
+        if str(signal.strsignal(signal.SIGILL)) in reply.get("detail", ""):
+            raise ToolchainError("This CPU cannot run code for the target. Leave the target out.")
         if "value" not in reply:
             raise Untunable(f"it does not run on generated inputs ({reply['detail']})")
         self._settings["signed"] = reply["value"]["signed"]

@@ -1,5 +1,6 @@
 """A named kernel, from a built-in operator, a TVMScript file or an object."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -53,7 +54,8 @@ def _run_script(path: Path) -> dict[str, Any]:
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     sys.modules[script.__name__] = script
     try:
-        exec(compile(text, filename, "exec", dont_inherit=True), vars(script))
+        with contextlib.redirect_stdout(sys.stderr):  # Standard output may be JSON.
+            exec(compile(text, filename, "exec", dont_inherit=True), vars(script))
     except (Exception, SystemExit) as error:
         raise InputError(f"Cannot load {path}: {type(error).__name__}: {gist(error)}") from error
     finally:

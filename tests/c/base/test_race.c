@@ -43,7 +43,7 @@ int main(void) {
   for (int kernel = 1; kernel < 4; kernel++) {
     CHECK_NEAR(seconds[kernel] / seconds[0], kTrueSeconds[kernel] / kTrueSeconds[0], 0.02);
   }
-  CHECK_EQUAL(drifting.calls[4], 1);  // A clear loser is run once.
+  CHECK_EQUAL(drifting.calls[4], 2);  // A clear loser is only probed, cold and then warm.
 
   time_on(&(machine){.crowded_until = 0.5}, 1, seconds);
   CHECK_NEAR(seconds[0], kTrueSeconds[0], 1e-9);

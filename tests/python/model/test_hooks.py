@@ -107,19 +107,22 @@ def test_the_target_sets_threads_and_vector_width():
 def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(context, candidates, tmp_path):
     model = loopcast.CostModel()
     prior = model.predict(context, candidates)
-    caches = np.array(["stored as" in loopcast.Program(each).text() for each in candidates])
-    seconds = 1e-3 / prior * np.where(caches, 8, 1)  # A machine that hates write caches.
+    seconds = 1e-6 * prior  # A machine on which all that the model knows is backwards.
     model.update(context, candidates[:32], results(seconds[:32]))
     learned = model.predict(context, candidates)
-    before, after = (
-        kendalltau(scores[32:], -seconds[32:]).statistic for scores in (prior, learned)
-    )
-    assert after > before + 0.1
+    assert kendalltau(learned[32:], -seconds[32:]).statistic > 0.3
     model.save(tmp_path / "learned é.safetensors")
     fresh = loopcast.CostModel()
     assert list(fresh.predict(context, candidates)) == list(prior)
     fresh.load(tmp_path / "learned é.safetensors")
     assert list(fresh.predict(context, candidates)) == list(learned)
+
+
+def test_a_machine_that_is_only_slower_changes_no_ranking(context, candidates):
+    model = loopcast.CostModel()
+    prior = model.predict(context, candidates)
+    model.update(context, candidates[:8], results(5e-3 / prior[:8]))
+    np.testing.assert_allclose(model.predict(context, candidates), prior / 5, rtol=0.01)
 
 
 def test_a_failure_lowers_its_candidate(context, candidates):

@@ -138,3 +138,16 @@ def test_searched_schedules_keep_their_score_under_idle_edits(workload, target):
         for each in before
     ]
     np.testing.assert_allclose(scores(after, target), scores(before, target), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "padded"), [(1, 0), (64, 2)])
+def test_padding_by_a_split_leaves_unrolling_and_unit_loops_alone(rows, padded):
+    def program(factor):
+        schedule = tvm.s_tir.Schedule(module_of(f"gemm:m={rows},n=64,k=62"))
+        loops = schedule.get_loops(schedule.get_sblock("matmul"))
+        schedule.fuse(*schedule.split(loops[padded], [None, factor]))
+        schedule.annotate(loops[1], "pragma_auto_unroll_max_step", 124)
+        return schedule
+
+    plain, split = scores([program(1), program(4)])
+    assert plain == split

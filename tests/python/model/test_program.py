@@ -145,3 +145,39 @@ def test_the_encoding_is_fixed_for_its_schema_version():
 def test_other_things_are_refused():
     with pytest.raises(loopcast.InputError, match="PrimFunc"):
         Program("gemm")
+
+
+def kernel(statement, prelude="pass"):
+    text = f"""
+@T.prim_func(s_tir=True)
+def main(a: T.Buffer((64,), "float32"), ids: T.Buffer((64,), "int32"),
+         out: T.Buffer((64, 8), "float32")):
+    for i, j in T.grid(64, 8):
+        {prelude}
+        out[i, j] = {statement}"""
+    return Program(tvm.script.from_source(text.replace("        pass\n", ""), {"T": T}))
+
+
+def test_each_side_of_a_branch_counts_where_it_is_taken():
+    counts = kernel("T.if_then_else(i < 8, a[i] * 2.0, T.exp(a[i]) + 3.0)").counts()
+    assert (counts.operations, counts.exact) == ({"float32": 8 * (8 + 2 * 56)}, True)
+    assert not kernel("T.if_then_else(a[0] > 0.0, a[i], 3.0)").counts().exact
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("a[ids[i]]", "a[T.Cast('int64', ids[i])]"),
+        ("a[ids[i] + ids[j]]", "a[ids[j] + ids[i]]"),
+        ("a[T.max(T.min(i - 1, 60), 0)]", "a[T.max(T.min(T.Cast('int64', i) - 1, 60), 0)]"),
+    ],
+)
+def test_indices_that_are_not_affine_keep_no_type_or_order(pair):
+    assert kernel(pair[0]).text() == kernel(pair[1]).text()
+
+
+def test_deeply_nested_divisions_become_an_estimate():
+    lets = ["x0: T.let[T.int32] = i * 8 + j"]
+    lets += [f"x{n + 1}: T.let[T.int32] = x{n} // 3 + x{n} % 3 * 341" for n in range(80)]
+    program = kernel("a[x80 % 64]", "\n        ".join(lets))
+    assert "unknown(" in program.text() and program.footprints()[0, 0] == 64

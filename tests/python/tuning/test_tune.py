@@ -148,3 +148,14 @@ def test_errors_are_not_hidden_by_special_or_huge_values():
         actual = expected.copy()
         actual[place] = value
         assert _relative_error(actual, expected) > 0.1
+
+
+def test_integer_divisors_are_never_zero(tmp_path):
+    a, b = (te.placeholder((1, 4096), "int32") for _ in range(2))
+    divide = te.create_prim_func([a, b, te.compute(a.shape, lambda *at: te.truncdiv(a[at], b[at]))])
+    summary = tune(divide, tmp_path)
+    assert summary["trials"] >= 1 and summary["failures"] == {}
+
+
+def test_a_time_limit_that_has_passed_allows_one_round(tmp_path):
+    assert loopcast.tune(GEMM, out=tmp_path, time=1e-3, threads=1, quiet=True)["trials"] == 8
