@@ -107,14 +107,13 @@ static void measure(lc_analysis *analysis, const lc_node *loop) {
   lc_loop_analysis *own = lc_analysis_of(analysis, loop);
   body_size body = {0};
   for (const lc_node *child = loop->first_child; child; child = child->next) {
-    const lc_loop_analysis *inner = child->is_loop ? &analysis->loops[child->id] : NULL;
-    if (inner) {
+    if (child->is_loop) {
       measure(analysis, child);
     }
-    own->blocks += inner ? inner->blocks : 1;
-    if (inner && !inner->is_straight) {
+    own->blocks += child->is_loop ? analysis->loops[child->id].blocks : 1;
+    if (child->is_loop && !analysis->loops[child->id].is_straight) {
       own->has_inner_loop = true;
-      body.machine += inner->code;
+      body.machine += analysis->loops[child->id].code;
     } else {
       add_body_size(analysis, child, loop, &body);
     }

@@ -93,7 +93,7 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   count_index_divisions(state, access->address);
 
   const lc_node *hot = state->block->hot;
-  const lc_loop_set hot_bit = hot->parent ? lc_loop_bit(hot) : 0;
+  const lc_loop_set hot_bit = lc_loop_bit(hot);
   const double values =
       places * (has_lanes && !(plan->loops & hot_bit) ? state->registers_each : 1);
   const lc_access *store = state->node->block.store;

@@ -148,10 +148,12 @@ static double repeats(const lc_analysis *analysis, const lc_access *access, cons
 static extent visit(traffic *state, const lc_node *loop) {
   const lc_device *device = state->analysis->device;
   extent iteration = {0};
+  bool holds_one_loop = false;
   for (const lc_node *child = loop->first_child; child; child = child->next) {
+    holds_one_loop = child->is_loop && child == loop->first_child;
     iteration = child->is_loop ? visit(state, child) : iteration;
   }
-  if (loop->first_child->next || !loop->first_child->is_loop) {
+  if (!holds_one_loop) {
     iteration = working_set(state, loop);
   }
   for (int i = loop->first_access; loop->parent && i < loop->access_end; i++) {

@@ -117,8 +117,8 @@ static void mark_run(uint64_t *words, int64_t first, int64_t count) {
 }
 
 static void mark_region(uint64_t *words, int64_t first, const lc_progression *sides, int rank) {
-  if (rank == 0 || (rank == 1 && sides[0].stride == 1)) {
-    mark_run(words, first, rank ? sides[0].count : 1);
+  if (rank <= 0 || (rank == 1 && sides[0].stride == 1)) {
+    mark_run(words, first, rank > 0 ? sides[0].count : 1);
     return;
   }
   for (int64_t i = 0; i < sides[rank - 1].count; i++) {

@@ -178,7 +178,7 @@ lc_dtype lc_expr_working_dtype(const lc_expr *expr);
 double lc_access_elements(const lc_access *access);
 
 static inline lc_loop_set lc_loop_bit(const lc_node *loop) {
-  return (lc_loop_set)1 << loop->depth;
+  return loop->depth < 0 ? 0 : (lc_loop_set)1 << loop->depth;
 }
 
 // The loops at `depth` and inside it.
@@ -191,7 +191,8 @@ static inline bool lc_is_thread_binding(lc_loop_kind kind) {
 }
 
 // Runs `loop` over the loops around `node`, from the inside out.
-#define LC_FOR_ENCLOSING(loop, node) \
-  for (const lc_node *(loop) = (node)->parent; (loop) && (loop)->parent; (loop) = (loop)->parent)
+#define LC_FOR_ENCLOSING(loop, node)                                         \
+  for (const lc_node *(loop) = (node)->parent; (loop) && (loop)->depth >= 0; \
+       (loop) = (loop)->parent)
 
 #endif

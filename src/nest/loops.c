@@ -199,7 +199,7 @@ static int64_t split_factor(lc_index index, const lc_node *loop, int64_t best) {
 // Gives the outer of the two new loops, or NULL.
 static lc_node *split(rewriter *state, const lc_node *loop) {
   int64_t factor = loop->loop.extent;
-  for (int i = loop->first_access; i < loop->access_end; i++) {
+  for (int i = loop->first_access; state->indices.items && i < loop->access_end; i++) {
     factor = split_factor(*(lc_index *)state->indices.items[i], loop, factor);
   }
   if (factor == loop->loop.extent) {

@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 
 static void insert(lc_region *region, int64_t stride, int64_t count) {
-  if (count <= 1) {
+  if (count <= 1 || stride <= 0) {
     return;
   }
   if (region->rank == LC_MAX_REGION_RANK) {  // Fold it into a dense run, which covers anything.
