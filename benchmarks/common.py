@@ -1,11 +1,12 @@
 """What the benchmarks share: the suite, and the writing of a result's table."""
 
+import os
 import statistics
 import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from loopcast.hardware import describe_local, usable_cores
+from loopcast.hardware import describe_local
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
@@ -38,7 +39,7 @@ def publish(name: str, title: str, *parts: str) -> None:
     commit = subprocess.run(described, capture_output=True, text=True).stdout.strip() or "unknown"
     cpu = describe_local()
     stamp = (
-        f"Written by `benchmarks/{name}.py` at commit {commit}, on {usable_cores()} cores of an "
+        f"Written by `benchmarks/{name}.py` at commit {commit}, on a {os.cpu_count()}-core "
         f"{cpu['name']} ({cpu['mcpu']}). [Method](../../docs/benchmarks.md)."
     )
     text = "\n\n".join([f"# {title}", stamp, *parts]) + "\n"
