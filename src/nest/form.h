@@ -177,8 +177,9 @@ lc_dtype lc_expr_working_dtype(const lc_expr *expr);
 
 double lc_access_elements(const lc_access *access);
 
+// Empty for the root.
 static inline lc_loop_set lc_loop_bit(const lc_node *loop) {
-  return loop->depth < 0 ? 0 : (lc_loop_set)1 << loop->depth;
+  return (unsigned)loop->depth < LC_MAX_DEPTH ? (lc_loop_set)1 << loop->depth : 0;
 }
 
 // The loops at `depth` and inside it.
