@@ -5,6 +5,8 @@ SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.[ch])
 C_FILES := $(wildcard include/*/*.h src/*/*.[ch] tests/c/*.[ch] tests/c/*/*.c)
 JOBS := $(shell nproc)
 
+MAKEFLAGS += --no-print-directory
+
 .PHONY: demo test test-c test-python lint format weights bench clean
 
 demo: .venv/installed
