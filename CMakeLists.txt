@@ -36,6 +36,8 @@ target_include_directories(loopcast
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
   PRIVATE src)
 target_link_libraries(loopcast PUBLIC Threads::Threads m)
+# The plain kernel's inner loop is so short that its speed otherwise depends on where it lands.
+set_source_files_properties(src/model/kernels.c PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/model/kernels_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
 endif()
