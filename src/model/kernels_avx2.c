@@ -30,7 +30,6 @@ LC_INLINE void tile(const lc_product *product, int row, int column, int rows, in
   }
   const float *left = product->left + row * product->left_stride;
   const float *right = product->right + column;
-#pragma GCC unroll 2
   for (ptrdiff_t k = 0; k < product->depth; k++) {
     __m256 factors[kMaxVectors];
 #pragma GCC unroll 4
@@ -79,27 +78,30 @@ LC_INLINE void band(const lc_product *product, int row, int rows) {
   }
 }
 
-// By value, as stores to `out` could otherwise change the product's fields.
-#define LC_BAND(rows)                                       \
-  static void band_of_##rows(lc_product product, int row) { \
-    band(&product, row, rows);                              \
-  }
-LC_BAND(1)
-LC_BAND(2)
-LC_BAND(3)
-LC_BAND(4)
-LC_BAND(5)
-LC_BAND(6)
-static void (*const bands[kMaxRows])(lc_product, int) = {band_of_1, band_of_2, band_of_3,
-                                                         band_of_4, band_of_5, band_of_6};
-
 void lc_multiply_avx2(const lc_product *product) {
-  for (int row = 0; row < product->rows;) {
-    // Two middling bands beat a full one and a thin one, which would wait on the weights.
-    const int left = product->rows - row;
-    const int rows = left <= kMaxRows ? left : left < 2 * kMaxRows ? (left + 1) / 2 : kMaxRows;
-    bands[rows - 1](*product, row);
-    row += rows;
+  const lc_product local = *product;  // Stores to `out` could otherwise change its fields.
+  int row = 0;
+  for (; row + kMaxRows <= local.rows; row += kMaxRows) {
+    band(&local, row, kMaxRows);
+  }
+  switch (local.rows - row) {
+    case 5:
+      band(&local, row, 5);
+      break;
+    case 4:
+      band(&local, row, 4);
+      break;
+    case 3:
+      band(&local, row, 3);
+      break;
+    case 2:
+      band(&local, row, 2);
+      break;
+    case 1:
+      band(&local, row, 1);
+      break;
+    default:
+      break;
   }
 }
 #endif

@@ -59,7 +59,6 @@ static void list_poolings(lc_pass *pass, lc_arena *arena) {
 
 static inline void add_scaled(float *restrict out, const float *restrict in, float scale,
                               int count) {
-#pragma GCC unroll 8
   for (int i = 0; i < count; i++) {
     out[i] += scale * in[i];
   }
@@ -67,22 +66,6 @@ static inline void add_scaled(float *restrict out, const float *restrict in, flo
 
 static float *pooled_loops(float *contexts, int block) {
   return contexts + (size_t)block * LC_CONTEXT_WIDTH + LC_BLOCK_COLUMNS;
-}
-
-// Sums one block's run of poolings of one kind, in registers. Gives where the next run starts.
-static inline __attribute__((always_inline)) int pool(const lc_pass *pass, int first,
-                                                      const float *embeddings, int width,
-                                                      float *pooled) {
-  const lc_pooling *run = &pass->poolings[first];
-  float sums[LC_LOOP_WIDTH] = {0};
-  int count = 0;
-  for (; first + count < pass->pooling_count && run[count].block == run->block &&
-         run[count].kind == run->kind;
-       count++) {
-    add_scaled(sums, embeddings + (size_t)run[count].node * width, run[count].weight, width);
-  }
-  memcpy(pooled, sums, width * sizeof *sums);
-  return first + count;
 }
 
 static void add_jitter(lc_jitter *jitter, float *values, size_t count) {
@@ -109,11 +92,16 @@ void lc_encoder_forward(const lc_model *model, lc_pass *pass, lc_arena *arena) {
     memcpy(pass->contexts + block * LC_CONTEXT_WIDTH,
            graph->features[LC_NODE_BLOCK] + block * LC_BLOCK_COLUMNS, sizeof(lc_block_row));
   }
-  for (int i = 0; i < pass->pooling_count;) {
-    float *pooled = pooled_loops(pass->contexts, pass->poolings[i].block);
-    i = pass->poolings[i].kind == LC_NODE_LOOP
-            ? pool(pass, i, pass->loops, LC_LOOP_WIDTH, pooled)
-            : pool(pass, i, pass->buffers, LC_BUFFER_WIDTH, pooled + LC_LOOP_WIDTH);
+  for (int i = 0; i < pass->pooling_count; i++) {
+    const lc_pooling pooling = pass->poolings[i];
+    float *pooled = pooled_loops(pass->contexts, pooling.block);
+    const size_t node = pooling.node;
+    if (pooling.kind == LC_NODE_LOOP) {
+      add_scaled(pooled, pass->loops + node * LC_LOOP_WIDTH, pooling.weight, LC_LOOP_WIDTH);
+    } else {
+      add_scaled(pooled + LC_LOOP_WIDTH, pass->buffers + node * LC_BUFFER_WIDTH, pooling.weight,
+                 LC_BUFFER_WIDTH);
+    }
   }
   if (pass->jitter) {
     add_jitter(pass->jitter, pass->contexts, (size_t)blocks * LC_CONTEXT_WIDTH);
