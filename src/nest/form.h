@@ -179,7 +179,7 @@ double lc_access_elements(const lc_access *access);
 
 // Empty for the root.
 static inline lc_loop_set lc_loop_bit(const lc_node *loop) {
-  return (unsigned)loop->depth < LC_MAX_DEPTH ? (lc_loop_set)1 << loop->depth : 0;
+  return (lc_loop_set)(loop->depth >= 0) << (loop->depth & (LC_MAX_DEPTH - 1));
 }
 
 // The loops at `depth` and inside it.
