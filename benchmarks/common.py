@@ -11,7 +11,7 @@ from loopcast.hardware import describe_local
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 
-# The operators at their default sizes, and one convolution that is larger than any in training.
+# The operators at their default sizes, and one 3x3 convolution with more channels.
 SUITE = [
     "vecadd",
     "gemm",

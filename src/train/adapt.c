@@ -1,5 +1,5 @@
-// Fine-tuning on a run's own measurements. The constants were chosen on workloads held out of the
-// training data, where gentle steps help among a search's favourites and stronger ones do harm.
+// Fine-tuning on a run's own measurements. The usual rate was chosen on workloads held out of the
+// training data. How it rises for a model that is far off has been tried on made-up times only.
 #include <math.h>
 
 #include "base/error.h"
