@@ -133,6 +133,9 @@ lc_expr *lc_nest_open_loop(lc_nest *nest, const char *name, lc_loop_kind kind, l
                            int64_t unroll_limit);
 // Overlaps the iterations of the loop just opened: its shared buffers are filled `ahead` of use.
 void lc_nest_pipeline_loop(lc_nest *nest, int64_t ahead);
+// Has the compiler peel the ends off the loop just opened. A condition on such loops alone then
+// counts as having, throughout, the value that it has in their middle.
+void lc_nest_partition_loop(lc_nest *nest);
 void lc_nest_close_loop(lc_nest *nest);
 
 // Until it is closed, new blocks and accesses happen only where `condition` is true.

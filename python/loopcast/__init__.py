@@ -16,6 +16,8 @@ _HOMES = {
     "Program": "model.program",
     "Runner": "measure.runner",
     "Search": "search.strategy",
+    "TaskScheduler": "search.scheduler",
+    "register_intrinsics": "tensorize.intrinsics",
     "tune": "tuning.tune",
 }
 

@@ -84,6 +84,7 @@ def tune(
     rpc: Rpc = None,
     rpc_key: RpcKey = None,
     weights: Weights = None,
+    tensorize: Annotated[bool, typer.Option(help="Search mappings onto intrinsics too.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Find a faster, verified schedule for a kernel."""
@@ -91,9 +92,8 @@ def tune(
     from loopcast.tuning.tune import tune as run
 
     options = _given(trials=trials, time=time, threads=threads, target=target, device=device)
-    summary = run(
-        workload, out=out, seed=seed, rpc=rpc, rpc_key=rpc_key, weights=weights, **options
-    )
+    options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights)
+    summary = run(workload, out=out, seed=seed, tensorize=tensorize, **options)
     _show(summary, summaries.tuning(summary, out), as_json)
 
 
@@ -106,6 +106,7 @@ def collect(
     out: Annotated[Path | None, typer.Option(help="A folder; a file with --merge.")] = None,
     config: Annotated[Path | None, typer.Option(help="A sweep in YAML. Flags override it.")] = None,
     random: Annotated[int | None, typer.Option(help="Random schedules each. [default: 32]")] = None,
+    mapped: Annotated[int | None, typer.Option(help="Random tensorized ones.")] = None,
     guided: Annotated[int | None, typer.Option(help="Schedules that the model prefers.")] = None,
     threads: Annotated[
         str | None, typer.Option(help="Thread counts, as in 1,2. [default: 1]")
@@ -126,7 +127,7 @@ def collect(
 ) -> None:
     """Measure schedules into Parquet, for training. Run it again to resume."""
     flags = _given(random=random, guided=guided, dtype=dtype, seed=seed, target=target)
-    flags |= _given(device=device, rpc=rpc, rpc_key=rpc_key)
+    flags |= _given(mapped=mapped, device=device, rpc=rpc, rpc_key=rpc_key)
     flags |= _given(
         workloads=workloads or None, threads=threads and threads.split(","), weights=weights
     )

@@ -19,11 +19,32 @@ def _verification(summary: dict[str, Any]) -> str:
 def _search(search: dict[str, Any]) -> list[str]:
     looked_at = search["drafted"] + search["rejected"] + search["scored"]
     lines = [f"The search looked at {looked_at:,} candidates in {search['seconds']:.1f} s."]
+    if search["mappings"]["enumerated"]:
+        removed = ", ".join(
+            f"{rule.replace('_', ' ')} {n:,}" for rule, n in search["pruned"].items()
+        )
+        lines.append(
+            f"It took {len(search['mappings']['kept'])} of {search['mappings']['enumerated']} "
+            f"mappings. Removed by each resource rule: {removed}."
+        )
     lines += [
         f"TVM replayed each candidate of sketch {sketch}, which is slow: {reason}."
         for sketch, reason in search["replayed_sketches"].items()
     ]
     return lines
+
+
+def _tensorization(summary: dict[str, Any]) -> str:
+    if not summary["tensorized"]:
+        return f"tensorized: no, because {summary['untensorized_reason']}."
+    mapping = summary["mapping"]
+    groups = [
+        f"{side} {'*'.join(mapping[side])}" for side in ("rows", "lanes", "depth") if mapping[side]
+    ]
+    tile = "x".join(map(str, mapping["tile"]))
+    return (
+        f"tensorized: yes, on {mapping['intrinsic']} in tiles of {tile}, with {', '.join(groups)}."
+    )
 
 
 def tuning(summary: dict[str, Any], out: Path) -> str:
@@ -46,6 +67,7 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
         lines = [
             f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."
         ]
+    lines.append(_tensorization(summary))
     lines += _search(summary["search"]) if summary["search"] else []
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
     if summary["threads"]:

@@ -29,6 +29,10 @@ static inline int64_t lc_floor_div(int64_t a, int64_t divisor) {
   return a / divisor - (a % divisor < 0);
 }
 
+static inline int64_t lc_ceil_div(int64_t a, int64_t divisor) {
+  return -lc_floor_div(-a, divisor);
+}
+
 static inline int64_t lc_floor_mod(int64_t a, int64_t divisor) {
   return a - lc_floor_div(a, divisor) * divisor;
 }

@@ -41,3 +41,16 @@ void lc_text_add_bytes(lc_text *text, const void *bytes, size_t count) {
     text->data[text->length] = 0;
   }
 }
+
+void lc_text_add_quoted(lc_text *text, const char *plain) {
+  lc_text_add(text, "\"");
+  for (; *plain; plain++) {
+    const unsigned char letter = (unsigned char)*plain;
+    if (letter < ' ' || letter == '"' || letter == '\\') {
+      lc_text_add(text, "\\u%04x", letter);
+    } else {
+      lc_text_add_bytes(text, plain, 1);
+    }
+  }
+  lc_text_add(text, "\"");
+}

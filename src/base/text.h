@@ -15,6 +15,9 @@ typedef struct lc_text {
 
 void lc_text_add(lc_text *text, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+// As a JSON string.
+void lc_text_add_quoted(lc_text *text, const char *plain);
+
 // Any bytes, zeros included.
 void lc_text_add_bytes(lc_text *text, const void *bytes, size_t count);
 

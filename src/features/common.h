@@ -44,6 +44,13 @@ static inline bool lc_is_fused_add(const lc_expr *sum) {
          (sum->operands[0]->op == LC_OP_MUL || sum->operands[1]->op == LC_OP_MUL);
 }
 
+// Whether it is an access that steps over elements along the vector loop, which may be NULL.
+static inline bool lc_lanes_lie_apart(const lc_expr *expr, const lc_node *vector) {
+  return expr->access && vector &&
+         (double)lc_index_scale_of(expr->access->address, vector) >
+             lc_access_elements(expr->access);
+}
+
 // The product of the extents of those loops around `node` that are in `loops`.
 double lc_iterations(const lc_node *node, lc_loop_set loops);
 

@@ -185,6 +185,12 @@ void lc_nest_pipeline_loop(lc_nest *nest, int64_t ahead) {
   }
 }
 
+void lc_nest_partition_loop(lc_nest *nest) {
+  if (!lc_nest_is_stuck(nest) && nest->frame && nest->frame->is_loop) {
+    nest->frame->loop->loop.is_partitioned = true;
+  }
+}
+
 void lc_nest_close_loop(lc_nest *nest) {
   const lc_frame *frame = close_frame(nest, true);
   if (frame) {
@@ -217,4 +223,35 @@ void lc_nest_add_block(lc_nest *nest, const char *name, lc_expr *statement) {
     nest->has_guarded_block |= node->block.guards != NULL;
     append_node(nest, node);
   }
+}
+
+// The side of its tile that is as long as the vector becomes the lane.
+static void take_lane(lc_nest *nest, lc_access *access, int64_t lanes, lc_index lane) {
+  int64_t *tile =
+      access && access->tile ? LC_NEW(&nest->arena, int64_t, access->buffer->rank) : NULL;
+  if (!tile) {
+    return;
+  }
+  for (int i = 0; i < access->buffer->rank; i++) {
+    tile[i] = access->tile[i] == lanes ? 1 : access->tile[i];
+    access->indices[i] =
+        lc_index_add(&nest->arena, access->indices[i], access->tile[i] == lanes, lane);
+  }
+  access->tile = tile;
+  access->tile = lc_access_elements(access) > 1 ? tile : NULL;
+}
+
+void lc_nest_add_dot(lc_nest *nest, const char *name, lc_expr *statement) {
+  if (lc_nest_is_stuck(nest)) {
+    return;
+  }
+  const int64_t lanes = (int64_t)lc_access_elements(statement->access);
+  const lc_expr *lane =
+      lc_nest_open_loop(nest, "lanes", LC_LOOP_VECTOR, lc_expr_integer(nest, lanes), -1);
+  const lc_expr *product = statement->operands[0];
+  for (int i = -1; lane && i < product->count; i++) {
+    take_lane(nest, (i < 0 ? statement : product->operands[i])->access, lanes, lane->index);
+  }
+  lc_nest_add_block(nest, name, statement);
+  lc_nest_close_loop(nest);
 }

@@ -65,13 +65,34 @@ lc_expr *lc_expr_test(lc_nest *nest, lc_index index) {
   return with_index(create(nest, LC_OP_TEST, LC_BOOL, 0, NULL), index);
 }
 
+static bool is_partitioned(lc_index index) {
+  for (int i = 0; i < index.count; i++) {
+    if (!index.terms[i].loop || !index.terms[i].loop->loop.is_partitioned) {
+      return false;
+    }
+  }
+  return true;
+}
+
 lc_expr *lc_expr_is_negative(lc_nest *nest, lc_index index) {
   index = lc_index_rejoin(&nest->arena, index);
   const lc_interval range = lc_index_range(index);
   if (range.high < 0 || range.low >= 0) {
     return lc_expr_integer(nest, range.high < 0);
   }
+  if (is_partitioned(index)) {
+    nest->estimated = true;
+    return lc_expr_integer(nest, range.low + range.high < 0);
+  }
   return lc_expr_test(nest, index);
+}
+
+lc_expr *lc_expr_product_of_tiles(lc_nest *nest, const char *callee, lc_expr *const *tiles) {
+  lc_dtype narrowest = LC_OTHER;  // The factors', wherever the sum is listed.
+  for (int i = 0; i < 3 && !lc_nest_is_stuck(nest); i++) {
+    narrowest = tiles[i]->dtype < narrowest ? tiles[i]->dtype : narrowest;
+  }
+  return lc_expr_apply(nest, LC_OP_MATRIX, narrowest, callee, 3, tiles);
 }
 
 // a - b + offset < 0

@@ -80,6 +80,7 @@ typedef struct lc_loop {
   // The user's loops that it came from, numbered in the order in which they were opened.
   int first_source;
   int last_source;
+  bool is_partitioned;  // Matters only while the nest is built.
 } lc_loop;
 
 typedef struct lc_block {
@@ -183,6 +184,10 @@ lc_node *lc_node_create(lc_nest *nest, bool is_loop, const char *name);
 
 // lc_nest_open_loop, for a loop that has been filled in.
 void lc_nest_enter_loop(lc_nest *nest, lc_node *loop);
+
+// Adds a store of a product of tiles as one instruction of a CPU does it: in a vector loop, whose
+// lanes each sum a few products. The statement must share no access with another.
+void lc_nest_add_dot(lc_nest *nest, const char *name, lc_expr *statement);
 
 // Row-major position of `indices` in `shape`.
 lc_index lc_flatten(lc_arena *arena, const lc_index *indices, const int64_t *shape, int rank);

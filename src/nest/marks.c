@@ -10,13 +10,20 @@ typedef struct body_size {
   bool has_rolled_loop;
 } body_size;
 
+// A bound that falls between whole vectors holds for all lanes or for none.
+static bool parts_lanes(lc_arena *arena, lc_index negative, const lc_node *loop) {
+  return lc_index_uses(negative, loop) &&
+         lc_index_uses(lc_index_quotient(arena, negative, lc_max(loop->loop.extent, 1)), loop);
+}
+
 // Takes `visit` for a value, and the one after it for a condition.
-static bool branches_on(lc_expr *expr, const lc_node *loop, int visit, bool in_condition) {
+static bool branches_on(lc_arena *arena, lc_expr *expr, const lc_node *loop, int visit,
+                        bool in_condition) {
   if (expr->visit >= visit + in_condition) {
     return false;
   }
   expr->visit = visit + in_condition;
-  if (in_condition && expr->op == LC_OP_TEST && lc_index_uses(expr->index, loop)) {
+  if (in_condition && expr->op == LC_OP_TEST && parts_lanes(arena, expr->index, loop)) {
     return true;
   }
   for (int i = 0; in_condition && expr->access && i < expr->access->buffer->rank; i++) {
@@ -26,7 +33,7 @@ static bool branches_on(lc_expr *expr, const lc_node *loop, int visit, bool in_c
   }
   const bool is_branch = expr->op == LC_OP_BRANCH || expr->op == LC_OP_WHEN;
   for (int i = 0; i < expr->count; i++) {
-    if (branches_on(expr->operands[i], loop, visit, in_condition || (is_branch && i == 0))) {
+    if (branches_on(arena, expr->operands[i], loop, visit, in_condition || (is_branch && i == 0))) {
       return true;
     }
   }
@@ -43,12 +50,11 @@ static bool lanes_diverge(lc_arena *arena, const lc_node *node, const lc_node *l
     return false;
   }
   for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
-    // A bound that falls between whole vectors holds for all lanes or for none.
-    if (lc_index_uses(lc_index_quotient(arena, guard->index, lc_max(loop->loop.extent, 1)), loop)) {
+    if (parts_lanes(arena, guard->index, loop)) {
       return true;
     }
   }
-  return branches_on(node->block.statement, loop, visit, false);
+  return branches_on(arena, node->block.statement, loop, visit, false);
 }
 
 // TVM writes a statement out once for each virtual thread, before it unrolls.

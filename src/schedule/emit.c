@@ -79,7 +79,8 @@ static void emit_stage(lc_schedule *schedule, lc_stage *stage) {
   if (stage->initial) {
     emit_start(schedule, stage, &rewrite);
   }
-  lc_nest_add_block(nest, NULL, lc_rewrite_expr(schedule, &rewrite, stage->store));
+  (stage->is_dot ? lc_nest_add_dot : lc_nest_add_block)(
+      nest, NULL, lc_rewrite_expr(schedule, &rewrite, stage->store));
   for (const lc_guard *guard = stage->guards; guard; guard = guard->next) {
     lc_nest_close_condition(nest);
   }
@@ -97,7 +98,8 @@ static int open_loop(lc_schedule *schedule, lc_item *loop, int64_t unroll_limit)
   for (int i = 0; i < loop->digit_count; i++) {
     lc_node *node = &loop->digits[i]->node;
     node->loop =
-        (lc_loop){node->loop.extent, loop->kind, unroll_limit, loop->ahead, source, source};
+        (lc_loop){node->loop.extent,   loop->kind, unroll_limit, loop->ahead, source, source,
+                  loop->is_partitioned};
     lc_nest_enter_loop(schedule->nest, node);
   }
   return loop->digit_count;

@@ -33,6 +33,10 @@ static lc_expr *inline_value(lc_schedule *schedule, const lc_stage *producer,
   return lc_rewrite_expr(schedule, &inner, producer->store->operands[0]);
 }
 
+static lc_expr *convert(lc_schedule *schedule, lc_expr *value, lc_dtype from, lc_dtype to) {
+  return from == to ? value : lc_expr_apply(schedule->nest, LC_OP_CAST, to, NULL, 1, &value);
+}
+
 static lc_expr *rewrite_access(lc_schedule *schedule, const lc_rewrite *rewrite,
                                const lc_expr *expr) {
   const lc_access *access = expr->access;
@@ -48,7 +52,20 @@ static lc_expr *rewrite_access(lc_schedule *schedule, const lc_rewrite *rewrite,
     return inline_value(schedule, rewrite->inlined, indices);
   }
   lc_buffer *buffer = lc_buffer_of(schedule, access);
-  return lc_element(schedule, buffer == rewrite->from ? rewrite->to : buffer, indices, value);
+  if (buffer != rewrite->from) {
+    lc_expr *element = lc_element(schedule, buffer, indices, value);
+    if (element) {
+      element->access->tile = access->tile;
+    }
+    return element;
+  }
+  const lc_dtype dtype = rewrite->to->dtype;
+  indices = rewrite->place ? rewrite->place : indices;
+  if (access->is_store) {
+    return lc_element(schedule, rewrite->to, indices,
+                      convert(schedule, value, buffer->dtype, dtype));
+  }
+  return convert(schedule, lc_element(schedule, rewrite->to, indices, NULL), dtype, buffer->dtype);
 }
 
 // An arm of a branch loads only where it is taken.
@@ -114,4 +131,8 @@ void lc_stage_set_store(lc_arena *arena, lc_stage *stage, lc_expr *store) {
     stage->loads = (lc_list){0};
     list_loads(arena, stage, store);
   }
+}
+
+void lc_rewrite_stage(lc_schedule *schedule, lc_stage *stage, const lc_rewrite *rewrite) {
+  lc_stage_set_store(schedule->arena, stage, lc_rewrite_expr(schedule, rewrite, stage->store));
 }

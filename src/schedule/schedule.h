@@ -3,8 +3,10 @@
 //
 // Reading guide: tree.c starts a schedule from a kernel and answers questions about it. loops.c
 // splits, fuses, reorders and marks loops. locations.c moves stages, and stages.c and reductions.c
-// make and remove them, through rewrite.c. postprocess.c holds MetaSchedule's post-processors.
-// emit.c turns the result into a nest. sketch.c drives all this from a trace.
+// make and remove them, through rewrite.c. layouts.c changes a stage's axes and its buffers'
+// shapes, and tiles.c hands inner loops to an intrinsic. postprocess.c holds MetaSchedule's
+// post-processors. emit.c turns the result into a nest. sketch.c drives all this from a trace, and
+// script.c from C.
 //
 // A schedule lives in the arena of the nest that it becomes. Once it is stuck, the results of
 // primitives mean nothing, and no more may be applied.
@@ -26,6 +28,7 @@ typedef struct lc_stage {
   lc_list loads;     // Of lc_access, but for those of what it stores.
   lc_guard *guards;
   double tile_elements;  // That it writes in one iteration of the loop that it was moved to.
+  bool is_dot;           // Tensorized, for a CPU.
   // From marks:
   int64_t fewest_threads;
   int64_t most_threads;
@@ -63,6 +66,8 @@ typedef struct lc_item {
   lc_loop_kind kind;
   bool wraps;  // Its outermost digit is a remainder too, which shows past the end of a split.
   bool is_annotated;
+  bool is_partitioned;
+  int variable;  // Its number in a script's trace.
   int ahead;
   int pipelined_children;
   int64_t unroll_limit;  // -1 for the enclosing loop's.
@@ -72,6 +77,7 @@ typedef enum lc_verdict {
   LC_VALID,
   LC_REJECTED,     // TVM refuses it too.
   LC_UNSUPPORTED,  // Only TVM can tell.
+  LC_PRUNED,       // And up: by the resource rule of that number.
 } lc_verdict;
 
 typedef struct lc_schedule {
@@ -107,6 +113,8 @@ bool lc_kernel_add_stage(lc_kernel *kernel, lc_stage *stage);
 // Empties the nest.
 void lc_schedule_start(lc_schedule *schedule, const lc_kernel *kernel, lc_nest *nest);
 
+// A variable for a stage's statement.
+lc_node *lc_axis_create(lc_schedule *schedule, int64_t extent);
 // Detached. A loop comes with one digit.
 lc_item *lc_item_create_loop(lc_schedule *schedule, int64_t extent);
 lc_item *lc_item_create_stage(lc_schedule *schedule, const lc_stage *model);
@@ -165,8 +173,9 @@ bool lc_stage_is_affine(const lc_stage *stage);
 typedef struct lc_rewrite {
   const lc_replacement *axes;
   int axis_count;
-  const lc_buffer *from;  // Its accesses go to `to`.
-  lc_buffer *to;
+  const lc_buffer *from;    // Its accesses go to `to`.
+  lc_buffer *to;            // If it is of another type, values are cast on the way.
+  lc_index *place;          // In `to`; NULL for the same indices.
   const lc_stage *inlined;  // Loads of its buffer become its value.
   // Tests are decided only at the end: an uneven split may yet take an axis past its range.
   bool is_final;
@@ -176,6 +185,7 @@ typedef struct lc_rewrite {
 lc_expr *lc_rewrite_expr(lc_schedule *schedule, const lc_rewrite *rewrite, const lc_expr *expr);
 // A load, or with a value a store. It borrows the indices.
 lc_expr *lc_element(lc_schedule *schedule, lc_buffer *buffer, lc_index *indices, lc_expr *value);
+void lc_rewrite_stage(lc_schedule *schedule, lc_stage *stage, const lc_rewrite *rewrite);
 // Also lists its loads. `store` may be NULL if the nest is stuck.
 void lc_stage_set_store(lc_arena *arena, lc_stage *stage, lc_expr *store);
 
@@ -206,11 +216,37 @@ void lc_reverse_compute_at(lc_schedule *schedule, lc_item *item, lc_item *loop);
 
 bool lc_can_inline(const lc_schedule *schedule, const lc_item *item);
 void lc_compute_inline(lc_schedule *schedule, lc_item *item);
+bool lc_can_reverse_inline(lc_schedule *schedule, const lc_item *item);
 void lc_reverse_compute_inline(lc_schedule *schedule, lc_item *item);
 // These give the copying stage. Without `is_private`, all readers of the buffer take the copy.
 lc_item *lc_cache_read(lc_schedule *schedule, lc_item *item, int read, lc_scope scope,
                        bool is_private);
 lc_item *lc_cache_write(lc_schedule *schedule, lc_item *item, lc_scope scope);
+
+// layouts.c. Each needs the stage alone in the loops that it was made with.
+
+// Some of a stage's axes, fused in their order, then divided, then taken modulo the extent.
+typedef struct lc_new_axis {
+  uint64_t sources;
+  int64_t divisor;
+  int64_t extent;
+} lc_new_axis;
+
+// Axes that are in none of the new ones must have one iteration.
+void lc_transform_block_layout(lc_schedule *schedule, lc_item *item, const lc_new_axis *axes,
+                               int count);
+// Gives the stage that copies the `read`th buffer, or for -1 the stored one, to or from a buffer
+// with a dimension for each axis that indexes it.
+lc_item *lc_reindex(lc_schedule *schedule, lc_item *item, int read);
+// Rounds each axis up to a multiple. The stage's indices must all be plain axes.
+void lc_pad_einsum(lc_schedule *schedule, lc_item *item, const int64_t *multiples);
+// Of the buffer that the stage stores.
+void lc_set_dtype(lc_schedule *schedule, lc_item *item, lc_dtype dtype);
+
+// tiles.c
+
+// The loop and those inside it become one statement on tiles: a fill, a copy or a sum of products.
+void lc_tensorize(lc_schedule *schedule, lc_item *loop);
 
 // reductions.c
 

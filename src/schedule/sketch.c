@@ -2,6 +2,7 @@
 #include "schedule/sketch.h"
 
 #include "base/numbers.h"
+#include "schedule/script.h"
 
 // A block or loop; else a number, which for a location is LC_AT_INLINE or LC_AT_ROOT.
 typedef struct value {
@@ -23,66 +24,6 @@ typedef struct run {
   int64_t numbers[LC_MAX_LOOPS];
 } run;
 
-int lc_factorize(int64_t number, int64_t *primes) {
-  // A larger factor is left whole: it would take long to find, and makes no useful tile.
-  enum { kLargestTried = 4096 };
-  int count = 0;
-  for (int64_t prime = 2; prime <= kLargestTried && prime * prime <= number;
-       prime += 1 + (prime > 2)) {
-    for (; number % prime == 0; number /= prime) {
-      primes[count++] = prime;
-    }
-  }
-  if (number > 1) {
-    primes[count++] = number;
-  }
-  return count;
-}
-
-static void draw_tiles(lc_random *random, const lc_knob *knob, int64_t extent, int64_t *tiles) {
-  int64_t primes[64];
-  const int count = lc_factorize(extent, primes);
-  // Random odds for each level make lopsided tiles as common as they are among all tilings.
-  int urn[LC_MAX_DECISIONS + 64];
-  int balls = 0;
-  for (; balls < knob->size; balls++) {
-    urn[balls] = balls;
-    tiles[balls] = 1;
-  }
-  for (int i = 0; i < count; i++) {
-    balls = i > 0 && primes[i] == primes[i - 1] ? balls : knob->size;
-    int level = urn[lc_random_below(random, balls)];
-    if (level > 0 && level == knob->size - 1 && tiles[level] > knob->limit / primes[i]) {
-      level = lc_random_below(random, level);
-    }
-    tiles[level] *= primes[i];
-    // NOLINTNEXTLINE(*ArrayBound): a knob has at least one level.
-    urn[balls++] = level;
-  }
-}
-
-static void sample_tiles(run *state, const lc_knob *knob, int64_t *tiles) {
-  // NOLINTNEXTLINE(*NullDereference): reading the sketch has checked the step's inputs.
-  int64_t left = state->inputs.items[0]->extent;
-  if (tiles[0] == LC_UNDECIDED) {
-    draw_tiles(state->random, knob, left, tiles);
-  }
-  for (int level = knob->size - 1; level >= 0; level--) {
-    if (tiles[level] != 1 || level == 0) {
-      tiles[level] = level == 0 || tiles[level] < 1 || left % tiles[level] ? left : tiles[level];
-      left /= tiles[level];
-    }
-    state->outputs[level].number = tiles[level];
-  }
-}
-
-static void sample_choice(run *state, const lc_knob *knob, int64_t *choice) {
-  if (*choice < 0 || *choice >= knob->limit) {
-    *choice = lc_random_below(state->random, (int)knob->limit);
-  }
-  state->outputs->number = knob->values[*choice];
-}
-
 // One that is not legal moves outwards to the next that is.
 static void sample_location(run *state, int64_t *location) {
   lc_items loops;
@@ -103,9 +44,14 @@ static void sample(run *state) {
   const lc_knob *knob = &state->sketch->knobs[state->step->setting];
   int64_t *decision = state->decisions + knob->first;
   if (knob->kind == LC_STEP_SAMPLE_TILE) {
-    sample_tiles(state, knob, decision);
+    // NOLINTNEXTLINE(*NullDereference): reading the sketch has checked the step's inputs.
+    lc_settle_tiles(knob, state->inputs.items[0]->extent, state->random, decision);
+    for (int level = 0; level < knob->size; level++) {
+      state->outputs[level].number = decision[level];
+    }
   } else if (knob->kind == LC_STEP_SAMPLE_CHOICE) {
-    sample_choice(state, knob, decision);
+    lc_settle_choice(knob, state->random, decision);
+    state->outputs->number = knob->values[*decision];
   } else {
     sample_location(state, decision);
   }
@@ -295,6 +241,9 @@ lc_verdict lc_sketch_apply(const lc_sketch *sketch, int64_t *decisions, lc_rando
                            lc_nest *nest) {
   if (sketch->obstacle) {
     return LC_UNSUPPORTED;
+  }
+  if (sketch->write) {
+    return lc_script_run(sketch, decisions, random, nest, NULL);
   }
   run state;  // Most of it is scratch, which would take long to clear.
   lc_schedule *schedule = &state.schedule;

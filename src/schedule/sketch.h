@@ -1,5 +1,6 @@
-// A sketch is a trace of primitives with open decisions, and then post-processors. Each set of
-// decisions gives one program. Any number of threads may share a sketch.
+// A sketch is a trace of primitives with open decisions, and then post-processors; or a function
+// that writes such a trace. Each set of decisions gives one program. Any number of threads may
+// share a sketch.
 #ifndef LOOPCAST_SCHEDULE_SKETCH_H
 #define LOOPCAST_SCHEDULE_SKETCH_H
 
@@ -103,8 +104,13 @@ typedef struct lc_step {
   lc_scope scope;
 } lc_step;
 
+typedef struct lc_script lc_script;
+
 typedef struct lc_sketch {
   const lc_kernel *kernel;
+  // If set, it takes the place of steps and post-processors, and a knob's step is its own number.
+  void (*write)(lc_script *script, const void *recipe);
+  const void *recipe;
   const char *obstacle;  // Why only TVM can apply it, or NULL. The knobs hold either way.
   lc_step *steps;
   int step_count;
@@ -124,6 +130,12 @@ typedef struct lc_sketch {
 lc_verdict lc_sketch_apply(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
                            lc_nest *nest);
 
+// knobs.c
+
+void lc_settle_tiles(const lc_knob *knob, int64_t extent, lc_random *random, int64_t *tiles);
+void lc_settle_choice(const lc_knob *knob, lc_random *random, int64_t *choice);
+// Appends it, for which there must be room, and gives its number.
+int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob);
 // The prime factors of a positive number, with repeats. `primes` has room for 64.
 int lc_factorize(int64_t number, int64_t *primes);
 

@@ -1,10 +1,6 @@
 // Inlines stages, and adds copying ones.
 #include "schedule/schedule.h"
 
-static void rewrite_stage(lc_schedule *schedule, lc_stage *stage, const lc_rewrite *rewrite) {
-  lc_stage_set_store(schedule->arena, stage, lc_rewrite_expr(schedule, rewrite, stage->store));
-}
-
 bool lc_can_inline(const lc_schedule *schedule, const lc_item *item) {
   return !item->stage->reductions &&
          lc_buffer_of(schedule, item->stage->store->access)->scope != LC_SCOPE_PARAMETER;
@@ -18,7 +14,7 @@ void lc_compute_inline(lc_schedule *schedule, lc_item *item) {
   lc_items consumers;
   lc_consumers_of(schedule, item, &consumers);
   for (int i = 0; i < consumers.count; i++) {
-    rewrite_stage(schedule, consumers.items[i]->stage, &(lc_rewrite){.inlined = item->stage});
+    lc_rewrite_stage(schedule, consumers.items[i]->stage, &(lc_rewrite){.inlined = item->stage});
   }
   lc_item_remove(schedule, item);
 }
@@ -27,29 +23,49 @@ void lc_compute_inline(lc_schedule *schedule, lc_item *item) {
 // other's stores one to one.
 static bool match_axes(const lc_stage *consumer, const lc_access *store, lc_replacement *axes) {
   uint64_t matched = 0;
+  uint64_t units = 0;
+  for (int i = 0; i < consumer->rank; i++) {
+    axes[i] = (lc_replacement){consumer->axes[i].loop, lc_index_constant(0)};
+    units |= (uint64_t)(consumer->axes[i].loop->loop.extent == 1) << i;
+  }
   for (int i = 0; i < consumer->loads.count; i++) {
     const lc_access *load = consumer->loads.items[i];
     for (int j = 0; lc_same_buffer(load, store) && j < store->buffer->rank; j++) {
       const int axis = lc_stage_axis(consumer, load->indices[j]);
+      if (store->buffer->shape[j] == 1 && !load->indices[j].count) {
+        continue;
+      }
       if (axis < 0 || consumer->axes[axis].loop->loop.extent != store->buffer->shape[j] ||
           ((matched >> axis & 1) && axes[axis].value.terms != store->indices[j].terms)) {
         return false;
       }
-      axes[axis] = (lc_replacement){consumer->axes[axis].loop, store->indices[j]};
+      axes[axis].value = store->indices[j];
       matched |= (uint64_t)1 << axis;
     }
   }
-  return matched == ((uint64_t)1 << consumer->rank) - 1;
+  return (matched | units) == ((uint64_t)1 << consumer->rank) - 1;
+}
+
+// The stage that it would be merged into, or NULL.
+static lc_stage *find_host(lc_schedule *schedule, const lc_item *item, lc_replacement *axes) {
+  lc_items producers;
+  lc_producers_of(schedule, item, &producers);
+  const bool is_possible = producers.count == 1 && !item->stage->reductions &&
+                           lc_can_inline(schedule, producers.items[0]) &&
+                           match_axes(item->stage, producers.items[0]->stage->store->access, axes);
+  return is_possible ? producers.items[0]->stage : NULL;
+}
+
+bool lc_can_reverse_inline(lc_schedule *schedule, const lc_item *item) {
+  lc_replacement axes[LC_MAX_AXES];
+  return find_host(schedule, item, axes) != NULL;
 }
 
 void lc_reverse_compute_inline(lc_schedule *schedule, lc_item *item) {
   const lc_stage *consumer = item->stage;
-  lc_items producers;
-  lc_producers_of(schedule, item, &producers);
-  lc_stage *producer = producers.count == 1 ? producers.items[0]->stage : NULL;
   lc_replacement axes[LC_MAX_AXES];
-  if (!producer || consumer->reductions || !lc_can_inline(schedule, producers.items[0]) ||
-      !match_axes(consumer, producer->store->access, axes)) {
+  lc_stage *producer = find_host(schedule, item, axes);
+  if (!producer) {
     lc_schedule_stop(schedule, LC_UNSUPPORTED);
     return;
   }
@@ -69,11 +85,10 @@ static lc_item *add_copy(lc_schedule *schedule, lc_buffer *from, lc_buffer *to, 
   lc_stage copy = {.name = "", .rank = from->rank, .axes = axes};
   lc_index *indices = LC_NEW(schedule->arena, lc_index, from->rank);
   for (int i = 0; i < from->rank; i++) {
-    lc_node *axis = lc_node_create(schedule->nest, true, "");
+    lc_node *axis = lc_axis_create(schedule, from->shape[i]);
     if (!axis || !indices) {
       return NULL;
     }
-    axis->loop.extent = from->shape[i];
     axes[i] = (lc_replacement){.loop = axis};
     indices[i] = lc_index_variable(schedule->arena, axis);
   }
@@ -123,7 +138,7 @@ lc_item *lc_cache_read(lc_schedule *schedule, lc_item *item, int read, lc_scope 
   }
   lc_buffer *source = lc_buffer_of(schedule, load);
   lc_buffer *cache = add_cache(schedule, source, scope);
-  rewrite_stage(schedule, item->stage, &(lc_rewrite){.from = source, .to = cache});
+  lc_rewrite_stage(schedule, item->stage, &(lc_rewrite){.from = source, .to = cache});
   return add_copy(schedule, source, cache, top);
 }
 
@@ -135,6 +150,6 @@ lc_item *lc_cache_write(lc_schedule *schedule, lc_item *item, lc_scope scope) {
   }
   lc_buffer *result = lc_buffer_of(schedule, store);
   lc_buffer *cache = add_cache(schedule, result, scope);
-  rewrite_stage(schedule, item->stage, &(lc_rewrite){.from = result, .to = cache});
+  lc_rewrite_stage(schedule, item->stage, &(lc_rewrite){.from = result, .to = cache});
   return add_copy(schedule, cache, result, top->next);
 }

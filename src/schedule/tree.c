@@ -82,6 +82,14 @@ void lc_schedule_start(lc_schedule *schedule, const lc_kernel *kernel, lc_nest *
   }
 }
 
+lc_node *lc_axis_create(lc_schedule *schedule, int64_t extent) {
+  lc_node *axis = lc_node_create(schedule->nest, true, "");
+  if (axis) {
+    axis->loop.extent = extent;
+  }
+  return axis;
+}
+
 lc_item *lc_item_create_loop(lc_schedule *schedule, int64_t extent) {
   struct whole {
     lc_item item;

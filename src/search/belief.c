@@ -100,6 +100,12 @@ double lc_belief_mean(const lc_belief *belief, const lc_candidate *candidate) {
   return mean;
 }
 
+double lc_belief_spread(const lc_belief *belief, const lc_candidate *candidate) {
+  double row[LC_BELIEF_POINTS];
+  project(belief, candidate, belief->count, row);
+  return sqrt(lc_fmax(covariance(belief, candidate, candidate) - dot(row, row, belief->count), 0));
+}
+
 double lc_belief_cost(const lc_belief *belief, const lc_candidate *candidate) {
   return lc_belief_mean(belief, candidate) + kBuildPenalty * candidate->build_seconds;
 }
@@ -111,11 +117,11 @@ typedef struct entrant {
   double row[LC_BELIEF_POINTS + LC_MAX_BATCH];
 } entrant;
 
-static double expected_improvement(const entrant *each, double best) {
-  const double spread = sqrt(lc_fmax(each->variance, 1e-6));
-  const double z = (best - each->cost) / spread;
+double lc_expected_gain(double lead, double spread) {
+  spread = lc_fmax(spread, 1e-3);
+  const double z = lead / spread;
   const double gain = spread * (z * erfc(-z * sqrt(0.5)) / 2 + exp(-z * z / 2) * 0.3989422804);
-  return gain > 1e-9 ? gain : z;  // Far out only the order counts.
+  return gain > 1e-9 ? gain : z;
 }
 
 // Takes the chosen one's time as known, which leaves less to learn from those like it.
@@ -151,8 +157,9 @@ int lc_belief_choose(const lc_belief *belief, const lc_candidate **pool, int siz
     int leader = chosen;
     double most = -INFINITY;
     for (int i = chosen; i < size; i++) {
-      const double gain =
-          isinf(best) ? -entrants[i].cost : expected_improvement(&entrants[i], best);
+      const double gain = isinf(best) ? -entrants[i].cost
+                                      : lc_expected_gain(best - entrants[i].cost,
+                                                         sqrt(lc_fmax(entrants[i].variance, 0)));
       leader = gain > most ? i : leader;
       most = lc_fmax(gain, most);
     }

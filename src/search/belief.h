@@ -31,8 +31,14 @@ void lc_belief_fit(lc_belief *belief, const lc_observation *observations, int co
 
 // The expected log-time.
 double lc_belief_mean(const lc_belief *belief, const lc_candidate *candidate);
-// The same, plus a little for a long build.
+// The deviation around that.
+double lc_belief_spread(const lc_belief *belief, const lc_candidate *candidate);
+// The mean, plus a little for a long build.
 double lc_belief_cost(const lc_belief *belief, const lc_candidate *candidate);
+
+// By how much a log-time beats the best on average, if it is expected `lead` below it. Far behind,
+// where that is all but zero, it is a negative number that keeps the order.
+double lc_expected_gain(double lead, double spread);
 
 // Moves up to `count` of the pool to its front, each with the most expected improvement once those
 // before it are known; so they are good, and unlike each other. Gives their number, or -1 if memory

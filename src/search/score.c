@@ -36,8 +36,7 @@ static double count_instructions(const lc_node *node) {
   double instructions = 0;
   for (int i = 0; i < node->block.exprs.count; i++) {
     const lc_expr *expr = node->block.exprs.items[i];
-    const bool is_scattered = expr->access && innermost_vector &&
-                              lc_index_scale_of(expr->access->address, innermost_vector) > 1;
+    const bool is_scattered = lc_lanes_lie_apart(expr, innermost_vector);
     instructions += is_scattered || expr->op == LC_OP_MATH ? lanes : ceil(lanes / kLanes);
   }
   return lc_fmin(copies * instructions, LC_HUGE);
@@ -107,6 +106,11 @@ lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_rando
   }
   if (scorer->nest->arena.failed) {
     return LC_OUT_OF_MEMORY(error);
+  }
+  if (verdict >= LC_PRUNED) {
+    scorer->counts.pruned[verdict - LC_PRUNED]++;
+    *is_valid = false;
+    return LC_OK;
   }
   const lc_status status = verdict == LC_VALID ? lc_nest_finish(scorer->nest, error) : LC_INVALID;
   *is_valid = status == LC_OK;

@@ -48,6 +48,11 @@ struct lc_search {
   lc_candidate
       *favourites;   // Each chain's best from its last free walk; -1 for its sketch if none.
   lc_draft *drafts;  // For each sketch.
+  int *arms;         // For each sketch; -1 once it is retired.
+  int arm_count;
+  int arm;  // That this round is for.
+  int rounds;
+  bool is_surveyed;  // The chains hold a first round over all arms, and nothing has changed since.
   lc_scorer scorers[LC_MAX_THREADS];
 };
 
@@ -70,6 +75,7 @@ lc_status lc_search_create(const lc_search_options *options, lc_search **search,
   made->chains = LC_NEW(&made->arena, lc_chain, made->chain_count);
   made->favourites = LC_NEW(&made->arena, lc_candidate, made->chain_count);
   made->drafts = LC_NEW(&made->arena, lc_draft, options->sketch_count);
+  made->arms = LC_NEW(&made->arena, int, options->sketch_count);
   if (made->arena.failed) {
     lc_search_destroy(made);
     return LC_OUT_OF_MEMORY(error);
@@ -77,8 +83,36 @@ lc_status lc_search_create(const lc_search_options *options, lc_search **search,
   for (int i = 0; i < made->chain_count; i++) {
     made->favourites[i].sketch = -1;
   }
+  for (int i = 0; i < options->sketch_count; i++) {
+    made->arms[i] = lc_search_arm_of(made, i);
+    made->arm_count = (int)lc_max(made->arm_count, made->arms[i] + 1);
+  }
   *search = made;
   return LC_OK;
+}
+
+int lc_search_arm_count(const lc_search *search) {
+  return search->arm_count;
+}
+
+int lc_search_arm_of(const lc_search *search, int sketch) {
+  const lc_sketch *sketches = search->options.sketches;
+  int arm = 0;
+  for (int i = 0; i < (sketches[sketch].write ? sketch : search->options.sketch_count); i++) {
+    arm += sketches[i].write != NULL;
+  }
+  return arm;
+}
+
+void lc_search_retire(lc_search *search, int sketch) {
+  if (sketch >= 0 && sketch < search->options.sketch_count) {
+    search->arms[sketch] = -1;
+  }
+}
+
+static bool takes_part(const lc_search *search, int sketch) {
+  return search->arms[sketch] >= 0 &&
+         (search->arm == LC_ANY_ARM || search->arm == search->arms[sketch]);
 }
 
 void lc_search_destroy(lc_search *search) {
@@ -129,6 +163,9 @@ static void update_belief(lc_search *search) {
 
 static lc_status run_chain(void *context, int item, int thread, lc_error *error) {
   lc_search *search = context;
+  if (!takes_part(search, search->chains[item].sketch)) {
+    return LC_OK;  // What it kept before still shows the arm's prospects.
+  }
   return lc_chain_run(&search->chains[item], &search->options, &search->belief, &search->excluded,
                       &search->scorers[thread], error);
 }
@@ -139,7 +176,7 @@ static void prepare_chain(lc_search *search, int number, lc_walk walk) {
   lc_chain *chain = &search->chains[number];
   const int sketches = search->options.sketch_count;
   const int turn = number / sketches;
-  const int leaders = (int)lc_min(search->belief.count, kLeaders);
+  const int leaders = search->arm == LC_ANY_ARM ? (int)lc_min(search->belief.count, kLeaders) : 0;
   const bool is_first = search->trials.count == 0;
   chain->walk = walk;
   chain->start =
@@ -187,8 +224,7 @@ static void note_favourites(lc_search *search) {
   }
 }
 
-// Runs all chains, and gives what they kept, each program once.
-static lc_status gather(lc_search *search, lc_walk walk, lc_list *pool, lc_error *error) {
+static lc_status run_chains(lc_search *search, lc_walk walk, lc_error *error) {
   for (int i = 0; i < search->chain_count; i++) {
     prepare_chain(search, i, walk);
   }
@@ -197,17 +233,70 @@ static lc_status gather(lc_search *search, lc_walk walk, lc_list *pool, lc_error
     merge_drafts(search);
     note_favourites(search);
   }
+  search->rounds++;
+  return LC_OK;
+}
+
+// What the chains kept and has not been proposed, each program once.
+static lc_status list_kept(lc_search *search, lc_list *pool, lc_error *error) {
   lc_map pooled = {0};
   for (int i = 0; i < search->chain_count; i++) {
     for (int j = 0; j < search->chains[i].kept_count; j++) {
       lc_candidate *each = &search->chains[i].kept[j];
-      if (!lc_map_get(&pooled, each->fingerprint)) {
+      if (takes_part(search, each->sketch) && !lc_map_get(&pooled, each->fingerprint) &&
+          !lc_map_get(&search->excluded, each->fingerprint)) {
         lc_map_put(&pooled, &search->scratch, each->fingerprint, each);
         lc_list_push(pool, &search->scratch, each);
       }
     }
   }
   return search->scratch.failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
+}
+
+static lc_status gather(lc_search *search, lc_walk walk, lc_list *pool, lc_error *error) {
+  if (!search->is_surveyed || walk != LC_WALK_ANNEALING) {
+    LC_TRY(run_chains(search, walk, error));
+  }
+  search->is_surveyed = false;
+  return list_kept(search, pool, error);
+}
+
+lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects, lc_error *error) {
+  lc_arena_reset(&search->scratch);
+  update_belief(search);
+  search->arm = LC_ANY_ARM;
+  if (!search->rounds) {
+    LC_TRY(run_chains(search, LC_WALK_ANNEALING, error));
+    search->is_surveyed = true;
+  }
+  lc_list pool = {0};
+  LC_TRY(list_kept(search, &pool, error));
+  for (int i = 0; i < search->chain_count;
+       i++) {  // A random walk leaves nothing else that is good.
+    lc_candidate *favourite = &search->favourites[i];
+    if (favourite->sketch >= 0 && takes_part(search, favourite->sketch) &&
+        !lc_map_get(&search->excluded, favourite->fingerprint)) {
+      lc_list_push(&pool, &search->scratch, favourite);
+    }
+  }
+  double *gains = LC_NEW(&search->scratch, double, search->arm_count);
+  if (search->scratch.failed) {
+    return LC_OUT_OF_MEMORY(error);
+  }
+  memset(prospects, 0, search->arm_count * sizeof *prospects);
+  const double best = search->observed[0].log_seconds;
+  for (int i = 0; i < pool.count; i++) {
+    const lc_candidate *each = pool.items[i];
+    const double mean = lc_belief_mean(&search->belief, each);
+    const double spread = lc_belief_spread(&search->belief, each);
+    const double gain = search->belief.count ? lc_expected_gain(best - mean, spread) : -mean;
+    const int arm = search->arms[each->sketch];
+    if (prospects[arm].seconds == 0 || gain > gains[arm]) {
+      gains[arm] = gain;
+      prospects[arm] = (lc_prospect){exp(mean), spread};
+    }
+  }
+  return LC_OK;
 }
 
 static lc_status add_trial(lc_search *search, const lc_candidate *candidate, lc_error *error) {
@@ -249,7 +338,7 @@ static lc_status propose_random(lc_search *search, int count, lc_error *error) {
   return LC_OK;
 }
 
-lc_status lc_search_propose(lc_search *search, int count, double spent, lc_error *error) {
+lc_status lc_search_propose(lc_search *search, int count, double spent, int arm, lc_error *error) {
   if (count < 1) {
     return LC_FAIL(error, LC_INVALID, "a batch needs at least one candidate");
   }
@@ -257,6 +346,10 @@ lc_status lc_search_propose(lc_search *search, int count, double spent, lc_error
   lc_arena_reset(&search->scratch);
   update_belief(search);
   const int before = search->trials.count;
+  search->arm = arm;
+  if (arm != LC_ANY_ARM) {
+    return propose_best(search, LC_WALK_ANNEALING, count, error);
+  }
   const bool has_times = search->belief.count > 0;
   const bool descends = has_times && spent >= kDescentFrom;
   int random = spent >= 0 && !descends && before <= kControl && kControl < before + count;
@@ -308,6 +401,9 @@ lc_search_counts lc_search_count(const lc_search *search) {
     total.rejected += own->rejected;
     total.scored += own->scored;
     total.replayed += own->replayed;
+    for (int rule = 0; rule < LC_RULE_COUNT; rule++) {
+      total.pruned[rule] += own->pruned[rule];
+    }
   }
   return total;
 }

@@ -12,8 +12,11 @@
 
 #include "loopcast/model.h"
 #include "schedule/sketch.h"
+#include "tensorize/rules.h"
 
-enum { LC_MAX_BATCH = 64 };
+// An arm is what trials are shared out among: each sketch that a function writes, in their order,
+// and last all the others together.
+enum { LC_MAX_BATCH = 64, LC_ANY_ARM = -1 };
 
 typedef struct lc_search lc_search;
 
@@ -42,11 +45,18 @@ typedef struct lc_proposal {
   double seconds;  // By the model, as corrected so far.
 } lc_proposal;
 
+// Of the program that an arm would be given its next trial for. Zeros if none is in sight.
+typedef struct lc_prospect {
+  double seconds;
+  double spread;  // The deviation of its log-time.
+} lc_prospect;
+
 typedef struct lc_search_counts {
   int64_t drafted;   // Candidates that got a draft score and went no further.
   int64_t rejected;  // Applied, and found invalid.
   int64_t scored;    // By the full model.
   int64_t replayed;  // Of the last two kinds, those that TVM applied.
+  int64_t pruned[LC_RULE_COUNT];
 } lc_search_counts;
 
 LC_CHECKED lc_status lc_search_create(const lc_search_options *options, lc_search **search,
@@ -56,8 +66,10 @@ void lc_search_destroy(lc_search *search);
 
 // Adds up to `count` proposals, and at most LC_MAX_BATCH, which are numbered in the order in which
 // they are made. None means that it finds no other program. `spent` is the share of the budget that
-// is used, or negative if no times will be told; the first proposal is then the model's best.
-LC_CHECKED lc_status lc_search_propose(lc_search *search, int count, double spent, lc_error *error);
+// is used. If it is negative, no trial goes to a control or to a final descent.
+// With LC_ANY_ARM, each goes to the arm where it is expected to gain most.
+LC_CHECKED lc_status lc_search_propose(lc_search *search, int count, double spent, int arm,
+                                       lc_error *error);
 int lc_search_proposal_count(const lc_search *search);
 lc_proposal lc_search_proposal(const lc_search *search, int number);
 
@@ -65,6 +77,15 @@ lc_proposal lc_search_proposal(const lc_search *search, int number);
 LC_CHECKED lc_status lc_search_tell(lc_search *search, int number, double seconds, lc_error *error);
 // The program with this fingerprint is never proposed.
 LC_CHECKED lc_status lc_search_exclude(lc_search *search, uint64_t fingerprint, lc_error *error);
+
+// Nothing more of this sketch is proposed.
+void lc_search_retire(lc_search *search, int sketch);
+
+int lc_search_arm_count(const lc_search *search);
+int lc_search_arm_of(const lc_search *search, int sketch);
+// One for each arm. It searches only if it has not yet done so.
+LC_CHECKED lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects,
+                                         lc_error *error);
 
 lc_search_counts lc_search_count(const lc_search *search);
 

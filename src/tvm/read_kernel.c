@@ -31,7 +31,9 @@ static bool read_axes(lc_reader *reader, const TVMFFIAny *loops, TVMFFIAny reali
     const TVMFFIAny domain = LC_GET(axes.items[i], ITER_VAR, dom);
     const int64_t type = lc_tvm_integer(LC_GET(axes.items[i], ITER_VAR, iter_type), -1);
     const int64_t extent = lc_tvm_integer(LC_GET(loops[i], FOR, extent), 0);
-    lc_node *axis = lc_node_create(reader->nest, true, "");
+    const TVMFFIAny name = LC_GET(LC_GET(loops[i], FOR, loop_var), VAR, name);
+    lc_node *axis = lc_node_create(reader->nest, true,
+                                   lc_arena_copy_text(&reader->nest->arena, lc_ffi_as_text(&name)));
     if (!axis || !is_plain_loop(loops[i]) || extent < 1 || extent > INT32_MAX ||
         (type != kSpatialAxis && type != kReductionAxis) ||
         values.items[i].v_obj != LC_GET(loops[i], FOR, loop_var).v_obj ||

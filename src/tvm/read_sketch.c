@@ -68,12 +68,6 @@ static void note_obstacle(sketch_reader *reader, const char *name, const char *d
   }
 }
 
-static void push_knob(lc_sketch *sketch, lc_knob knob) {
-  knob.first = sketch->decision_count;
-  sketch->knobs[sketch->knob_count++] = knob;
-  sketch->decision_count += knob.size;
-}
-
 // False if TVM has to draw it.
 static bool add_knob(sketch_reader *reader, const instruction *source, lc_step *step) {
   lc_sketch *sketch = reader->sketch;
@@ -96,8 +90,7 @@ static bool add_knob(sketch_reader *reader, const instruction *source, lc_step *
       (step->kind == LC_STEP_SAMPLE_CHOICE && knob.limit == 0)) {
     return false;
   }
-  step->setting = sketch->knob_count;
-  push_knob(sketch, knob);
+  step->setting = lc_sketch_add_knob(sketch, knob);
   return true;
 }
 
@@ -107,7 +100,8 @@ static void leave_to_seed(sketch_reader *reader, const char *name) {
   note_obstacle(reader, "a decision that TVM has to draw, in", name);
   if (sketch->seed_slot < 0) {
     sketch->seed_slot = sketch->decision_count;
-    push_knob(sketch, (lc_knob){LC_STEP_SAMPLE_CHOICE, .step = -1, .size = 1, .limit = kSeeds});
+    lc_sketch_add_knob(sketch,
+                       (lc_knob){LC_STEP_SAMPLE_CHOICE, .step = -1, .size = 1, .limit = kSeeds});
   }
 }
 

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
+#include "nest/expr.h"
 #include "tvm/reader.h"
 
 // TVM's ForKind and IterVarType.
@@ -76,6 +77,9 @@ static void read_for(lc_reader *reader, TVMFFIAny loop) {
                                      lc_tvm_integer(limit, -1));
   const TVMFFIAny stages = lc_tvm_lookup(annotations, "software_pipeline_stage");
   lc_nest_pipeline_loop(nest, lc_read_pipeline_depth(lc_ffi_as_list(&stages)));
+  if (lc_tvm_integer(lc_tvm_lookup(annotations, "pragma_loop_partition_hint"), 0)) {
+    lc_nest_partition_loop(nest);
+  }
   if (step) {
     value = index_op(reader, LC_OP_MUL, value, step);
   }
@@ -165,11 +169,7 @@ static void read_evaluate(lc_reader *reader, TVMFFIAny statement) {
   }
   lc_expr *value = NULL;
   if (strstr(call->callee, "mma") && reads.count == 3) {
-    lc_dtype narrowest = parts[0]->dtype;  // The factors', wherever the accumulator is listed.
-    for (int i = 1; i < 3; i++) {
-      narrowest = parts[i]->dtype < narrowest ? parts[i]->dtype : narrowest;
-    }
-    value = lc_expr_apply(nest, LC_OP_MATRIX, narrowest, call->callee, 3, parts);
+    value = lc_expr_product_of_tiles(nest, call->callee, parts);
   } else if (strstr(call->callee, "matrix") && reads.count == 1) {  // Moves a fragment.
     value = parts[0];
   } else if (strstr(call->callee, "fill") && reads.count == 0) {
@@ -184,6 +184,28 @@ static void read_evaluate(lc_reader *reader, TVMFFIAny statement) {
     value = lc_expr_apply(nest, LC_OP_CALL, LC_OTHER, call->callee, writes.count, parts);
   }
   add_block(reader, writes.count == 1 ? parts[0] : value);
+}
+
+// The body of our intrinsic for a CPU reinterprets bytes, so its regions tell more. False for any
+// other block.
+static bool read_dot(lc_reader *reader) {
+  const lc_ffi_list_view reads = LC_GET_LIST(reader->block, BLOCK, reads);
+  const lc_ffi_list_view writes = LC_GET_LIST(reader->block, BLOCK, writes);
+  if (reads.count != 3 || writes.count != 1 ||
+      !LC_GET_LIST(reader->block, BLOCK, match_buffers).count ||
+      !lc_tvm_integer(lc_tvm_lookup(LC_GET(reader->block, BLOCK, annotations), "loopcast.dot"),
+                      0)) {
+    return false;
+  }
+  lc_expr *tiles[3];
+  for (int i = 0; i < 3; i++) {
+    tiles[i] = lc_read_region(reader, reads.items[i], NULL);
+  }
+  lc_expr *product = lc_expr_product_of_tiles(reader->nest, "dot", tiles);
+  const TVMFFIAny name = lc_reader_name(reader, reader->block, LC_FIELD_BLOCK_name_hint);
+  lc_nest_add_dot(reader->nest, lc_ffi_as_text(&name),
+                  lc_read_region(reader, writes.items[0], product));
+  return true;
 }
 
 // The repacking of a layout-free weight is left out of what MetaSchedule builds and times, and its
@@ -238,7 +260,9 @@ static void read_realize(lc_reader *reader, TVMFFIAny realize) {
   if (lc_ffi_is_object(&init)) {
     read_init(reader, init, axes);
   }
-  read_statement(reader, LC_GET(block, BLOCK, body));
+  if (!read_dot(reader)) {
+    read_statement(reader, LC_GET(block, BLOCK, body));
+  }
   lc_nest_close_condition(reader->nest);
   reader->block = outer_block;
 }

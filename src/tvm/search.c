@@ -125,25 +125,34 @@ static lc_status describe(const searcher *self, int number, TVMFFIAny *result, l
   const lc_proposal proposal = lc_search_proposal(self->search, number);
   TVMFFIAny parts[] = {lc_ffi_int(number),
                        lc_ffi_int(proposal.sketch),
+                       lc_ffi_int(lc_search_arm_of(self->search, proposal.sketch)),
                        {0},
                        lc_ffi_int((int64_t)proposal.fingerprint),
                        lc_ffi_float(proposal.seconds)};
   LC_TRY(lc_ffi_make_decisions(&self->space->sketches[proposal.sketch], proposal.decisions,
-                               &parts[2], error));
+                               &parts[3], error));
   return lc_ffi_make_list(parts, LC_COUNT_OF(parts), result, error);
 }
 
-// (search, count, share of the budget spent) -> [number, sketch, decisions, fingerprint, seconds]
-// for each proposal
-LC_EXPORT(propose, 3) {
-  searcher *self = args[0].v_ptr;
-  const int first = lc_search_proposal_count(self->search);
-  lc_status status = lc_search_propose(self->search, (int)lc_ffi_as_number(&args[1]),
-                                       lc_ffi_as_number(&args[2]), error);
+// False if the function that replays raised nothing.
+static bool pass_exception_on(searcher *self) {
   TVMFFIObjectHandle raised = atomic_exchange(&self->raised, NULL);
   if (raised) {
     TVMFFIErrorSetRaised(raised);
     TVMFFIObjectDecRef(raised);
+  }
+  return raised != NULL;
+}
+
+// (search, count, share of the budget spent, arm) -> for each proposal
+// [number, sketch, arm, decisions, fingerprint, seconds]
+LC_EXPORT(propose, 4) {
+  searcher *self = args[0].v_ptr;
+  const int first = lc_search_proposal_count(self->search);
+  lc_status status =
+      lc_search_propose(self->search, (int)lc_ffi_as_number(&args[1]), lc_ffi_as_number(&args[2]),
+                        (int)lc_ffi_as_number(&args[3]), error);
+  if (pass_exception_on(self)) {
     return LC_FOREIGN;
   }
   TVMFFIAny items[LC_MAX_BATCH] = {{0}};
@@ -154,6 +163,26 @@ LC_EXPORT(propose, 3) {
   status = status == LC_OK ? lc_ffi_make_list(items, count, result, error) : status;
   lc_ffi_release_all(items, count);
   return status;
+}
+
+// (search) -> a row of seconds and spread for each arm
+LC_EXPORT(prospects, 1) {
+  searcher *self = args[0].v_ptr;
+  void *rows = NULL;
+  LC_TRY(lc_ffi_make_matrix(LC_FFI_FLOAT64, lc_search_arm_count(self->search), 2, &rows, result,
+                            error));
+  lc_status status = lc_search_prospects(self->search, rows, error);
+  status = pass_exception_on(self) ? LC_FOREIGN : status;
+  if (status != LC_OK) {
+    lc_ffi_release(result);
+  }
+  return status;
+}
+
+// (search, sketch)
+LC_EXPORT(retire, 2) {
+  lc_search_retire(((const searcher *)args[0].v_ptr)->search, (int)lc_ffi_as_number(&args[1]));
+  return LC_OK;
 }
 
 // (search, number, seconds or 0)
@@ -168,10 +197,13 @@ LC_EXPORT(exclude, 2) {
   return lc_search_exclude(((const searcher *)args[0].v_ptr)->search, args[1].v_uint64, error);
 }
 
-// (search) -> the fields of lc_search_counts
+// (search) -> the numbers of lc_search_counts
 LC_EXPORT(search_counts, 1) {
   const lc_search_counts counts = lc_search_count(((const searcher *)args[0].v_ptr)->search);
-  TVMFFIAny items[] = {lc_ffi_int(counts.drafted), lc_ffi_int(counts.rejected),
-                       lc_ffi_int(counts.scored), lc_ffi_int(counts.replayed)};
+  TVMFFIAny items[4 + LC_RULE_COUNT] = {lc_ffi_int(counts.drafted), lc_ffi_int(counts.rejected),
+                                        lc_ffi_int(counts.scored), lc_ffi_int(counts.replayed)};
+  for (int rule = 0; rule < LC_RULE_COUNT; rule++) {
+    items[4 + rule] = lc_ffi_int(counts.pruned[rule]);
+  }
   return lc_ffi_make_list(items, LC_COUNT_OF(items), result, error);
 }

@@ -54,12 +54,14 @@ static lc_status read_space(const TVMFFIAny *args, lc_space *space, lc_nest *scr
     lc_sketch *sketch = &space->sketches[i];
     sketch->obstacle = sketch->obstacle ? sketch->obstacle : "no draw of it was valid";
   }
-  return LC_OK;
+  const lc_ffi_list_view request = lc_ffi_as_list(&args[5]);
+  space->mappings.obstacle = request.count ? obstacle : "it was not asked for";
+  return space->mappings.obstacle ? LC_OK : lc_add_mappings(space, request, limits, error);
 }
 
 // (workload, each sketch's instructions, names of post-processors, most threads in a GPU block,
-//  its most shared bytes) -> space
-LC_EXPORT(create_space, 5) {
+//  its most shared bytes, the request of lc_add_mappings or None) -> space
+LC_EXPORT(create_space, 6) {
   lc_space *space = calloc(1, sizeof *space);
   lc_nest *scratch = lc_nest_create();
   if (space) {
@@ -82,7 +84,7 @@ LC_EXPORT(destroy_space, 1) {
   return LC_OK;
 }
 
-static lc_status find_sketch(const TVMFFIAny *args, const lc_sketch **sketch, lc_error *error) {
+lc_status lc_find_sketch(const TVMFFIAny *args, const lc_sketch **sketch, lc_error *error) {
   const lc_space *space = args[0].v_ptr;
   const int64_t number = lc_tvm_integer(args[1], -1);
   if (number < 0 || number >= space->sketch_count) {
@@ -95,7 +97,7 @@ static lc_status find_sketch(const TVMFFIAny *args, const lc_sketch **sketch, lc
 // (space, sketch) -> why only TVM can apply it, or None
 LC_EXPORT(sketch_obstacle, 2) {
   const lc_sketch *sketch = NULL;
-  LC_TRY(find_sketch(args, &sketch, error));
+  LC_TRY(lc_find_sketch(args, &sketch, error));
   return sketch->obstacle ? lc_ffi_make_text(sketch->obstacle, result) : LC_OK;
 }
 
@@ -115,7 +117,7 @@ static lc_status apply(const TVMFFIAny *args, const lc_sketch *sketch, lc_nest *
 // (space, sketch, decisions, seed) -> [the decisions taken, a nest as from read_nest or else None]
 LC_EXPORT(apply_sketch, 4) {
   const lc_sketch *sketch = NULL;
-  LC_TRY(find_sketch(args, &sketch, error));
+  LC_TRY(lc_find_sketch(args, &sketch, error));
   lc_nest *nest = lc_nest_create();
   TVMFFIAny parts[2] = {{0}};
   lc_status status = nest ? apply(args, sketch, nest, parts, error) : LC_OUT_OF_MEMORY(error);

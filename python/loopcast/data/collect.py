@@ -1,6 +1,7 @@
 """Measures a sweep into a folder: one Parquet file for each batch, so that a run can resume."""
 
 import collections
+import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ from loopcast.model.program import Program
 from loopcast.progress import Progress
 from loopcast.search.searcher import Settings
 from loopcast.search.sketches import TVM_ERRORS
-from loopcast.search.space import make_searcher, random_candidates
+from loopcast.search.space import make_searcher, mapped_candidates, random_candidates
 from loopcast.workloads.workload import Workload, load_workload
 
 # Small enough that one round of timing is over before the machine has drifted far.
@@ -61,7 +62,7 @@ class _Collector:
 
     def _missing(self, origin: str) -> dict[int, int]:
         """How many rows each thread count lacks, where it lacks any."""
-        wanted = self.sweep.random if origin == "random" else self.sweep.guided
+        wanted = self.sweep.wanted()[origin]
         done = collections.Counter(row.threads for row in self.rows if row.origin == origin)
         return {n: wanted - done[n] for n in self.targets if done[n] < wanted}
 
@@ -81,13 +82,18 @@ class _Collector:
                     watch.set_reference(built.kernel, best.seconds)
                     remove_artifact(built.build.path)
 
-    def _draw(self, target: tvm.target.Target, count: int, seed: int) -> list[ms.MeasureCandidate]:
+    def _draw(
+        self, origin: str, target: tvm.target.Target, count: int, seed: int
+    ) -> list[ms.MeasureCandidate]:
+        draw = random_candidates
+        if origin == "mapped":
+            draw = functools.partial(mapped_candidates, device=self.machine.device)
         fresh: list[ms.MeasureCandidate] = []
         misses = 0
         while len(fresh) < count and misses < _PATIENCE:
             before, seed = len(fresh), seed + 1
             draws = max(count - before, 8)
-            for candidate in random_candidates(self.workload.module, target, draws, seed):
+            for candidate in draw(self.workload.module, target, draws, seed):
                 fingerprint = Program(candidate.sch).fingerprint
                 if fingerprint not in self.seen and len(fresh) < count:
                     self.seen.add(fingerprint)
@@ -109,7 +115,9 @@ class _Collector:
         self, origin: str, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         try:
-            return (self._favourites if origin == "model" else self._draw)(target, count, seed)
+            if origin == "model":
+                return self._favourites(target, count, seed)
+            return self._draw(origin, target, count, seed)
         except InputError:
             raise
         except TVM_ERRORS as error:
@@ -143,9 +151,9 @@ class _Collector:
         ]
 
     def batches(self) -> Iterator[list[Measurement]]:
-        if self._missing("random") or self._missing("model"):
+        if any(map(self._missing, self.sweep.wanted())):
             self._resume()
-        for origin in ("random", "model"):
+        for origin in self.sweep.wanted():
             while missing := self._missing(origin):
                 seed = _stable_hash(self.sweep.seed, self.workload.digest, origin, len(self.seen))
                 # The space depends on the target's thread count, so batches take one by chance.

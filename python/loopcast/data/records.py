@@ -12,6 +12,7 @@ from tvm.s_tir.schedule import Trace
 from loopcast.data.table import Measurement
 from loopcast.measure.outcome import Outcome
 from loopcast.native import library
+from loopcast.tensorize.intrinsics import register_named
 from loopcast.versions import PINNED, VERSION
 from loopcast.workloads.workload import Workload
 
@@ -30,7 +31,9 @@ _load_module = functools.lru_cache(maxsize=8)(tvm.ir.load_json)
 
 def replay(module: str, trace: str) -> Schedule:
     schedule = Schedule(_load_module(module), debug_mask=0, enable_check=False)
-    Trace.apply_json_to_schedule(json.loads(trace), schedule)
+    steps = json.loads(trace)
+    register_named(steps[0])
+    Trace.apply_json_to_schedule(steps, schedule)
     return schedule
 
 

@@ -18,6 +18,7 @@ class Sweep:
 
     workloads: list[Any] = dataclasses.field(default_factory=lambda: CORE_OPERATORS)
     random: int = 32
+    mapped: int = 0
     guided: int = 0
     threads: list[int] = dataclasses.field(default_factory=lambda: [1])
     dtype: str = ""
@@ -31,11 +32,14 @@ class Sweep:
     run_timeout: float = 5.0
 
     def __post_init__(self) -> None:
-        require_at_least(
-            0, random=self.random, guided=self.guided, build_timeout=self.build_timeout
-        )
+        require_at_least(0, random=self.random, mapped=self.mapped, guided=self.guided)
+        require_at_least(0, build_timeout=self.build_timeout)
         require_at_least(0.1, run_timeout=self.run_timeout)
         require_at_least(1, threads=min(self.threads, default=0))
+
+    def wanted(self) -> dict[str, int]:
+        """Schedules of each workload, by their origin."""
+        return {"random": self.random, "mapped": self.mapped, "model": self.guided}
 
     def _expand(self, entry: Any) -> list[str]:
         if isinstance(entry, str) and entry.lower().endswith(".py"):
@@ -71,5 +75,5 @@ class Sweep:
 
     def plan(self, shard: str) -> dict[str, Any]:
         sources = self.sources(shard)
-        each = (self.random + self.guided) * len(set(self.threads))
+        each = sum(self.wanted().values()) * len(set(self.threads))
         return {"workloads": sources, "measurements": len(sources) * each}

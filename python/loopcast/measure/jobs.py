@@ -45,6 +45,11 @@ def _build(job: Job) -> float:
     return time.process_time() - start
 
 
+def _assemble(job: Job) -> str:
+    built = tvm.tirx.build(tvm.ir.load_json(job["module"]), tvm.target.Target(job["target"]))
+    return str(built.inspect_source("asm"))
+
+
 def _describe(job: Job, link: Link) -> Job | None:
     device = link.device
     if not job["gpu"]:
@@ -94,6 +99,8 @@ def _race(job: Job, link: Link, board: np.ndarray) -> Job:
 def perform(job: Job, board: np.ndarray) -> Any:
     if job["kind"] == "build":
         return _build(job)
+    if job["kind"] == "assemble":
+        return _assemble(job)
     board[slots.KERNEL] = -1
     with linked(job, board) as link:
         if job["kind"] == "describe":

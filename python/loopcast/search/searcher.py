@@ -15,10 +15,11 @@ from loopcast.model.devices import Device, describe_device
 from loopcast.model.network import Network
 from loopcast.model.program import Program
 from loopcast.native import library
-from loopcast.search.sketches import Decisions, Sketches, Task
+from loopcast.search.sketches import Breadth, Decisions, Sketches, Task
 
 # Rounds in a row in which TVM refuses all that is proposed, after which the search ends.
 _PATIENCE = 4
+ANY_ARM = -1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Settings:
     device: Device = None
     effort: float = 1.0
     drafts: bool = True
+    mappings: Breadth | None = Breadth.PRUNED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,11 +36,17 @@ class Proposal:
     number: int
     candidate: ms.MeasureCandidate
     predicted_seconds: float
+    arm: int
+    mapping: dict[str, Any] | None  # None in TVM's own space.
 
 
 def batch_size(budget: int | None) -> int:
     """Small, since each batch teaches the next. It must not depend on the number of cores."""
     return min(max((budget or 0) // 16, 4), 16)
+
+
+def as_candidate(schedule: Schedule) -> ms.MeasureCandidate:
+    return ms.MeasureCandidate(schedule, ms.arg_info.ArgInfo.from_entry_func(schedule.mod, True))
 
 
 def _replay(sketches: Sketches, sketch: int, decisions: Decisions, seed: int) -> Any:
@@ -55,7 +63,7 @@ class Searcher:
         options: dict[str, float] = {"seed": seed % 2**53, "threads": task.threads}
         options |= {"effort": settings.effort, "drafts": settings.drafts}
         try:
-            self._sketches = Sketches(task, schedules)
+            self._sketches = Sketches(task, schedules, settings.mappings, settings.device)
             self._handle = library.create_search(
                 self._sketches.handle,
                 settings.network.handle,
@@ -71,6 +79,7 @@ class Searcher:
         self._seen: set[int] = set()
         self._seconds = 0.0
         self._corrected = 0
+        self._accepted: set[int] = set()  # Sketches of which TVM has replayed a program.
 
     def exclude(self, fingerprints: Iterable[int]) -> None:
         for fingerprint in fingerprints:
@@ -82,26 +91,40 @@ class Searcher:
         schedule = self._sketches.replay(sketch, decisions)
         fingerprint = schedule and Program(schedule).fingerprint
         self._corrected += fingerprint != expected
+        if schedule:
+            self._accepted.add(sketch)
+        elif self._sketches.is_mapped(sketch) and sketch not in self._accepted:
+            library.retire(self._handle, sketch)
         if fingerprint is None or fingerprint in self._seen:
             return None
         self.exclude([fingerprint])
         return schedule
 
-    def propose(self, count: int, spent: float | None = None) -> list[Proposal]:
+    def _notes(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
+        mapped = self._sketches.is_mapped(sketch) and self._sketches.transcript(sketch, decisions)
+        return mapped["notes"] if mapped else None
+
+    def prospects(self) -> list[list[float]]:
+        """For each arm, the expected seconds of its next trial and the spread of their log."""
+        start = time.perf_counter()
+        rows = library.prospects(self._handle).numpy().tolist()
+        self._seconds += time.perf_counter() - start
+        return rows
+
+    def propose(self, count: int, spent: float | None = None, arm: int = ANY_ARM) -> list[Proposal]:
         """Up to `count`, and none once it finds nothing new.
 
-        `spent` is the share of the budget that is used, or None if no times will be told.
+        `spent` is the share of the budget that is used, or None for only the most promising.
         """
         proposals: list[Proposal] = []
         for _ in range(_PATIENCE):
             start = time.perf_counter()
-            found = library.propose(self._handle, count, -1.0 if spent is None else spent)
+            found = library.propose(self._handle, count, -1.0 if spent is None else spent, arm)
             self._seconds += time.perf_counter() - start
-            for number, sketch, decisions, fingerprint, seconds in found:
+            for number, sketch, own_arm, decisions, fingerprint, seconds in found:
                 if schedule := self._confirmed(sketch, decisions, fingerprint):
-                    arguments = ms.arg_info.ArgInfo.from_entry_func(schedule.mod, True)
-                    candidate = ms.MeasureCandidate(schedule, arguments)
-                    proposals.append(Proposal(number, candidate, seconds))
+                    candidate, mapping = as_candidate(schedule), self._notes(sketch, decisions)
+                    proposals.append(Proposal(number, candidate, seconds, own_arm, mapping))
             if proposals or not found:
                 break
         return proposals
@@ -113,11 +136,15 @@ class Searcher:
     def report(self) -> dict[str, Any]:
         """The `search` entry of a summary. docs/formats.md describes it."""
         names = ("drafted", "rejected", "scored", "replayed")
-        obstacles = self._sketches.obstacles()
+        obstacles, mappings = self._sketches.obstacles(), self._sketches.mappings
+        counts = library.search_counts(self._handle)
+        pruned = zip(mappings["pruned"].items(), counts[len(names) :], strict=True)
         return {
             "sketches": len(obstacles),
             "replayed_sketches": {str(i): str(why) for i, why in enumerate(obstacles) if why},
-            **dict(zip(names, library.search_counts(self._handle), strict=True)),
+            **dict(zip(names, counts, strict=False)),
             "corrected": self._corrected,
             "seconds": self._seconds,
+            "mappings": {key: mappings[key] for key in ("enumerated", "kept", "obstacle")},
+            "pruned": {rule: tiles + candidates for (rule, tiles), candidates in pruned},
         }

@@ -1,6 +1,8 @@
 """A task's sketches: applied in C where it can, and replayed by TVM."""
 
 import dataclasses
+import enum
+import json
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -10,14 +12,25 @@ from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 
+from loopcast.model.devices import Device, describe_device
 from loopcast.model.program import Program
 from loopcast.native import library
+from loopcast.tensorize.intrinsics import available
+from loopcast.tensorize.traces import apply_transcript
 
 # In TVM's JSON form: pairs of an instruction's position and its decision. At position -1 is the
 # seed from which TVM draws the decisions that C cannot take.
 Decisions = Sequence[Any]
 
 TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError)
+
+
+class Breadth(enum.IntEnum):
+    """Which mappings are searched. See src/tensorize/mapping.h."""
+
+    PRUNED = 0
+    UNPRUNED = 1
+    WHOLE = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,18 +56,46 @@ def _postprocessor_names(task: Task) -> list[str]:
 
 
 class Sketches:
-    def __init__(self, task: Task, schedules: Sequence[Schedule]) -> None:
+    """Those of `schedules`, and then one for each mapping onto an intrinsic of the target."""
+
+    def __init__(
+        self,
+        task: Task,
+        schedules: Sequence[Schedule],
+        breadth: Breadth | None = None,
+        device: Device = None,
+    ) -> None:
         self._module, self._postprocs = task.module, task.postprocs
         self._traces = [each.trace.simplified(True).as_json()[0] for each in schedules]
         keys = ("max_threads_per_block", "max_shared_memory_per_block")
         limits = (int(task.target.attrs.get(key, 0)) for key in keys)
+        request = None
+        if breadth is not None:
+            request = [available(task.target), int(breadth), describe_device(device), task.target]
         self.handle = library.create_space(
-            self._module, self._traces, _postprocessor_names(task), *limits
+            self._module, self._traces, _postprocessor_names(task), *limits, request
         )
         weakref.finalize(self, library.destroy_space, self.handle)
+        self.mappings: dict[str, Any] = json.loads(str(library.describe_mappings(self.handle)))
 
     def __len__(self) -> int:
-        return len(self._traces)
+        return len(self._traces) + len(self.mappings["kept"])
+
+    def is_mapped(self, sketch: int) -> bool:
+        return sketch >= len(self._traces)
+
+    def transcript(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
+        """Of a mapping's program: its `trace`, and `notes` on its tile and layouts."""
+        text = library.transcribe(self.handle, sketch, decisions)
+        return text and json.loads(str(text))
+
+    def _replay_mapped(self, sketch: int, decisions: Decisions) -> Schedule | None:
+        transcript = self.transcript(sketch, decisions)
+        schedule = transcript and apply_transcript(
+            self._module, self.mappings["block"], transcript["trace"]
+        )
+        checks = [each for each in self._postprocs if isinstance(each, ms.postproc.VerifyGPUCode)]
+        return schedule if schedule and all(each.apply(schedule) for each in checks) else None
 
     def obstacles(self) -> list[str | None]:
         """For each sketch, why TVM has to replay its candidates."""
@@ -71,6 +112,8 @@ class Sketches:
         decisions = [pair for pair in decisions if pair[0] >= 0]
         schedule = Schedule(self._module, seed=seed, debug_mask=0, error_render_level="none")
         try:
+            if self.is_mapped(sketch):
+                return self._replay_mapped(sketch, decisions)
             Trace.apply_json_to_schedule([self._traces[sketch], decisions], schedule)
             schedule.enter_postproc()
             return schedule if all(each.apply(schedule) for each in self._postprocs) else None

@@ -10,8 +10,9 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.hardware import usable_cores
-from loopcast.search.searcher import Searcher, Settings
-from loopcast.search.sketches import Task
+from loopcast.model.devices import Device
+from loopcast.search.searcher import Searcher, Settings, as_candidate
+from loopcast.search.sketches import Breadth, Sketches, Task
 
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
 _LOGGER = logging.getLogger("loopcast.search")
@@ -85,6 +86,21 @@ def random_candidates(
     context = make_context(module, target, seed)
     context.pre_tuning(count, count)
     return list(context.generate_measure_candidates() or [])
+
+
+def mapped_candidates(
+    module: tvm.IRModule, target: tvm.target.Target, count: int, seed: int, device: Device = None
+) -> list[ms.MeasureCandidate]:
+    """The same, from the mappings onto intrinsics in turn. None if there is no mapping."""
+    sketches = Sketches(Task(module, target, [], 1), [], Breadth.PRUNED, device)
+    candidates = []
+    for number in range(seed, seed + count) if len(sketches) else ():
+        sketch = number % len(sketches)
+        draws = (sketches.apply(sketch, [], hash((seed, number, i))) for i in range(100))
+        decisions = next((taken for taken, program in draws if program), None)
+        if schedule := decisions and sketches.replay(sketch, decisions):
+            candidates.append(as_candidate(schedule))
+    return candidates
 
 
 def make_searcher(

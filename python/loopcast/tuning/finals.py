@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import Site
@@ -20,6 +21,7 @@ _LEAST_GAIN = 1.03
 class Trial:
     built: Built
     outcome: Outcome
+    mapping: dict[str, Any] | None = None
     error: float | None = None
 
 

@@ -6,6 +6,7 @@ from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import default_build_timeout
 from loopcast.measure.site import Site
 from loopcast.measure.trials import build_candidates
+from loopcast.tensorize.evidence import describe_winner
 from loopcast.tuning.database import UNMEASURED_SECONDS
 from loopcast.tuning.original import Original
 from loopcast.tuning.result import Result
@@ -32,6 +33,7 @@ def predict(
             if (error := verifier.error(built.kernel)) > verifier.tolerance:
                 continue
             summary |= {"verified": True, "error": error, "tolerance": verifier.tolerance}
+        summary |= describe_winner(candidate.sch.mod, proposal.mapping, built.build.path, target)
         record = (candidate.sch.trace, args_info, UNMEASURED_SECONDS)
         return Result(built.build.path, summary, [record])
     raise Untunable("none of the model's choices passed its checks")

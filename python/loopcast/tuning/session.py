@@ -90,7 +90,7 @@ class Session:
             for each in batch:
                 remove_artifact(each.build.path)
             raise
-        fresh = [*map(Trial, batch, outcomes)]
+        fresh = [*map(Trial, batch, outcomes, (each.mapping for each in proposals))]
         self.trials += fresh
         append_measurements(self._table, [self._row(trial) for trial in fresh])
         return outcomes

@@ -9,10 +9,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from tvm.s_tir import meta_schedule as ms
-
 from loopcast.config import require_at_least
-from loopcast.errors import InputError, gist
 from loopcast.files import make_folder, replacing
 from loopcast.hardware import target_threads
 from loopcast.measure.machine import find_machine
@@ -24,9 +21,11 @@ from loopcast.model.devices import Device
 from loopcast.model.network import Network
 from loopcast.progress import Progress
 from loopcast.search.searcher import Settings
+from loopcast.search.sketches import Breadth
 from loopcast.search.space import default_schedule
+from loopcast.tensorize.evidence import describe_winner, explain_absence
 from loopcast.tuning.budget import Budget
-from loopcast.tuning.database import Record, commit
+from loopcast.tuning.database import Record, file_records
 from loopcast.tuning.finals import Verdict, hold_final
 from loopcast.tuning.original import Original
 from loopcast.tuning.prediction import predict
@@ -59,14 +58,6 @@ def _records(session: Session, verdict: Verdict, args_info: Any) -> list[Record]
     return records
 
 
-def _commit(out: Path, session: Session, records: list[Record]) -> None:
-    try:
-        database = ms.database.JSONDatabase(work_dir=str(out))
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot add to the database in {out}: {gist(error)}") from error
-    commit(database, session.workload.module, session.target, records)
-
-
 def _measure(
     session: Session,
     original: Original,
@@ -96,6 +87,9 @@ def _measure(
         "error": winner.error if winner else original.error,
         "tolerance": verifier.tolerance,
     }
+    if winner:
+        module, path = winner.built.candidate.sch.mod, winner.built.build.path
+        summary |= describe_winner(module, winner.mapping, path, session.target)
     library = winner.built.build.path if winner else original.library
     return Result(library, summary, _records(session, verdict, original.describe_arguments()))
 
@@ -120,6 +114,7 @@ def tune(
     rpc: str | None = None,
     rpc_key: str | None = None,
     weights: str | os.PathLike[str] | None = None,
+    tensorize: bool = True,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Tunes an operator's spelling, a .py file, an IRModule or a PrimFunc into the folder `out`.
@@ -134,10 +129,11 @@ def tune(
     site = None if trials == 0 else machine.require_site(_NO_GPU_ADVICE)
     (target,) = machine.targets
     threads = target_threads(target)
-    settings = Settings(Network.for_target(target, weights), machine.device)
+    mappings = Breadth.PRUNED if tensorize else None
+    settings = Settings(Network.for_target(target, weights), machine.device, mappings=mappings)
     make_folder(folder)
     session = Session(task, machine, seed, settings, folder / "measurements.parquet")
-    _commit(folder, session, [])  # A damaged database shows now, and not after the search.
+    file_records(folder, task.module, target, [])  # A damaged one shows now, not after the search.
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(Progress(quiet))
         stack.callback(session.close)
@@ -152,18 +148,20 @@ def tune(
                 result = predict(session, original, machine.site, stack)
         except Untunable as reason:
             result = Result(original.library, {"status": "original", "reason": str(reason)}, [])
-        _commit(folder, session, result.records)
+        file_records(folder, task.module, target, result.records)
         _copy_library(result.library, folder)
+    search = session.report()
     summary = {
         "format": SUMMARY_FORMAT,
         "workload": task.name,
         **dict.fromkeys(["status", "reason", "seconds", "gflops", "original_seconds", "speedup"]),
         **{"predicted_seconds": None, "verified": False, "error": None, "tolerance": None},
+        **explain_absence(search, result.summary["status"]),
         **result.summary,
         "trials": len(session.trials),
         "failures": collections.Counter(filter(None, (t.outcome.failure for t in session.trials))),
         "wall_seconds": monotonic() - budget.start,
-        "search": session.report(),
+        "search": search,
         "threads": threads,
         "environment": {"TVM_NUM_THREADS": str(threads)} if threads else {},
         "seed": seed,

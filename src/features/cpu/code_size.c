@@ -49,10 +49,7 @@ static void add_body_size(const lc_analysis *analysis, const lc_node *node, cons
     }
     const double copies = lc_iterations(node, varies & inner & ~lanes);
     const bool is_broadcast = expr->access && lanes && !(varies & lanes);
-    const double pieces =
-        expr->access && innermost && lc_index_scale_of(expr->access->address, innermost) > 1
-            ? kLaneInstructions * lane_count
-            : 0;
+    const double pieces = lc_lanes_lie_apart(expr, innermost) ? kLaneInstructions * lane_count : 0;
     size->abstract += copies * (is_broadcast ? kBroadcastInstructions : lc_fmax(pieces, 1));
     size->machine += copies * (varies & lanes ? lc_fmax(pieces, vectors) : 1);
   }

@@ -111,7 +111,8 @@ static double repeats(const lc_analysis *analysis, const lc_access *access, cons
     return 1;
   }
   if (block->plan.loops & access->address_loops & lc_loop_bit(loop)) {
-    const bool is_contiguous = lc_index_scale_of(access->address, loop) == 1;
+    const bool is_contiguous =
+        (double)lc_index_scale_of(access->address, loop) == lc_access_elements(access);
     return is_contiguous ? iterations / block->plan.native_lanes : iterations;
   }
   const lc_loop_set changes = access->loops | ~lc_loops_from(access->buffer->home->depth + 1);

@@ -53,7 +53,7 @@ bool lc_lanes_are_contiguous(const lc_vector_plan *plan, const lc_access *access
   lc_region lanes;
   lc_region_init_stored(&lanes, access, plan->loops);
   return lanes.is_exact && lanes.rank == 1 && lanes.sides[0].stride == 1 &&
-         (double)lanes.sides[0].count == plan->lanes;
+         (double)lanes.sides[0].count == plan->lanes * lc_access_elements(access);
 }
 
 static void count_index_divisions(counter *state, lc_index index) {
@@ -111,10 +111,30 @@ static void count_moves(counter *state, const lc_access *access, double values, 
   }
 }
 
+// The unrolled loops whose steps load some of the same elements, as those of a window do.
+static lc_loop_set sliding_loops(const counter *state, const lc_access *load,
+                                 lc_loop_set unrolled) {
+  lc_loop_set sliding = 0;
+  double inside = 0;
+  LC_FOR_ENCLOSING(loop, state->node) {
+    if (unrolled & load->address_loops & lc_loop_bit(loop)) {
+      lc_region region;
+      lc_region_init_stored(&region, load, unrolled & lc_loops_from(loop->depth));
+      const double elements = lc_region_elements(&region);
+      sliding |=
+          region.is_exact && elements < inside * (double)loop->loop.extent ? lc_loop_bit(loop) : 0;
+      inside = elements;
+    }
+  }
+  return sliding;
+}
+
 // A value that an unrolled loop uses again stays in a register, with all those loaded in between.
-static double live_values(const counter *state, const lc_access *load) {
+static double live_values(const counter *state, const lc_access *load, double places) {
   const lc_loop_set unrolled = state->block->body & ~state->plan.loops;
-  const lc_loop_set reusing = unrolled & ~load->address_loops;
+  const bool overlaps = places < lc_iterations(state->node, unrolled & load->address_loops);
+  const lc_loop_set reusing =
+      (unrolled & ~load->address_loops) | (overlaps ? sliding_loops(state, load, unrolled) : 0);
   if (!reusing || state->branches) {
     return 1;
   }
@@ -129,10 +149,11 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   lc_region body;
   lc_region_init_stored(&body, access, state->block->body & ~plan->loops);
   // Nothing is shared from one side of a branch to the next.
-  const double places =
-      state->branches ? lc_iterations(state->node, state->block->body & ~plan->loops & loops) *
+  double places = state->branches
+                      ? lc_iterations(state->node, state->block->body & ~plan->loops & loops) *
                             lc_access_elements(access)
                       : lc_region_elements(&body);
+  places /= plan->loops ? lc_access_elements(access) : 1;  // A lane's few elements move as one.
   const bool has_lanes = (access->address_loops & plan->loops) != 0;
   const bool is_scattered = has_lanes && !lc_lanes_are_contiguous(plan, access);
   const double held =
@@ -153,7 +174,7 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
     plan->accumulators += is_sum && access->is_store ? values : 0;
     plan->invariants += !is_sum && !access->is_store ? values : 0;
   } else if (!is_sum && !access->is_store) {
-    plan->operands += lc_fmin(live_values(state, access), values);
+    plan->operands += lc_fmin(live_values(state, access, places), values);
   }
   if (access->is_store) {
     plan->scatters = is_scattered;
@@ -197,8 +218,9 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
       work[LC_TERM_MATH_CALLS] += lane_count(state, loops);
       break;
     case LC_OP_MATRIX:
-      work[LC_TERM_ARITHMETIC] +=
-          lane_count(state, loops) * lc_matrix_operations(expr) / (2 * state->plan.native_lanes);
+      work[LC_TERM_ARITHMETIC] += lane_count(state, loops) * lc_matrix_operations(expr) / 2 *
+                                  lc_dtypes[expr->dtype].bytes /
+                                  (state->plan.native_lanes * state->block->mix.element_bytes);
       break;
     default:
       if (!lc_is_fused_add(expr)) {  // Narrow floats are converted before and after.

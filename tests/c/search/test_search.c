@@ -13,8 +13,8 @@ static uint64_t run_search(const lc_search_options *options) {
   uint64_t fingerprints[kTrials];
   uint64_t digest = 0;
   for (int done = 0; done < kTrials;) {
-    CHECK_OK(
-        lc_search_propose(search, 1 + (kTrials - done - 1) % kBatch, (double)done / kTrials, NULL));
+    CHECK_OK(lc_search_propose(search, 1 + (kTrials - done - 1) % kBatch, (double)done / kTrials,
+                               LC_ANY_ARM, NULL));
     CHECK(lc_search_proposal_count(search) > done && lc_search_proposal_count(search) <= kTrials);
     for (; done < lc_search_proposal_count(search); done++) {
       const lc_proposal proposal = lc_search_proposal(search, done);

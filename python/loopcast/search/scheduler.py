@@ -1,0 +1,165 @@
+"""Dual-task scheduling, as a task scheduler that stock MetaSchedule accepts."""
+
+import dataclasses
+import logging
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from tvm.ir.utils import derived_object
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.model.program import Program
+from loopcast.search.allocation import Allocator, Share, policy_number, spent_share, turn_size
+from loopcast.search.strategy import find_search, seconds_of
+from loopcast.tuning.database import UNMEASURED_SECONDS, commit
+
+_LOGGER = logging.getLogger("loopcast")
+# A stock strategy gives nothing when all that it drew for a small batch was invalid.
+_DRAWS = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class _Run:
+    tasks: Sequence[ms.TuneContext]
+    weights: Sequence[float]
+    budget: int
+    task_budget: int
+    batch: int
+    policy: str
+
+
+@derived_object
+class _Turns(ms.task_scheduler.PyTaskScheduler):
+    """TVM's own loop, which builds, runs and calls back, with the allocator choosing the task."""
+
+    def __init__(self, run: _Run) -> None:
+        self.run = run
+        self.searches = [find_search(task.search_strategy) for task in run.tasks]
+        self.trials = [0] * len(run.tasks)
+        self.allocator: Allocator | None = None
+        self.running: int | None = None
+
+    def _start(self) -> Allocator:
+        """The searches exist only once TVM has called `pre_tuning`."""
+        run = self.run
+        prospects = [search.prospects() if search else [[0.0, 0.0]] for search in self.searches]
+        shares = [
+            Share(weight, sum(Program(task.mod).counts().operations.values()), len(arms))
+            for task, weight, arms in zip(run.tasks, run.weights, prospects, strict=True)
+        ]
+        seed = sum(task.rand_state for task in run.tasks[:1])
+        allocator = Allocator(run.policy, shares, run.budget, run.batch, seed)
+        for number, arms in enumerate(prospects):
+            allocator.offer(number, arms)
+        return allocator
+
+    def charge(self, number: int, results: Sequence[ms.runner.RunnerResult]) -> None:
+        assert self.allocator
+        search = self.searches[number]
+        arms = search.pending_arms() if search else [0] * len(results)
+        for arm, seconds in zip(arms, map(seconds_of, results), strict=True):
+            self.allocator.charge(number, arm, seconds)
+        self.trials[number] += len(results)
+
+    def _settle(self, allocator: Allocator, number: int) -> None:
+        if self._outer().tasks_[number].is_terminated:
+            allocator.close(number)
+            return
+        self.join_running_task(number)
+        if search := self.searches[number]:
+            allocator.offer(number, search.prospects())
+
+    def next_task_id(self) -> int:
+        allocator = self.allocator = self.allocator or self._start()
+        if self.running is not None:
+            self._settle(allocator, self.running)
+        self.running = None
+        spent = spent_share(sum(self.trials), self.run.budget, len(self.trials))
+        while self.running is None and (turn := allocator.next_turn()):
+            search = self.searches[turn.task]
+            room = min(
+                self.run.task_budget - self.trials[turn.task], self.run.budget - sum(self.trials)
+            )
+            # Another strategy proposes a whole batch, whatever the turn says.
+            if room < (1 if search else self.run.batch):
+                allocator.close(turn.task)
+            elif search and not search.take_turn(min(turn.trials, room), spent, turn.restriction):
+                allocator.close(turn.task, turn.restriction)
+            else:
+                self.running = turn.task
+        return -1 if self.running is None else self.running
+
+
+@derived_object
+class _Charges(ms.measure_callback.PyMeasureCallback):
+    """Sees every batch, even the last, which TVM joins by itself."""
+
+    def __init__(self, turns: Any) -> None:
+        self._turns = turns
+
+    def apply(
+        self, _scheduler: Any, task: int, _candidates: Any, _builds: Any, results: Any
+    ) -> None:
+        self._turns.charge(task, results)
+
+
+def _file_unmeasured(task: ms.TuneContext, database: ms.Database, cost_model: Any) -> None:
+    """The strategy's first choice, behind any record with a real time."""
+    task.pre_tuning(_DRAWS, 1, None, database, cost_model)
+    for _ in range(_DRAWS):
+        if found := task.generate_measure_candidates():
+            commit(
+                database,
+                task.mod,
+                task.target,
+                [(found[0].sch.trace, found[0].args_info, UNMEASURED_SECONDS)],
+            )
+            break
+    else:
+        _LOGGER.warning("No schedule was found for %s, which stays as it is.", task.task_name)
+    task.post_tuning()
+
+
+@derived_object
+class TaskScheduler(ms.task_scheduler.PyTaskScheduler):
+    """Gives trials to the tasks, and with `Search` to the mappings, that gain most from them.
+
+    It never passes the budget. A task that gets no trial still gets a record, marked unmeasured.
+    `policy` may be "uniform" or "gta", for comparison.
+    """
+
+    def __init__(self, policy: str = "gain") -> None:
+        policy_number(policy)
+        self._policy = policy
+
+    def next_task_id(self) -> int:
+        return -1
+
+    def tune(
+        self,
+        tasks: Sequence[ms.TuneContext],
+        task_weights: Sequence[Any],
+        max_trials_global: int,
+        max_trials_per_task: int,
+        num_trials_per_iter: int,
+        builder: ms.Builder,
+        runner: ms.Runner,
+        measure_callbacks: Sequence[ms.MeasureCallback],
+        database: ms.Database | None,
+        cost_model: ms.CostModel | None,
+    ) -> None:
+        batch = min(num_trials_per_iter, turn_size(max_trials_global, len(tasks)))
+        if not all(find_search(task.search_strategy) for task in tasks):
+            batch = min(batch, max_trials_global // len(tasks), max_trials_per_task)
+        weights = [float(weight) for weight in task_weights]
+        run = _Run(
+            tasks, weights, max_trials_global, max_trials_per_task, max(batch, 1), self._policy
+        )
+        turns = _Turns(run)
+        limits = (max_trials_global, max_trials_per_task, run.batch)
+        callbacks = [*measure_callbacks, _Charges(weakref.proxy(turns))]  # No cycle through C++.
+        turns.tune(tasks, weights, *limits, builder, runner, callbacks, database, cost_model)
+        for number, task in enumerate(tasks):
+            if database is not None and not turns.trials[number]:
+                _file_unmeasured(task, database, cost_model)

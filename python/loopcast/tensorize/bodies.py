@@ -1,0 +1,145 @@
+"""TVMScript for the intrinsics: of each, what it computes, and how."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from loopcast.tensorize.intrinsics import Intrinsic
+
+_FRAGMENT_SCOPES = {"mk": "matrix_a", "kn": "matrix_b", "mn": "accumulator"}
+
+
+class _Tile(NamedTuple):
+    name: str
+    axes: str
+    dtype: str
+    scope: str = "global"
+
+    def element(self) -> str:
+        return f"{self.name}[{', '.join(self.axes)}]"
+
+
+class _Form(NamedTuple):
+    """The last of `tiles` is written. `sides` has each axis's extent, in the loops' order."""
+
+    tiles: Sequence[_Tile]
+    sides: dict[str, int]
+    accumulates: bool
+
+    def _region(self, tile: _Tile) -> str:
+        return f"{tile.name}[{', '.join(f'0:{self.sides[axis]}' for axis in tile.axes)}]"
+
+    def _function(self, lines: Sequence[str], is_strided: bool) -> str:
+        *read, written = self.tiles
+        head = []
+        for tile in self.tiles:
+            shape = [self.sides[axis] for axis in tile.axes]
+            options = f"offset_factor={1 if tile.scope == 'global' else 16}, scope='{tile.scope}'"
+            if is_strided:
+                head += [f"{tile.name}_row = T.int32()", f"{tile.name}_step = T.int32()"]
+                options += f", strides=[{tile.name}_row, {tile.name}_step]"
+            head += [
+                f"{tile.name} = T.match_buffer({tile.name}_, {shape}, '{tile.dtype}', {options})"
+            ]
+        reads = ", ".join(map(self._region, [written] * self.accumulates + read))
+        block = [f"T.reads({reads})", f"T.writes({self._region(written)})", *lines]
+        body = [*head, "with T.sblock('root'):", *(f"    {line}" for line in block)]
+        parameters = ", ".join(f"{tile.name}_: T.handle" for tile in self.tiles)
+        return "\n    ".join([f"@T.prim_func(s_tir=True)\ndef main({parameters}):", *body])
+
+    def functions(self, value: str, body: Sequence[str], is_strided: bool) -> tuple[str, str]:
+        """The description stores `value` for each point of the axes."""
+        loops = ", ".join(f"{axis}_" for axis in self.sides)
+        kinds = "".join("S" if axis in self.tiles[-1].axes else "R" for axis in self.sides)
+        description = [
+            f"for {loops} in T.grid{tuple(self.sides.values())}:",
+            "    with T.sblock('step'):",
+            f"        {', '.join(self.sides)} = T.axis.remap('{kinds}', [{loops}])",
+            f"        {self.tiles[-1].element()} = {value}",
+        ]
+        return self._function(description, False), self._function(body, is_strided)
+
+
+def _cast(value: str, source: str, target: str) -> str:
+    return value if source == target else f"T.Cast('{target}', {value})"
+
+
+def _sum_of_product(tiles: Sequence[_Tile], dtypes: Sequence[str]) -> str:
+    """TVM leaves a cast back to its old type around each load of a factor that was widened."""
+    total = tiles[-1]
+    first, second = (
+        _cast(_cast(tile.element(), tile.dtype, dtype), dtype, total.dtype)
+        for tile, dtype in zip(tiles, dtypes, strict=False)
+    )
+    return f"{total.element()} + {first} * {second}"
+
+
+def dot(intrinsic: "Intrinsic", first: str, second: str, with_lanes: str) -> tuple[str, str]:
+    """One vector of sums. The other factor's few elements make one word, which is broadcast."""
+    lanes, depth, dtypes = intrinsic.lanes, intrinsic.depth, (first, second)
+    tiles, vectors = [], []
+    for position, dtype in enumerate(dtypes):
+        name, stored = "ab"[position], intrinsic.widened or dtype
+        whole = f"{stored}x{lanes * depth}"
+        if position == int(with_lanes):
+            tiles.append(_Tile(name, "nk", stored))
+            vectors.append(f"{name}.vload([0, 0], '{whole}')")
+        else:
+            tiles.append(_Tile(name, "k", stored))
+            word = f"T.reinterpret('int32', {name}.vload([0], '{stored}x{depth}'))"
+            vectors.append(f"T.reinterpret('{whole}', T.broadcast({word}, {lanes}))")
+    tiles.append(_Tile("c", "n", intrinsic.sum))
+    operands = ", ".join(vectors if first == intrinsic.factors[0] else vectors[::-1])
+    sums = f"c[T.ramp(0, 1, {lanes})]"
+    call = f"T.call_llvm_pure_intrin(T.llvm_lookup_intrinsic_id('{intrinsic.callee}'), "
+    result = f"dtype='{intrinsic.sum}x{lanes}')"
+    body = [
+        "T.sblock_attr({'loopcast.dot': 1})",
+        f"{sums} += {call}{operands}, {result}"
+        if intrinsic.widened
+        else f"{sums} = {call}{sums}, {operands}, {result}",
+    ]
+    form = _Form(tiles, {"n": lanes, "k": depth}, accumulates=True)
+    return form.functions(_sum_of_product(tiles, dtypes), body, is_strided=False)
+
+
+def _fragment(name: str, axes: str, dtype: str) -> _Tile:
+    scope = _FRAGMENT_SCOPES.get(axes) or _FRAGMENT_SCOPES[axes[::-1]]
+    return _Tile(name, axes, dtype, f"wmma.{scope}")
+
+
+def wmma(
+    intrinsic: "Intrinsic", step: str, axes: str = "mn", with_lanes: str = ""
+) -> tuple[str, str]:
+    side, factor = intrinsic.lanes, intrinsic.factors[0]
+    shape = f"{side}, {side}, {side}"
+
+    def place(name: str) -> str:
+        """Which of its buffer's fragments a tile is."""
+        row, offset = f"{name}_row", f"{name}.elem_offset"
+        return f"{offset} // {row} // {side} * ({row} // {side}) + {offset} % {row} // {side}"
+
+    total = _fragment("c", "mn", intrinsic.sum)
+    if step == "fill":
+        tiles, value = [total], f"T.{intrinsic.sum}(0)"
+        call = f"tvm_fill_fragment(c.data, {shape}, {place('c')}, T.float32(0)"
+    elif step == "store":
+        tiles, value = [total, _Tile("s", axes, intrinsic.sum, "shared.dyn")], total.element()
+        memory = f"s.access_ptr('w', ptr_type='{intrinsic.sum}'), s_row, 'row_major'"
+        call = f"tvm_store_matrix_sync(c.data, {shape}, {place('c')}, {memory}"
+    elif step == "load":
+        tiles = [_Tile("s", axes, factor, "shared.dyn"), _fragment("a", axes, factor)]
+        value = tiles[0].element()
+        major = "row" if axes in _FRAGMENT_SCOPES else "col"
+        memory = f"s.access_ptr('r', ptr_type='{factor}'), s_row, '{major}_major'"
+        call = f"tvm_load_matrix_sync(a.data, {shape}, {place('a')}, {memory}"
+    else:
+        factors = [
+            _fragment("a", axes.replace("n", ""), factor),
+            _fragment("b", axes.replace("m", ""), factor),
+        ]
+        tiles = [*(factors if int(with_lanes) else factors[::-1]), total]
+        value = _sum_of_product(tiles, intrinsic.factors)
+        call = "tvm_mma_sync(" + ", ".join(f"{name}.data, {place(name)}" for name in "cabc")
+    form = _Form(tiles, dict.fromkeys(axes, side), accumulates=step == "sum")
+    return form.functions(value, [f"T.evaluate(T.{call}, dtype='void'))"], is_strided=True)

@@ -1,0 +1,82 @@
+// A schedule that C code drives, as Python drives TVM's. Each call applies a primitive, and can
+// also write it down as an instruction that TVM replays.
+//
+// A call does nothing, and gives NULL, once the schedule is stuck or if its subject is NULL. So
+// NULL can stand for a loop of one iteration that was never made, or for a stage that is not
+// needed.
+#ifndef LOOPCAST_SCHEDULE_SCRIPT_H
+#define LOOPCAST_SCHEDULE_SCRIPT_H
+
+#include "base/text.h"
+#include "schedule/sketch.h"
+
+// Parts of JSON text, without their outer brackets. The owner frees each.
+typedef struct lc_transcript {
+  // As in TVM's traces, but an index map is [old extents, [[sources, divisor, extent], ...]].
+  lc_text instructions;
+  lc_text decisions;
+  lc_text notes;  // The members of an object, which the sketch's function fills in.
+} lc_transcript;
+
+struct lc_script {
+  lc_schedule schedule;
+  lc_items stages;  // The kernel's.
+  const lc_sketch *sketch;
+  int64_t *decisions;
+  lc_random *random;
+  lc_transcript *transcript;  // NULL if nothing is written down.
+  int instruction_count;
+  int variable_count;
+};
+
+// lc_sketch_apply, for a sketch with a function.
+lc_verdict lc_script_run(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
+                         lc_nest *nest, lc_transcript *transcript);
+
+static inline bool lc_script_is_stuck(const lc_script *script) {
+  return lc_schedule_is_stuck(&script->schedule);
+}
+
+// The settled decision of a knob. The function may write a mended choice back.
+int64_t *lc_script_choice(lc_script *script, int knob);
+const int64_t *lc_script_tiles(lc_script *script, int knob, int64_t extent);
+
+// None if the item is NULL.
+void lc_script_loops(lc_script *script, lc_item *item, lc_items *loops);
+// The stage's only one.
+lc_item *lc_script_consumer(lc_script *script, lc_item *item);
+
+// `parts` gets a loop for each level of the knob, which is settled even if the loop is NULL.
+void lc_script_tile(lc_script *script, lc_item *loop, int knob, lc_item **parts);
+// Gives the outer part, and leaves the inner one in `*loop`.
+lc_item *lc_script_split(lc_script *script, lc_item **loop, int64_t inner);
+// These two skip NULL.
+lc_item *lc_script_fuse(lc_script *script, lc_item *const *loops, int count);
+void lc_script_reorder(lc_script *script, lc_item *const *loops, int count);
+void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind);
+void lc_script_partition(lc_script *script, lc_item *loop);
+
+// With no loop the stage stays where it is.
+void lc_script_compute_at(lc_script *script, lc_item *item, lc_item *loop);
+void lc_script_reverse_compute_at(lc_script *script, lc_item *item, lc_item *loop);
+void lc_script_inline(lc_script *script, lc_item *item);
+void lc_script_reverse_inline(lc_script *script, lc_item *item);
+
+void lc_script_transform(lc_script *script, lc_item *item, const lc_new_axis *axes, int count);
+lc_item *lc_script_reindex(lc_script *script, lc_item *item, int read);
+void lc_script_pad(lc_script *script, lc_item *item, const int64_t *multiples);
+void lc_script_set_dtype(lc_script *script, lc_item *item, lc_dtype dtype);
+// These two are of the buffer that the stage stores. Shared memory is the dynamic kind, as TVM
+// would reuse a static buffer for another type, and then refuse to point into it.
+void lc_script_share(lc_script *script, lc_item *item);
+void lc_script_align_rows(lc_script *script, lc_item *item, int factor, int offset);
+// Gives the copy of the `read`th buffer, or for -1 of the stored one. `scope` is TVM's name.
+lc_item *lc_script_cache_fragments(lc_script *script, lc_item *item, int read, const char *scope);
+
+lc_item *lc_script_rfactor(lc_script *script, lc_item *loop);
+lc_item *lc_script_decompose(lc_script *script, lc_item *item, lc_item *loop);
+// The intrinsic's name is "loopcast." and the formatted text.
+void lc_script_tensorize(lc_script *script, lc_item *loop, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#endif

@@ -1,0 +1,198 @@
+#include "tensorize/contraction.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct product {
+  const lc_access *operands[LC_OPERAND_COUNT];
+  bool is_spelled_plainly;
+} product;
+
+static bool find_product(const lc_stage *stage, product *found) {
+  const lc_expr *sum = stage->store->operands[0];
+  if (!stage->initial || sum->op != LC_OP_ADD) {
+    return false;
+  }
+  const bool is_sum_first = sum->operands[1]->op == LC_OP_MUL;
+  const lc_expr *so_far = sum->operands[!is_sum_first];
+  const lc_expr *factors = sum->operands[is_sum_first];
+  if (factors->op != LC_OP_MUL || !so_far->access ||
+      !lc_same_buffer(so_far->access, stage->store->access)) {
+    return false;
+  }
+  const lc_expr *start = stage->initial;
+  found->is_spelled_plainly = is_sum_first && start->constant == 0 && start->index.constant == 0;
+  found->operands[LC_RESULT] = stage->store->access;
+  for (int i = 0; i < 2; i++) {
+    const lc_expr *factor = factors->operands[i];
+    int casts = 0;
+    for (; factor->op == LC_OP_CAST; casts++) {
+      factor = factor->operands[0];
+    }
+    found->is_spelled_plainly &= casts == (factor->dtype != sum->dtype);
+    found->operands[i] = factor->access;
+  }
+  return found->operands[0] && found->operands[1] && stage->loads.count == 2;
+}
+
+static double work_of(const lc_stage *stage) {
+  double work = 1;
+  for (int i = 0; i < stage->rank; i++) {
+    work *= (double)stage->axes[i].loop->loop.extent;
+  }
+  return work;
+}
+
+// What the factors' indices divide the axis by, if that cuts it evenly; else 1.
+static int64_t find_divisor(const product *found, const lc_node *axis) {
+  for (int factor = 0; factor < 2; factor++) {
+    const lc_access *load = found->operands[factor];
+    for (int i = 0; i < load->buffer->rank; i++) {
+      for (int j = 0; j < load->indices[i].count; j++) {
+        const lc_term *term = &load->indices[i].terms[j];
+        if (!term->loop && term->inner.count == 1 && term->inner.constant == 0 &&
+            lc_index_scale_of(term->inner, axis) == 1 && axis->loop.extent % term->divisor == 0 &&
+            axis->loop.extent > term->divisor) {
+          return term->divisor;
+        }
+      }
+    }
+  }
+  return 1;
+}
+
+// False if there are too many.
+static bool list_axes(lc_arena *arena, const lc_stage *stage, const product *found,
+                      lc_contraction *contraction) {
+  for (int i = 0; i < stage->rank; i++) {
+    const lc_node *axis = stage->axes[i].loop;
+    const int64_t divisor = find_divisor(found, axis);
+    const lc_new_axis parts[] = {{(uint64_t)1 << i, divisor, axis->loop.extent / divisor},
+                                 {(uint64_t)1 << i, 1, divisor}};
+    contraction->is_split |= divisor > 1;
+    for (int j = 0; j < 2 && parts[j].extent > 1; j++) {
+      if (contraction->rank == LC_MAX_CONTRACTION_RANK) {
+        return false;
+      }
+      char name[64];
+      snprintf(name, sizeof name, "%.32s%s%" PRId64, axis->name, j ? "%" : "//", divisor);
+      contraction->axes[contraction->rank++] = (lc_contraction_axis){
+          .name = divisor > 1 ? lc_arena_copy_text(arena, name) : axis->name, .origin = parts[j]};
+    }
+  }
+  return true;
+}
+
+// `stage` has just the contraction's axes.
+static void classify(lc_arena *arena, const lc_stage *stage, lc_contraction *contraction) {
+  for (int operand = 0; operand < LC_OPERAND_COUNT; operand++) {
+    const lc_access *access =
+        operand == LC_RESULT ? stage->store->access : stage->loads.items[operand];
+    const lc_buffer *buffer = access->buffer;
+    const lc_index address = lc_flatten(arena, access->indices, buffer->shape, buffer->rank);
+    contraction->dtypes[operand] = buffer->dtype;
+    for (int i = 0; i < stage->rank; i++) {
+      const lc_node *axis = stage->axes[i].loop;
+      contraction->axes[i].strides[operand] = lc_index_scale_of(address, axis);
+      for (int dimension = 0; dimension < buffer->rank; dimension++) {
+        const uint64_t bit = (uint64_t)lc_index_uses(access->indices[dimension], axis) << i;
+        contraction->indexing[operand] |= bit;
+        contraction->in_last_dimension[operand] |= dimension == buffer->rank - 1 ? bit : 0;
+      }
+    }
+  }
+  const uint64_t *indexing = contraction->indexing;
+  contraction->classes[LC_OF_FIRST] = indexing[LC_RESULT] & indexing[0] & ~indexing[1];
+  contraction->classes[LC_OF_SECOND] = indexing[LC_RESULT] & ~indexing[0] & indexing[1];
+  contraction->classes[LC_OF_BOTH] = indexing[LC_RESULT] & indexing[0] & indexing[1];
+  contraction->classes[LC_OF_NEITHER] = indexing[LC_RESULT] & ~indexing[0] & ~indexing[1];
+  contraction->classes[LC_SUMMED] = stage->reductions;
+}
+
+static bool has_twin_names(const lc_kernel *kernel) {
+  lc_stage *const *stages = (lc_stage *const *)kernel->stages.items;
+  for (int i = 0; i < kernel->stages.count; i++) {
+    for (int j = -1; j < i; j++) {
+      if (strcmp(stages[i]->name, j < 0 ? "root" : stages[j]->name) == 0) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
+                                lc_contraction *contraction) {
+  *contraction = (lc_contraction){0};
+  const lc_stage *stage = NULL;
+  product found = {0};
+  for (int i = 0; i < kernel->stages.count; i++) {
+    const lc_stage *each = kernel->stages.items[i];
+    product own = {0};
+    if (find_product(each, &own) && (!stage || work_of(each) > work_of(stage))) {
+      stage = each;
+      found = own;
+      contraction->stage = i;
+    }
+  }
+  if (!stage) {
+    return "it has no sum of products of two tensors";
+  }
+  if (lc_same_buffer(found.operands[0], found.operands[1])) {
+    return "both factors are one buffer, which TVM cannot lay out in two ways";
+  }
+  if (has_twin_names(kernel)) {
+    return "two of its blocks have one name";
+  }
+  if (!list_axes(&kernel->nest->arena, stage, &found, contraction)) {
+    return "its sum of products has over 16 axes";
+  }
+  contraction->is_spelled_plainly = found.is_spelled_plainly;
+  lc_new_axis origins[LC_MAX_CONTRACTION_RANK];
+  for (int i = 0; i < contraction->rank; i++) {
+    origins[i] = contraction->axes[i].origin;
+  }
+  lc_schedule schedule;
+  lc_items stages;
+  lc_schedule_start(&schedule, kernel, scratch);
+  lc_list_stages(&schedule, &stages);
+  if (!lc_schedule_is_stuck(&schedule)) {
+    lc_transform_block_layout(&schedule, stages.items[contraction->stage], origins,
+                              contraction->rank);
+  }
+  if (lc_schedule_is_stuck(&schedule)) {
+    return "it is too large to analyse";
+  }
+  classify(&scratch->arena, stages.items[contraction->stage]->stage, contraction);
+  return contraction->classes[LC_SUMMED] ? NULL : "each of its sums has one term";
+}
+
+double lc_group_extent(const lc_contraction *contraction, uint64_t group) {
+  double extent = 1;
+  for (int i = 0; i < contraction->rank; i++) {
+    extent *= group >> i & 1 ? (double)contraction->axes[i].origin.extent : 1;
+  }
+  return extent;
+}
+
+bool lc_group_is_contiguous(const lc_contraction *contraction, uint64_t group, int operand) {
+  int64_t expected = 1;
+  for (int i = contraction->rank; i-- > 0;) {
+    if (group >> i & 1) {
+      if (contraction->axes[i].strides[operand] != expected) {
+        return false;
+      }
+      expected *= contraction->axes[i].origin.extent;
+    }
+  }
+  return true;
+}
+
+bool lc_group_has_unit_stride(const lc_contraction *contraction, uint64_t group, int operand) {
+  bool found = false;
+  for (int i = 0; i < contraction->rank; i++) {
+    found |= (group >> i & 1) && contraction->axes[i].strides[operand] == 1;
+  }
+  return found;
+}

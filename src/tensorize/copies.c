@@ -1,0 +1,419 @@
+// Schedules an element-wise stage: a pack, a padding, or the store of a result. What decides is how
+// its addresses and conditions move with its innermost loop.
+#include "base/numbers.h"
+#include "tensorize/program.h"
+
+enum {
+  kAnyRun = 0,           // The neutral element of gcd.
+  kShortLoop = 4,        // As the few products of one lane are.
+  kMostPieces = 32,      // Of straight-line code.
+  kMostScalars = 64,     // The same, for a loop whose indices divide.
+  kWidestVector = 4,     // In registers, for a loop that does not split evenly.
+  kParallelFrom = 4096,  // Elements.
+  kTasksPerThread = 8,
+  kKernelThreads = 256,
+};
+
+typedef struct copy {
+  lc_script *script;
+  lc_stage *stage;
+  lc_items loops;     // Its own, but for those of one iteration.
+  lc_list addresses;  // Of lc_index: the store's, the main load's if there is one, the others'.
+  lc_list tests;      // Of lc_index.
+  uint64_t peeled;    // The loops, as bits, that lose their ends.
+  int element_bytes;
+  bool is_at_root;
+} copy;
+
+static const lc_node *digit_of(const lc_item *loop) {
+  return &loop->digits[0]->node;
+}
+
+static void push_index(copy *state, lc_list *list, lc_index index) {
+  lc_arena *arena = state->script->schedule.arena;
+  lc_index *kept = LC_NEW(arena, lc_index, 1);
+  if (kept) {
+    *kept = index;
+    lc_list_push(list, arena, kept);
+  }
+}
+
+static lc_index index_at(const lc_list *list, int i) {
+  return i < list->count ? *(const lc_index *)list->items[i] : lc_index_constant(0);
+}
+
+static void add_address(copy *state, const lc_access *access) {
+  lc_schedule *schedule = &state->script->schedule;
+  const lc_buffer *buffer = access->buffer;
+  const lc_index flat = lc_flatten(schedule->arena, access->indices, buffer->shape, buffer->rank);
+  push_index(state, &state->addresses,
+             lc_index_rejoin(schedule->arena, lc_stage_place(schedule, state->stage, flat)));
+  state->element_bytes = (int)lc_max(state->element_bytes, lc_dtypes[buffer->dtype].bytes);
+}
+
+static void add_tests(copy *state, const lc_expr *expr) {
+  if (expr->op == LC_OP_TEST) {
+    push_index(state, &state->tests,
+               lc_stage_place(&state->script->schedule, state->stage, expr->index));
+  }
+  for (int i = 0; i < expr->count; i++) {
+    add_tests(state, expr->operands[i]);
+  }
+}
+
+static double elements_of(const lc_buffer *buffer) {
+  double elements = 1;
+  for (int i = 0; i < buffer->rank; i++) {
+    elements *= (double)buffer->shape[i];
+  }
+  return elements;
+}
+
+// Finds the addresses and tests in terms of the loops as they are now.
+static void survey(copy *state) {
+  const lc_list *loads = &state->stage->loads;
+  int largest = 0;
+  for (int i = 1; i < loads->count; i++) {
+    const lc_access *pair[] = {loads->items[largest], loads->items[i]};
+    largest = elements_of(pair[1]->buffer) > elements_of(pair[0]->buffer) ? i : largest;
+  }
+  state->addresses = state->tests = (lc_list){0};
+  add_address(state, state->stage->store->access);
+  for (int i = 0; i < loads->count; i++) {
+    add_address(state, loads->items[(largest + i) % loads->count]);
+  }
+  add_tests(state, state->stage->store);
+  for (const lc_guard *guard = state->stage->guards; guard; guard = guard->next) {
+    push_index(state, &state->tests, guard->index);
+  }
+}
+
+// False if there is nothing to schedule.
+static bool start(copy *state, lc_script *script, lc_item *item) {
+  lc_items around;
+  lc_script_loops(script, item, &around);
+  if (!around.count) {
+    return false;
+  }
+  state->script = script;
+  state->stage = item->stage;
+  state->element_bytes = 1;
+  state->peeled = 0;
+  state->is_at_root = around.count == item->stage->rank;
+  state->loops.count = 0;
+  for (int i = around.count - item->stage->rank; i < around.count; i++) {
+    state->loops.items[state->loops.count] = around.items[i];
+    state->loops.count += around.items[i]->extent > 1;
+  }
+  survey(state);
+  return state->loops.count > 0 && !lc_script_is_stuck(script);
+}
+
+// From its first iteration to its second.
+static int64_t stride_along(lc_index index, const lc_node *digit) {
+  int64_t stride = lc_index_scale_of(index, digit);
+  for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
+    const int64_t inner = term->loop ? 0 : stride_along(term->inner, digit);
+    if (inner) {
+      stride += term->scale *
+                (term->atom == LC_ATOM_QUOTIENT ? inner / term->divisor : inner % term->divisor);
+    }
+  }
+  return stride;
+}
+
+static int64_t stride_of(const copy *state, int address, const lc_item *loop) {
+  return lc_abs(stride_along(index_at(&state->addresses, address), digit_of(loop)));
+}
+
+// By falling stride. The innermost always follows the store.
+static void order_loops(copy *state, bool walks_source) {
+  lc_item **loops = state->loops.items;
+  bool has_moved = false;
+  for (int place = state->loops.count - 1; place > 0; place--) {
+    const int address = walks_source && place < state->loops.count - 1;
+    for (int i = place - 1; i >= 0; i--) {
+      if (stride_of(state, address, loops[i]) < stride_of(state, address, loops[place])) {
+        lc_item *finer = loops[i];
+        loops[i] = loops[place];
+        loops[place] = finer;
+        has_moved = true;
+      }
+    }
+  }
+  if (has_moved) {
+    lc_script_reorder(state->script, loops, state->loops.count);
+  }
+}
+
+static bool is_tested(const copy *state, const lc_item *loop) {
+  bool found = false;
+  for (int i = 0; i < state->tests.count; i++) {
+    found |= lc_index_uses(index_at(&state->tests, i), digit_of(loop));
+  }
+  return found;
+}
+
+// What all else in the index is a multiple of.
+static int64_t alignment_beside(lc_index index, const lc_node *digit) {
+  int64_t alignment = index.constant;
+  for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
+    const bool counts = term->loop != digit && term->range.high > term->range.low;
+    alignment = counts ? lc_gcd(alignment, term->scale) : alignment;
+  }
+  return lc_abs(alignment);
+}
+
+// The aligned stretch of the loop within which no division in the index turns over.
+static int64_t run_between_divisions(lc_index index, const lc_node *digit) {
+  int64_t run = kAnyRun;
+  for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
+    const int64_t scale = term->loop ? 0 : lc_index_scale_of(term->inner, digit);
+    if (scale) {
+      run =
+          scale == 1 ? lc_gcd(run, lc_gcd(term->divisor, alignment_beside(term->inner, digit))) : 1;
+    }
+    run = term->loop ? run : lc_gcd(run, run_between_divisions(term->inner, digit));
+  }
+  return run;
+}
+
+// The same, within which the test does not change.
+static int64_t run_of_test(lc_index test, const lc_node *digit) {
+  const int64_t scale = lc_index_scale_of(test, digit);
+  if (lc_abs(scale) != 1) {
+    return lc_index_uses(test, digit) ? 1 : kAnyRun;
+  }
+  test.constant += scale < 0;
+  return alignment_beside(test, digit);
+}
+
+// As bits by position.
+static uint64_t loops_of(const copy *state, lc_index test) {
+  uint64_t loops = 0;
+  for (int i = 0; i < state->loops.count; i++) {
+    loops |= (uint64_t)lc_index_uses(test, digit_of(state->loops.items[i])) << i;
+  }
+  return loops;
+}
+
+// Whether the test is a bound on one own loop, or on two that count as one.
+static bool is_plain_bound(const copy *state, lc_index test) {
+  int terms = 0;
+  for (int i = 0; i < test.count; i++) {
+    terms += test.terms[i].range.high > test.terms[i].range.low;
+  }
+  int64_t expected = 0;
+  for (int i = state->loops.count; i-- > 0;) {
+    const lc_item *loop = state->loops.items[i];
+    const int64_t scale = lc_index_scale_of(test, digit_of(loop));
+    if (scale && (!expected || scale == expected)) {
+      expected = scale * loop->extent;
+      terms--;
+    }
+  }
+  return terms == 0;
+}
+
+// The loops whose ends TVM can peel off. It goes by every test on them, and any but a plain bound
+// would leave a loop of varying length.
+static uint64_t find_peeled(const copy *state) {
+  uint64_t tested = 0;
+  uint64_t spoiled = 0;
+  for (int pass = 0; pass < state->tests.count; pass++) {
+    for (int i = 0; i < state->tests.count; i++) {
+      const lc_index test = index_at(&state->tests, i);
+      const lc_interval range = lc_index_range(test);
+      const uint64_t loops = range.low < 0 && range.high >= 0 ? loops_of(state, test) : 0;
+      tested |= loops;
+      spoiled |= loops && ((loops & spoiled) || !is_plain_bound(state, test)) ? loops : 0;
+    }
+  }
+  return tested & ~spoiled;
+}
+
+static int64_t longest_run(const copy *state, const lc_item *loop) {
+  int64_t run = kAnyRun;
+  for (int i = 0; i < state->addresses.count; i++) {
+    run = lc_gcd(run, run_between_divisions(index_at(&state->addresses, i), digit_of(loop)));
+  }
+  for (int i = 0; i < state->tests.count; i++) {
+    const lc_index test = index_at(&state->tests, i);
+    run = loops_of(state, test) & state->peeled ? run
+                                                : lc_gcd(run, run_of_test(test, digit_of(loop)));
+  }
+  return run;
+}
+
+static bool continues(const copy *state, const lc_item *outer, const lc_item *inner) {
+  bool holds = outer->first_child == inner && !is_tested(state, outer) &&
+               !is_tested(state, inner) && longest_run(state, outer) == kAnyRun &&
+               longest_run(state, inner) == kAnyRun;
+  for (int i = 0; holds && i < state->addresses.count; i++) {
+    const lc_index address = index_at(&state->addresses, i);
+    holds = lc_index_scale_of(address, digit_of(outer)) ==
+            lc_index_scale_of(address, digit_of(inner)) * inner->extent;
+  }
+  return holds;
+}
+
+// Makes one loop of the innermost ones, while they fill no vector evenly and the next goes on.
+static void lengthen_run(copy *state, int64_t lanes) {
+  lc_items *loops = &state->loops;
+  while (loops->count > 1 && loops->items[loops->count - 1]->extent % lanes != 0 &&
+         continues(state, loops->items[loops->count - 2], loops->items[loops->count - 1])) {
+    lc_item *fused = lc_script_fuse(state->script, loops->items + loops->count - 2, 2);
+    if (!fused) {
+      return;
+    }
+    lc_join_digits(&state->script->schedule, fused);
+    loops->items[--loops->count - 1] = fused;
+    survey(state);
+  }
+}
+
+// 1 for scalar code.
+static int64_t choose_width(const copy *state, const lc_item *loop, int64_t lanes,
+                            lc_copy_style style) {
+  const bool is_scattered = stride_of(state, 1, loop) > 1;
+  const int64_t run = longest_run(state, loop);
+  if (stride_of(state, 0, loop) != 1 ||
+      (is_scattered && (!style.gathers || loop->extent <= kShortLoop))) {
+    return 1;
+  }
+  if (run != kAnyRun && run % loop->extent != 0) {
+    return lc_gcd(lc_gcd(run, lanes), loop->extent);
+  }
+  const int64_t widest = is_scattered ? lanes : kWidestVector * lanes;
+  return loop->extent % lanes != 0 && loop->extent <= widest ? loop->extent : lanes;
+}
+
+// Marks the innermost loops as straight-line code, and gives the number of the others.
+static int straighten(copy *state, int64_t width) {
+  lc_items *loops = &state->loops;
+  lc_item *inner = loops->items[loops->count - 1];
+  const bool is_contiguous = stride_of(state, 1, inner) <= 1;
+  const bool divides = longest_run(state, inner) != kAnyRun;
+  if (width == 1) {  // LLVM may yet vectorize the next loop out, or a long one under a mask.
+    const bool unrolls = inner->extent <= (divides || !is_contiguous ? kMostScalars : kShortLoop);
+    lc_script_mark(state->script, unrolls ? inner : NULL, LC_LOOP_UNROLLED);
+    return loops->count - unrolls;
+  }
+  if (width < inner->extent) {
+    const bool is_peeled = inner->extent % width != 0 || (state->peeled >> (loops->count - 1) & 1);
+    state->peeled |= (uint64_t)(is_peeled ? 3 : 0) << (loops->count - 1);
+    loops->items[loops->count - 1] = lc_script_split(state->script, &inner, width);
+    loops->items[loops->count++] = inner;
+  }
+  lc_script_mark(state->script, inner, LC_LOOP_VECTOR);
+  int rolled = loops->count - 1;
+  for (int64_t pieces = is_contiguous ? 1 : width; rolled > 0 && !lc_script_is_stuck(state->script);
+       rolled--) {
+    lc_item *loop = loops->items[rolled - 1];
+    pieces *= loop->extent;
+    if (pieces > (divides || !is_contiguous ? kMostScalars : kMostPieces)) {
+      break;
+    }
+    lc_script_mark(state->script, loop, LC_LOOP_UNROLLED);
+  }
+  return rolled;
+}
+
+// Of the first `rolled` loops. One that is peeled stays apart, and so do reductions.
+static void run_in_parallel(copy *state, int rolled, double threads) {
+  lc_item **loops = state->loops.items;
+  int count = 0;
+  for (double tasks = 1; count < rolled && tasks < kTasksPerThread * threads; count++) {
+    if ((lc_loop_roles(&state->script->schedule, loops[count]) & LC_ROLE_REDUCTION) ||
+        (count > 0 && ((state->peeled & ((uint64_t)1 << count | 1)) ||
+                       loops[count - 1]->first_child != loops[count]))) {
+      break;
+    }
+    tasks *= (double)loops[count]->extent;
+  }
+  lc_script_mark(state->script, lc_script_fuse(state->script, loops, count), LC_LOOP_PARALLEL);
+}
+
+void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item *item,
+                          lc_copy_style style) {
+  copy state;
+  if (!start(&state, script, item)) {
+    return;
+  }
+  const lc_intrinsic *intrinsic = mapping->intrinsic;
+  const int64_t lanes =
+      lc_max(intrinsic->lanes * lc_dtypes[intrinsic->sum].bytes / state.element_bytes, 1);
+  int rolled = state.loops.count;
+  if (!state.stage->reductions) {
+    order_loops(&state, style.walks_source);
+    lengthen_run(&state, lanes);
+    state.peeled = find_peeled(&state);
+    rolled = straighten(
+        &state, choose_width(&state, state.loops.items[state.loops.count - 1], lanes, style));
+  }
+  const double threads = mapping->options->device.cpu.threads;
+  if (state.is_at_root && threads > 1 && !lc_script_is_stuck(script) &&
+      (state.stage->tile_elements >= kParallelFrom || state.stage->reductions)) {
+    run_in_parallel(&state, rolled, threads);
+  }
+  for (int i = 0; i < state.loops.count; i++) {
+    lc_script_partition(script, state.peeled >> i & 1 ? state.loops.items[i] : NULL);
+  }
+}
+
+// A GPU loads a vector only from a multiple of its size.
+static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
+  const lc_item *loop = state->loops.items[state->loops.count - 1];
+  int64_t width = lc_gcd(lc_gcd(lc_max(most_bytes / state->element_bytes, 1), loop->extent),
+                         longest_run(state, loop));
+  for (int i = 0; i < state->addresses.count; i++) {
+    const lc_index address = index_at(&state->addresses, i);
+    const int64_t stride = lc_index_scale_of(address, digit_of(loop));
+    const bool moves = lc_index_uses(address, digit_of(loop));
+    width = !moves        ? width
+            : stride == 1 ? lc_gcd(width, alignment_beside(address, digit_of(loop)))
+                          : 1;
+  }
+  return width;
+}
+
+void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes) {
+  lc_items around;
+  lc_script_loops(script, item, &around);
+  int spatial = 0;
+  if (!warps) {
+    while (spatial < around.count &&
+           !(lc_loop_roles(&script->schedule, around.items[spatial]) & LC_ROLE_REDUCTION)) {
+      spatial++;
+    }
+    lc_item *threads = lc_script_fuse(script, around.items, spatial);
+    if (!threads) {
+      lc_schedule_stop(&script->schedule, LC_REJECTED);
+      return;
+    }
+    lc_script_mark(script,
+                   lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
+                   LC_LOOP_BLOCK_X);
+    lc_script_mark(script, threads, LC_LOOP_THREAD_X);
+    return;
+  }
+  copy state;
+  if (!start(&state, script, item)) {
+    return;
+  }
+  order_loops(&state, false);
+  const int64_t width = choose_gpu_width(&state, most_bytes);
+  lc_script_loops(script, item, &around);
+  lc_item *loop =
+      lc_script_fuse(script, around.items + around.count - state.stage->rank, state.stage->rank);
+  const int64_t sides[] = {width, LC_WARP_SIZE, warps};
+  const lc_loop_kind kinds[] = {LC_LOOP_VECTOR, LC_LOOP_THREAD_X, LC_LOOP_THREAD_Y};
+  lc_item *parts[3] = {0};
+  for (int i = width == 1; i < 3; i++) {
+    parts[i] = loop;
+    loop = lc_script_split(script, &parts[i], sides[i]);
+  }
+  for (int i = 0; i < 3; i++) {
+    lc_script_mark(script, parts[i], kinds[i]);
+  }
+}

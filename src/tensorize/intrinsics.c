@@ -1,0 +1,45 @@
+#include "tensorize/intrinsics.h"
+
+// None saturates: `pmaddubsw` clamps a pair of products to 16 bits, and so is left out.
+// clang-format off
+const lc_intrinsic lc_intrinsics[] = {
+    {"avx512_fma", LC_CPU, "avx512f", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
+     1, 16, 1, 32, 0, "", "vfmadd...ps.*zmm"},
+    {"avx2_fma", LC_CPU, "avx2,fma", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
+     1, 8, 1, 16, 0, "", "vfmadd...ps.*ymm"},
+    {"neon_fma", LC_CPU, "neon,fp-armv8", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
+     1, 4, 1, 32, 0, "", "fmla.*4s"},
+    {"avx512_vnni", LC_CPU, "avx512vnni", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
+     1, 16, 4, 32, 0, "llvm.x86.avx512.vpdpbusd.512", "vpdpbusd\\s.*zmm"},
+    {"avx_vnni", LC_CPU, "avxvnni", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
+     1, 8, 4, 16, 0, "llvm.x86.avx512.vpdpbusd.256", "vpdpbusd\\s.*ymm"},
+    // Where there is VNNI, LLVM joins these and their additions into `vpdpwssd`.
+    {"avx512_pmaddwd", LC_CPU, "avx512bw", {LC_UINT8, LC_INT8}, LC_INT32, LC_INT16,
+     1, 16, 2, 32, 1, "llvm.x86.avx512.pmaddw.d.512", "vp(maddwd|dpwssd)\\s.*zmm"},
+    {"avx512_pmaddwd_s8", LC_CPU, "avx512bw", {LC_INT8, LC_INT8}, LC_INT32, LC_INT16,
+     1, 16, 2, 32, 1, "llvm.x86.avx512.pmaddw.d.512", "vp(maddwd|dpwssd)\\s.*zmm"},
+    {"avx2_pmaddwd", LC_CPU, "avx2", {LC_UINT8, LC_INT8}, LC_INT32, LC_INT16,
+     1, 8, 2, 16, 1, "llvm.x86.avx2.pmadd.wd", "vp(maddwd|dpwssd)\\s.*ymm"},
+    {"avx2_pmaddwd_s8", LC_CPU, "avx2", {LC_INT8, LC_INT8}, LC_INT32, LC_INT16,
+     1, 8, 2, 16, 1, "llvm.x86.avx2.pmadd.wd", "vp(maddwd|dpwssd)\\s.*ymm"},
+    {"wmma_f16_f32", LC_GPU, "70", {LC_FLOAT16, LC_FLOAT16}, LC_FLOAT32, LC_OTHER,
+     16, 16, 16, 255, 40, "", "wmma::mma_sync"},
+    {"wmma_f16_f16", LC_GPU, "70", {LC_FLOAT16, LC_FLOAT16}, LC_FLOAT16, LC_OTHER,
+     16, 16, 16, 255, 40, "", "wmma::mma_sync"},
+    {"wmma_s8_s32", LC_GPU, "72", {LC_INT8, LC_INT8}, LC_INT32, LC_OTHER,
+     16, 16, 16, 255, 40, "", "wmma::mma_sync"},
+};
+// clang-format on
+const int lc_intrinsic_count = sizeof lc_intrinsics / sizeof *lc_intrinsics;
+
+const lc_intrinsic *lc_choose_intrinsic(uint64_t available, const lc_dtype *factors, lc_dtype sum) {
+  for (int i = 0; i < lc_intrinsic_count; i++) {
+    const lc_intrinsic *each = &lc_intrinsics[i];
+    const bool is_swapped = each->factors[0] != factors[0];
+    if ((available >> i & 1) && each->sum == sum && each->factors[is_swapped] == factors[0] &&
+        each->factors[!is_swapped] == factors[1]) {
+      return each;
+    }
+  }
+  return NULL;
+}

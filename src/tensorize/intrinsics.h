@@ -1,0 +1,33 @@
+// The instructions that contractions are mapped onto, as data.
+#ifndef LOOPCAST_TENSORIZE_INTRINSICS_H
+#define LOOPCAST_TENSORIZE_INTRINSICS_H
+
+#include "loopcast/device.h"
+#include "loopcast/nest.h"
+
+// One instruction adds, to each of `rows` x `lanes` sums, `depth` products. On a CPU the row's
+// factor is broadcast, and a tile of several instructions is unrolled around it.
+typedef struct lc_intrinsic {
+  const char *name;
+  lc_device_kind device;
+  const char *needs;    // LLVM's features, with commas between; or the least CUDA architecture.
+  lc_dtype factors[2];  // In either order.
+  lc_dtype sum;
+  lc_dtype widened;  // What the factors are packed as, or LC_OTHER if they stay as they are.
+  int rows;
+  int lanes;
+  int depth;
+  int registers;         // Vector registers; on a GPU, the 32-bit ones of a thread.
+  int temporaries;       // Those that the instruction needs beside its operands.
+  const char *callee;    // LLVM's intrinsic; empty if a plain multiply-add or TVM's call gives it.
+  const char *evidence;  // A pattern that the instruction's line of assembly or source matches.
+} lc_intrinsic;
+
+// The best come first.
+extern const lc_intrinsic lc_intrinsics[];
+extern const int lc_intrinsic_count;
+
+// The first that takes these types, of those whose bits are set in `available`; or NULL.
+const lc_intrinsic *lc_choose_intrinsic(uint64_t available, const lc_dtype *factors, lc_dtype sum);
+
+#endif

@@ -1,0 +1,270 @@
+#include "tensorize/mapping.h"
+
+#include <stdio.h>
+
+#include "base/error.h"
+#include "tensorize/program.h"
+
+enum { kMostSubsets = 2 * LC_MAX_CONTRACTION_RANK, kMostKnobs = 16 + LC_MAX_CONTRACTION_RANK };
+
+typedef struct subsets {
+  int count;
+  uint64_t groups[kMostSubsets];
+} subsets;
+
+typedef struct enumeration {
+  lc_arena *arena;
+  lc_mapping model;  // What all mappings share.
+  lc_list found;
+} enumeration;
+
+static void add_singles(uint64_t whole, subsets *list) {
+  for (; whole; whole &= whole - 1) {
+    list->groups[list->count++] = whole & -whole;
+  }
+}
+
+// Of up to three axes every subset; of more, each alone and each run that ends with the last. The
+// whole comes last.
+static subsets subsets_of(uint64_t whole) {
+  subsets list = {0};
+  if (__builtin_popcountll(whole) <= 3) {
+    for (uint64_t group = whole & -whole; group; group = (group - whole) & whole) {
+      list.groups[list.count++] = group;
+    }
+    return list;
+  }
+  add_singles(whole, &list);
+  for (int first = lc_last_axis(whole); first-- > 0;) {
+    if (whole >> first & 1) {
+      list.groups[list.count++] = whole >> first << first;
+    }
+  }
+  return list;
+}
+
+// Each axis alone, or with none the empty group.
+static subsets singles_of(uint64_t whole) {
+  subsets list = {.count = !whole};
+  add_singles(whole, &list);
+  return list;
+}
+
+static void add_axis(lc_mapping *mapping, uint64_t group, lc_duty duty) {
+  if (group) {
+    const int64_t extent = (int64_t)lc_group_extent(mapping->contraction, group);
+    mapping->axes[mapping->rank++] = (lc_mapped_axis){group, extent, duty, -1};
+  }
+}
+
+static void add_unmapped_axes(lc_mapping *mapping, bool are_summed) {
+  const lc_contraction *contraction = mapping->contraction;
+  const uint64_t mapped = mapping->rows | mapping->lanes | mapping->depth;
+  for (int i = 0; i < contraction->rank; i++) {
+    const uint64_t axis = (uint64_t)1 << i;
+    int kind = 0;
+    while (kind < LC_OF_NEITHER && !(contraction->classes[kind] & axis)) {
+      kind++;
+    }
+    const uint64_t peers = contraction->classes[kind];
+    const lc_duty side = peers & mapping->lanes  ? LC_DUTY_LANE_SIDE
+                         : peers & mapping->rows ? LC_DUTY_ROW_SIDE
+                                                 : LC_DUTY_OUTER;
+    if (!(mapped & axis) && (kind == LC_SUMMED) == are_summed) {
+      add_axis(mapping, axis, are_summed ? LC_DUTY_SUM : side);
+    }
+  }
+}
+
+// A fragment's two axes come last, in the order that lets threads read its source side by side.
+static void order_gpu_axes(lc_mapping *mapping) {
+  const lc_contraction *contraction = mapping->contraction;
+  const int of_lanes = mapping->lane_class;
+  const bool is_depth_last = lc_group_has_unit_stride(contraction, mapping->depth, of_lanes) &&
+                             !lc_group_has_unit_stride(contraction, mapping->lanes, of_lanes);
+  const bool is_depth_first =
+      !is_depth_last && lc_group_has_unit_stride(contraction, mapping->rows, !of_lanes);
+  add_unmapped_axes(mapping, true);
+  add_axis(mapping, is_depth_first ? mapping->depth : 0, LC_DUTY_DEPTH);
+  add_axis(mapping, mapping->rows, LC_DUTY_ROWS);
+  add_axis(mapping, is_depth_first || is_depth_last ? 0 : mapping->depth, LC_DUTY_DEPTH);
+  add_axis(mapping, mapping->lanes, LC_DUTY_LANES);
+  add_axis(mapping, is_depth_last ? mapping->depth : 0, LC_DUTY_DEPTH);
+}
+
+static void add_mapping(enumeration *state, lc_axis_class lane_class, uint64_t rows, uint64_t lanes,
+                        uint64_t depth) {
+  const lc_contraction *contraction = state->model.contraction;
+  const double limit = INT32_MAX / 2;  // Leaves room for padding in an index of 32 bits.
+  const bool is_small = lc_group_extent(contraction, rows) < limit &&
+                        lc_group_extent(contraction, lanes) < limit &&
+                        lc_group_extent(contraction, depth) < limit;
+  lc_mapping *mapping = is_small ? LC_NEW(state->arena, lc_mapping, 1) : NULL;
+  if (!mapping) {
+    return;
+  }
+  *mapping = state->model;
+  mapping->rows = rows;
+  mapping->lanes = lanes;
+  mapping->depth = depth;
+  mapping->lane_class = lane_class;
+  add_unmapped_axes(mapping, false);
+  if (mapping->intrinsic->device == LC_GPU) {
+    order_gpu_axes(mapping);
+  } else {
+    add_axis(mapping, rows, LC_DUTY_ROWS);
+    add_unmapped_axes(mapping, true);
+    add_axis(mapping, depth, LC_DUTY_DEPTH);
+    add_axis(mapping, lanes, LC_DUTY_LANES);
+  }
+  lc_list_push(&state->found, state->arena, mapping);
+}
+
+// Lanes run along one factor, and rows along the other. If that has no axis of its own, as the
+// vector of a matrix-vector product has none, a CPU takes the rows from the lanes' class.
+static void map_factor(enumeration *state, lc_axis_class factor) {
+  const lc_contraction *contraction = state->model.contraction;
+  const uint64_t own = contraction->classes[factor];
+  const uint64_t other = contraction->classes[!factor];
+  const subsets lanes = subsets_of(own);
+  const uint64_t summed =
+      contraction->classes[LC_SUMMED] & contraction->indexing[0] & contraction->indexing[1];
+  const subsets depths = state->model.intrinsic->depth > 1 ? subsets_of(summed) : singles_of(0);
+  for (int i = 0; i < lanes.count && (other || state->model.intrinsic->rows == 1); i++) {
+    const subsets rows = other ? subsets_of(other) : singles_of(own & ~lanes.groups[i]);
+    for (int j = 0; j < rows.count * depths.count; j++) {
+      add_mapping(state, factor, rows.groups[j / depths.count], lanes.groups[i],
+                  depths.groups[j % depths.count]);
+    }
+  }
+}
+
+// Lanes run along both factors, as a depthwise convolution's channels do. Nothing is broadcast.
+static void map_shared_axes(enumeration *state) {
+  const uint64_t *classes = state->model.contraction->classes;
+  const subsets lanes = singles_of(classes[LC_OF_BOTH]);
+  const subsets rows = singles_of(classes[LC_OF_FIRST] | classes[LC_OF_SECOND]);
+  if (classes[LC_OF_BOTH] && !(classes[LC_OF_FIRST] && classes[LC_OF_SECOND])) {
+    for (int i = 0; i < lanes.count * rows.count; i++) {
+      add_mapping(state, LC_OF_BOTH, rows.groups[i % rows.count], lanes.groups[i / rows.count], 0);
+    }
+  }
+}
+
+// Lanes run along the sum, where both factors are contiguous in it. Nothing needs transposing.
+static void map_summed_axes(enumeration *state) {
+  const lc_contraction *contraction = state->model.contraction;
+  const subsets groups = subsets_of(contraction->classes[LC_SUMMED]);
+  uint64_t lanes = 0;
+  for (int i = 0; i < groups.count; i++) {
+    if (lc_group_is_contiguous(contraction, groups.groups[i], 0) &&
+        lc_group_is_contiguous(contraction, groups.groups[i], 1) &&
+        lc_group_extent(contraction, groups.groups[i]) > lc_group_extent(contraction, lanes)) {
+      lanes = groups.groups[i];
+    }
+  }
+  if (lc_group_extent(contraction, lanes) < 2 * state->model.intrinsic->lanes) {
+    return;
+  }
+  const uint64_t *classes = contraction->classes;
+  for (int factor = 0; factor < 2; factor++) {
+    if (classes[factor] || (factor && !classes[LC_OF_FIRST])) {
+      add_mapping(state, LC_SUMMED, classes[factor] & (uint64_t)1 << lc_last_axis(classes[factor]),
+                  lanes, 0);
+    }
+  }
+}
+
+static void enumerate(enumeration *state) {
+  const lc_contraction *contraction = state->model.contraction;
+  if (state->model.options->breadth == LC_WHOLE_MAPPING) {
+    map_factor(state, contraction->classes[LC_OF_SECOND] ? LC_OF_SECOND : LC_OF_FIRST);
+    if (state->found.count) {
+      state->found.items[0] = state->found.items[state->found.count - 1];
+      state->found.count = 1;
+    }
+    return;
+  }
+  map_factor(state, LC_OF_SECOND);
+  map_factor(state, LC_OF_FIRST);
+  if (state->model.intrinsic->depth == 1) {
+    map_shared_axes(state);
+    map_summed_axes(state);
+  }
+}
+
+static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
+  const lc_dtype *dtypes = model->contraction->dtypes;
+  model->intrinsic = lc_choose_intrinsic(model->options->available, dtypes, dtypes[LC_RESULT]);
+  if (!model->intrinsic) {
+    char text[128];
+    snprintf(text, sizeof text, "no intrinsic of this target sums %s times %s into %s",
+             lc_dtypes[dtypes[0]].text, lc_dtypes[dtypes[1]].text,
+             lc_dtypes[dtypes[LC_RESULT]].text);
+    return lc_arena_copy_text(arena, text);
+  }
+  return model->intrinsic->depth == 1 || model->contraction->is_spelled_plainly
+             ? NULL
+             : "TVM matches an intrinsic only to `sum + cast(a) * cast(b)`, starting from zero";
+}
+
+static void make_sketch(const lc_kernel *kernel, lc_mapping *mapping, lc_sketch *sketch) {
+  *sketch = (lc_sketch){.kernel = kernel, .recipe = mapping, .seed_slot = -1};
+  sketch->knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostKnobs);
+  if (!sketch->knobs) {
+    return;
+  }
+  if (mapping->intrinsic->device == LC_GPU) {
+    lc_sketch_fragments(mapping, sketch);
+  } else if (mapping->lane_class == LC_SUMMED) {
+    lc_sketch_partial_sums(mapping, sketch);
+  } else {
+    lc_sketch_register_tiles(mapping, sketch);
+  }
+}
+
+lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *options,
+                           lc_mappings *mappings, lc_error *error) {
+  lc_arena *arena = &kernel->nest->arena;
+  lc_nest *scratch = lc_nest_create();
+  if (!scratch) {
+    return LC_OUT_OF_MEMORY(error);
+  }
+  *mappings = (lc_mappings){.options = *options};
+  enumeration state = {
+      arena, {.options = &mappings->options, .contraction = &mappings->contraction}, {0}};
+  mappings->obstacle = lc_find_contraction(kernel, scratch, &mappings->contraction);
+  lc_nest_destroy(scratch);
+  mappings->obstacle =
+      mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
+  if (!mappings->obstacle) {
+    enumerate(&state);
+    mappings->enumerated = state.found.count;
+    lc_prune_mappings(&state.found, arena, mappings->pruned);
+    mappings->sketches = LC_NEW(arena, lc_sketch, state.found.count);
+    for (; mappings->sketches && mappings->count < state.found.count; mappings->count++) {
+      make_sketch(kernel, state.found.items[mappings->count], &mappings->sketches[mappings->count]);
+    }
+    mappings->obstacle = mappings->count ? NULL : "its axes do not fit those of the intrinsic";
+  }
+  return arena->failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
+}
+
+void lc_describe_group(const lc_contraction *contraction, uint64_t group, lc_text *text) {
+  lc_text_add(text, "[");
+  for (; group; group &= group - 1) {
+    lc_text_add_quoted(text, contraction->axes[__builtin_ctzll(group)].name);
+    lc_text_add(text, "%s", group & (group - 1) ? "," : "");
+  }
+  lc_text_add(text, "]");
+}
+
+void lc_describe_mapping(const lc_mapping *mapping, lc_text *text) {
+  const char *const keys[] = {"rows", "lanes", "depth"};
+  const uint64_t groups[] = {mapping->rows, mapping->lanes, mapping->depth};
+  lc_text_add(text, "\"intrinsic\":\"%s\"", mapping->intrinsic->name);
+  for (int i = 0; i < 3; i++) {
+    lc_text_add(text, ",\"%s\":", keys[i]);
+    lc_describe_group(mapping->contraction, groups[i], text);
+  }
+}

@@ -1,0 +1,64 @@
+// Writes a mapping's programs, by rule, in TVM's own primitives.
+//
+// Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
+// gives operands copies of their own. Then comes one of three kinds of loop nest: register_tiles.c
+// and partial_sums.c for CPUs, and fragments.c for tensor cores. copies.c schedules the copies.
+#ifndef LOOPCAST_TENSORIZE_PROGRAM_H
+#define LOOPCAST_TENSORIZE_PROGRAM_H
+
+#include "schedule/script.h"
+#include "tensorize/mapping.h"
+
+// Rows in shared memory are this far off a multiple of 32 elements, which spreads them over banks.
+enum { LC_WARP_SIZE = 32, LC_ROW_OFFSET_BYTES = 16 };
+
+// Each gives the sketch its function and its knobs, and tells the mapping's axes theirs.
+void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
+void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
+void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
+
+static inline int lc_add_choice(lc_sketch *sketch, int count) {
+  return lc_sketch_add_knob(
+      sketch, (lc_knob){LC_STEP_SAMPLE_CHOICE, sketch->knob_count, .size = 1, .limit = count});
+}
+
+static inline int lc_add_tiling(lc_sketch *sketch, int levels, int64_t innermost) {
+  return lc_sketch_add_knob(sketch, (lc_knob){LC_STEP_SAMPLE_TILE, sketch->knob_count,
+                                              .size = levels, .limit = innermost});
+}
+
+// operands.c
+
+typedef struct lc_operands {
+  lc_item *sum;
+  // The stage that fills each factor's copy, and that which empties the result's; NULL in place.
+  lc_item *copies[LC_OPERAND_COUNT];
+  lc_item *producers[2];  // Element-wise stages that serve nothing but a factor, or NULL.
+  lc_item *epilogue;      // One that can join the result's copy, or NULL.
+} lc_operands;
+
+// Inlines the element-wise stages around the contraction into one on each side.
+lc_operands lc_find_operands(lc_script *script, const lc_mapping *mapping);
+// Whether the tile runs past the end of one of the operand's axes.
+bool lc_is_padded(const lc_mapping *mapping, lc_tile tile, int operand);
+// Gives the sum the mapping's axes, padded to the tile. An operand gets a copy if `wanted` says so
+// or if it is padded; the result also if any other is, or if it has an epilogue.
+void lc_fuse_and_pad(lc_script *script, const lc_mapping *mapping, lc_tile tile, const bool *wanted,
+                     lc_operands *operands);
+// Starts the transcript's notes, if there is one.
+void lc_note_tile(lc_script *script, const lc_mapping *mapping, lc_tile tile);
+
+// copies.c
+
+typedef struct lc_copy_style {
+  bool walks_source;  // Its outer loops follow what it reads, and not what it writes.
+  bool gathers;       // It collects scattered elements into vectors, and does not store each.
+} lc_copy_style;
+
+// Orders, vectorizes and unrolls a stage's own loops, and at the root runs them in parallel.
+void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item *item,
+                          lc_copy_style style);
+// Shares a stage's own loops among a block's warps; or with none, makes it a kernel of its own.
+void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes);
+
+#endif

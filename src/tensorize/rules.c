@@ -1,0 +1,200 @@
+#include "tensorize/rules.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/numbers.h"
+#include "tensorize/program.h"
+
+// Of the useful share of the best mapping, and of the best tile of the same mapping.
+static const double kLeastUsefulMapping = 0.7;
+static const double kLeastUsefulTile = 0.85;
+// A copy of this many elements would exhaust memory sooner than save time.
+static const double kLargestCopy = 1 << 28;
+
+enum {
+  kMostRows = 16,
+  kMostVectors = 8,
+  kChains = 8,  // Two instructions start in a cycle, and each takes four.
+  kMappingsPerClass = 4,
+  kMostWarps = 16,
+};
+
+static bool prunes(const lc_mapping *mapping) {
+  return mapping->options->breadth != LC_UNPRUNED_MAPPINGS;
+}
+
+static double useful_share(const lc_mapping *mapping, lc_tile tile) {
+  const uint64_t groups[] = {mapping->rows, mapping->lanes, mapping->depth};
+  const double sides[] = {tile.rows, tile.lanes, mapping->intrinsic->depth};
+  double share = 1;
+  for (int i = 0; i < 3; i++) {
+    const double extent = lc_group_extent(mapping->contraction, groups[i]);
+    share *= extent / (ceil(extent / sides[i]) * sides[i]);
+  }
+  return share;
+}
+
+// The sums, the shorter side's operands, and one of the other side's at a time.
+static bool fits_registers(const lc_mapping *mapping, int rows, int lanes, int held) {
+  const lc_intrinsic *intrinsic = mapping->intrinsic;
+  const int vectors = lanes / intrinsic->lanes;
+  const int64_t operands = held ? held + vectors : lc_min(rows, vectors) + 1;
+  return rows * vectors + operands + intrinsic->temporaries <= intrinsic->registers;
+}
+
+static void list_tiles(lc_mapping *mapping, lc_arena *arena, int64_t *pruned) {
+  const lc_intrinsic *intrinsic = mapping->intrinsic;
+  mapping->tiles = LC_NEW(arena, lc_tile, (size_t)kMostRows * kMostVectors);
+  if (!mapping->tiles) {
+    return;
+  }
+  if (intrinsic->device == LC_GPU) {  // A warp's tile is a decision of the program.
+    mapping->tiles[mapping->tile_count++] = (lc_tile){intrinsic->rows, intrinsic->lanes};
+    return;
+  }
+  const double lanes = lc_group_extent(mapping->contraction, mapping->lanes);
+  const int most_rows =
+      (int)lc_fmin(lc_group_extent(mapping->contraction, mapping->rows), kMostRows);
+  const int most_vectors = (int)lc_fmin(ceil(lanes / intrinsic->lanes), kMostVectors);
+  const int64_t chains = lc_min((int64_t)most_rows * most_vectors, kChains);
+  for (int rows = 1; rows <= most_rows; rows++) {
+    for (int vectors = 1; vectors <= most_vectors; vectors++) {
+      const lc_tile tile = {rows, vectors * intrinsic->lanes};
+      if (prunes(mapping) && !fits_registers(mapping, rows, tile.lanes, 0)) {
+        pruned[LC_RULE_REGISTERS]++;
+      } else if (prunes(mapping) && (int64_t)rows * vectors < chains) {
+        pruned[LC_RULE_LATENCY]++;
+      } else {
+        mapping->tiles[mapping->tile_count++] = tile;
+      }
+    }
+  }
+}
+
+static void drop_wasteful_tiles(lc_mapping *mapping, double least, int64_t *pruned) {
+  int kept = 0;
+  for (int i = 0; i < mapping->tile_count; i++) {
+    if (useful_share(mapping, mapping->tiles[i]) >= least) {
+      mapping->tiles[kept++] = mapping->tiles[i];
+    }
+  }
+  pruned[LC_RULE_PADDING] += mapping->tile_count - kept;
+  mapping->tile_count = kept;
+}
+
+// Among mappings that pad alike, packing is cheapest where a group has its class's last axis, and
+// is one axis or the whole class.
+static double promise_of(const lc_mapping *mapping) {
+  const uint64_t groups[] = {mapping->rows, mapping->lanes, mapping->depth};
+  double promise = mapping->useful;
+  for (int i = 0; i < 3; i++) {
+    for (int kind = 0; kind < LC_AXIS_CLASS_COUNT; kind++) {
+      const uint64_t whole = mapping->contraction->classes[kind];
+      if (groups[i] & whole) {
+        promise *= kind == LC_SUMMED || groups[i] >> lc_last_axis(whole) ? 1 : 0.8;
+        promise *= groups[i] == whole || !(groups[i] & (groups[i] - 1)) ? 1 : 0.95;
+      }
+    }
+  }
+  return promise;
+}
+
+// Of equals, the one that was found later fuses more, and wins.
+static bool is_outranked(const lc_list *mappings, int number) {
+  const lc_mapping *mapping = mappings->items[number];
+  const double promise = promise_of(mapping);
+  int better = 0;
+  for (int i = 0; i < mappings->count; i++) {
+    const lc_mapping *other = mappings->items[i];
+    if (other->tile_count && other->lane_class == mapping->lane_class) {
+      const double lead = promise_of(other) - promise;
+      better += lead > 0 || (lead == 0 && i > number);
+    }
+  }
+  return better >= kMappingsPerClass;
+}
+
+void lc_prune_mappings(lc_list *mappings, lc_arena *arena, int64_t *pruned) {
+  double best = 0;
+  for (int i = 0; i < mappings->count; i++) {
+    lc_mapping *mapping = mappings->items[i];
+    list_tiles(mapping, arena, pruned);
+    for (int j = 0; j < mapping->tile_count; j++) {
+      mapping->useful = lc_fmax(mapping->useful, useful_share(mapping, mapping->tiles[j]));
+    }
+    best = lc_fmax(best, mapping->useful);
+  }
+  for (int i = 0; i < mappings->count; i++) {
+    lc_mapping *mapping = mappings->items[i];
+    if (prunes(mapping)) {
+      drop_wasteful_tiles(
+          mapping, lc_fmax(kLeastUsefulMapping * best, kLeastUsefulTile * mapping->useful), pruned);
+    }
+  }
+  lc_list kept = {0};
+  for (int i = 0; i < mappings->count; i++) {
+    lc_mapping *mapping = mappings->items[i];
+    if (prunes(mapping) && is_outranked(mappings, i)) {
+      pruned[LC_RULE_RANK] += mapping->tile_count;
+    } else if (mapping->tile_count) {
+      lc_list_push(&kept, arena, mapping);
+    }
+  }
+  *mappings = kept;
+}
+
+static void require(lc_schedule *schedule, bool holds, lc_rule rule) {
+  if (!holds) {
+    lc_schedule_stop(schedule, (lc_verdict)(LC_PRUNED + (int)rule));
+  }
+}
+
+void lc_check_registers(lc_schedule *schedule, const lc_mapping *mapping, int rows, int lanes,
+                        int held) {
+  require(schedule, !prunes(mapping) || fits_registers(mapping, rows, lanes, held),
+          LC_RULE_REGISTERS);
+}
+
+// One panel is always allowed, since a prime depth may leave no other choice.
+void lc_check_cache(lc_schedule *schedule, const lc_mapping *mapping, double block_bytes,
+                    int64_t panels) {
+  const bool fits = block_bytes <= mapping->options->device.cpu.l2_bytes;
+  require(schedule, !prunes(mapping) || fits || panels == 1, LC_RULE_CACHE);
+}
+
+void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy) {
+  require(schedule, !copy || copy->stage->tile_elements <= kLargestCopy, LC_RULE_CACHE);
+}
+
+void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_block_shape shape) {
+  const lc_intrinsic *intrinsic = mapping->intrinsic;
+  const lc_gpu_limits limits = mapping->options->limits;
+  const double factor_bytes = lc_dtypes[intrinsic->factors[0]].bytes;
+  const double sum_bytes = lc_dtypes[intrinsic->sum].bytes;
+  const double warps = (double)shape.warps[0] * (double)shape.warps[1];
+  require(
+      schedule,
+      warps * LC_WARP_SIZE <= (double)limits.threads && (!prunes(mapping) || warps <= kMostWarps),
+      LC_RULE_WARPS);
+
+  const double fragments[] = {(double)shape.fragments[0], (double)shape.fragments[1]};
+  const double words = intrinsic->rows * intrinsic->lanes / (4.0 * LC_WARP_SIZE);  // For each byte.
+  const double registers =
+      intrinsic->temporaries + words * (fragments[0] * fragments[1] * sum_bytes +
+                                        (fragments[0] + fragments[1]) * factor_bytes);
+  const double room = lc_fmin(
+      intrinsic->registers, mapping->options->device.gpu.registers_per_sm / (warps * LC_WARP_SIZE));
+  require(schedule, !prunes(mapping) || registers <= room, LC_RULE_REGISTERS);
+
+  // Whichever side of a factor's tile runs along its rows gets at most twice the row's offset more.
+  const double slack = 2.0 * LC_ROW_OFFSET_BYTES / factor_bytes + intrinsic->lanes;
+  const double depth = (double)shape.depth * intrinsic->depth;
+  const double rows = (double)shape.warps[0] * fragments[0] * intrinsic->rows;
+  const double lanes = (double)shape.warps[1] * fragments[1] * intrinsic->lanes;
+  const double factors =
+      (rows + lanes) * depth + slack * (lc_fmax(rows, depth) + lc_fmax(lanes, depth));
+  require(schedule,
+          factors * factor_bytes + rows * lanes * sum_bytes <= (double)limits.shared_bytes,
+          LC_RULE_SHARED_MEMORY);
+}
