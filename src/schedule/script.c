@@ -332,10 +332,10 @@ void lc_script_set_dtype(lc_script *script, lc_item *item, lc_dtype dtype) {
   }
 }
 
-void lc_script_share(lc_script *script, lc_item *item) {
+void lc_script_share(lc_script *script, lc_item *item, bool is_dynamic) {
   if (!is_idle(script, item)) {
     lc_buffer_of(&script->schedule, item->stage->store->access)->scope = LC_SCOPE_SHARED;
-    record(script, "SetScope", item, NULL, "0,\"shared.dyn\"", NULL);
+    record(script, "SetScope", item, NULL, is_dynamic ? "0,\"shared.dyn\"" : "0,\"shared\"", NULL);
   }
 }
 

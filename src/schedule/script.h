@@ -66,9 +66,8 @@ void lc_script_transform(lc_script *script, lc_item *item, const lc_new_axis *ax
 lc_item *lc_script_reindex(lc_script *script, lc_item *item, int read);
 void lc_script_pad(lc_script *script, lc_item *item, const int64_t *multiples);
 void lc_script_set_dtype(lc_script *script, lc_item *item, lc_dtype dtype);
-// These two are of the buffer that the stage stores. Shared memory is the dynamic kind, as TVM
-// would reuse a static buffer for another type, and then refuse to point into it.
-void lc_script_share(lc_script *script, lc_item *item);
+// These two are of the buffer that the stage stores.
+void lc_script_share(lc_script *script, lc_item *item, bool is_dynamic);
 void lc_script_align_rows(lc_script *script, lc_item *item, int factor, int offset);
 // Gives the copy of the `read`th buffer, or for -1 of the stored one. `scope` is TVM's name.
 lc_item *lc_script_cache_fragments(lc_script *script, lc_item *item, int read, const char *scope);

@@ -232,11 +232,16 @@ static uint64_t find_peeled(const copy *state) {
   return tested & ~spoiled;
 }
 
-static int64_t longest_run(const copy *state, const lc_item *loop) {
+static int64_t run_of_addresses(const copy *state, const lc_item *loop) {
   int64_t run = kAnyRun;
   for (int i = 0; i < state->addresses.count; i++) {
     run = lc_gcd(run, run_between_divisions(index_at(&state->addresses, i), digit_of(loop)));
   }
+  return run;
+}
+
+static int64_t longest_run(const copy *state, const lc_item *loop) {
+  int64_t run = run_of_addresses(state, loop);
   for (int i = 0; i < state->tests.count; i++) {
     const lc_index test = index_at(&state->tests, i);
     run = loops_of(state, test) & state->peeled ? run
@@ -293,7 +298,7 @@ static int straighten(copy *state, int64_t width) {
   lc_items *loops = &state->loops;
   lc_item *inner = loops->items[loops->count - 1];
   const bool is_contiguous = stride_of(state, 1, inner) <= 1;
-  const bool divides = longest_run(state, inner) != kAnyRun;
+  const bool divides = run_of_addresses(state, inner) != kAnyRun;
   if (width == 1) {  // LLVM may yet vectorize the next loop out, or a long one under a mask.
     const bool unrolls = inner->extent <= (divides || !is_contiguous ? kMostScalars : kShortLoop);
     lc_script_mark(state->script, unrolls ? inner : NULL, LC_LOOP_UNROLLED);

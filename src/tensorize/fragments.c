@@ -164,11 +164,12 @@ static void write_program(lc_script *script, const void *recipe) {
                   operands);
   for (int factor = 0; factor < 2; factor++) {
     lc_script_inline(script, operands->producers[factor]);
-    lc_script_share(script, operands->copies[factor]);
+    lc_script_share(script, operands->copies[factor], true);
     lc_script_align_rows(script, operands->copies[factor], kRowFactor,
                          LC_ROW_OFFSET_BYTES / lc_dtypes[intrinsic->factors[0]].bytes);
   }
-  lc_script_share(script, operands->sum);
+  // In the factors' scope TVM would give it one of their buffers, and then refuse its type.
+  lc_script_share(script, operands->sum, false);
   for (int i = 0; i < script->stages.count; i++) {
     lc_item *item = script->stages.items[i];
     if (item->parent && item != operands->sum) {

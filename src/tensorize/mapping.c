@@ -168,7 +168,8 @@ static void map_summed_axes(enumeration *state) {
   }
   const uint64_t *classes = contraction->classes;
   for (int factor = 0; factor < 2; factor++) {
-    if (classes[factor] || (factor && !classes[LC_OF_FIRST])) {
+    // TVM cannot factor a padded sum into one number, and its own space has that program.
+    if (classes[factor] || (factor && !classes[LC_OF_FIRST] && classes[LC_OF_BOTH])) {
       add_mapping(state, LC_SUMMED, classes[factor] & (uint64_t)1 << lc_last_axis(classes[factor]),
                   lanes, 0);
     }

@@ -8,6 +8,7 @@ enum { kMostSteps = 32 };
 
 static lc_stage *start_stage(lc_nest *nest, int rank, const int64_t *extents, lc_expr **variables) {
   lc_stage *stage = LC_NEW(&nest->arena, lc_stage, 1);
+  stage->name = rank == 2 ? "raised" : "sum";
   stage->rank = rank;
   stage->axes = LC_NEW(&nest->arena, lc_replacement, rank);
   for (int i = 0; i < rank; i++) {

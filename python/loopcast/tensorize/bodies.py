@@ -124,7 +124,7 @@ def wmma(
         tiles, value = [total], f"T.{intrinsic.sum}(0)"
         call = f"tvm_fill_fragment(c.data, {shape}, {place('c')}, T.float32(0)"
     elif step == "store":
-        tiles, value = [total, _Tile("s", axes, intrinsic.sum, "shared.dyn")], total.element()
+        tiles, value = [total, _Tile("s", axes, intrinsic.sum, "shared")], total.element()
         memory = f"s.access_ptr('w', ptr_type='{intrinsic.sum}'), s_row, 'row_major'"
         call = f"tvm_store_matrix_sync(c.data, {shape}, {place('c')}, {memory}"
     elif step == "load":

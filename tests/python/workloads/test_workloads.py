@@ -1,35 +1,13 @@
 import numpy as np
 import pytest
 import tvm
-from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import erf, softmax
+from scipy.special import softmax
 
 from loopcast import InputError
 from loopcast.workloads.spec import OPERATORS, parse_spec
 from loopcast.workloads.workload import load_workload
+from references import gelu, transposed_convolution, windows
 from support import CASES, module_of
-
-
-def windows(x, kernel, stride=1, dilation=1, fill=0.0):
-    """NC..., then the window's own axes."""
-    rank, reach = x.ndim - 2, (kernel - 1) * dilation + 1
-    padded = np.pad(x, [(0, 0)] * 2 + [(reach // 2,) * 2] * rank, constant_values=fill)
-    view = sliding_window_view(padded, (reach,) * rank, axis=tuple(range(2, x.ndim)))
-    return view[(..., *[slice(None, None, stride)] * rank, *[slice(None, None, dilation)] * rank)]
-
-
-def gelu(x):
-    return x / 2 * (1 + erf(x / 2**0.5))
-
-
-def transposed_convolution(x, w):
-    out = np.zeros((1, w.shape[1], 9, 9))
-    for y, z in np.ndindex(4, 4):
-        out[0, :, 2 * y : 2 * y + 3, 2 * z : 2 * z + 3] += np.einsum(
-            "c,cfij->fij", x[0, :, y, z], w
-        )
-    return out[:, :, 1:-1, 1:-1]
-
 
 REFERENCES = {
     "vecadd:n=7": np.add,

@@ -1,0 +1,133 @@
+"""Each record's instruction, in what the compilers make; and tensorized tuning from end to end."""
+
+import json
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import tvm
+from tvm.target import Target
+
+import loopcast
+from loopcast import summaries
+from loopcast.tensorize.evidence import shows_tile
+from loopcast.tensorize.intrinsics import INTRINSICS, available, functions_of
+from mapped import A100, U8S8, draw, portable, run, sketches_of, x86
+from support import CPU, module_of, python
+
+ARM = Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76", "num-cores": 1})
+S8S8 = "dtype=int8,out_dtype=int32"
+RECORDS = {
+    "avx512_fma": (x86("skylake-avx512"), "dtype=float32"),
+    "avx2_fma": (x86("znver3"), "dtype=float32"),
+    "neon_fma": (ARM, "dtype=float32"),
+    "avx512_vnni": (x86("cascadelake"), U8S8),
+    "avx_vnni": (x86("alderlake"), U8S8),
+    "avx512_pmaddwd": (x86("skylake-avx512"), U8S8),
+    "avx512_pmaddwd_s8": (x86("cascadelake"), S8S8),
+    "avx2_pmaddwd": (x86("haswell"), U8S8),
+    "avx2_pmaddwd_s8": (x86("haswell"), S8S8),
+    "wmma_f16_f32": (A100, "dtype=float16,out_dtype=float32"),
+    "wmma_f16_f16": (A100, "dtype=float16"),
+    "wmma_s8_s32": (A100, S8S8),
+}
+needs_intrinsics = pytest.mark.skipif(not available(CPU), reason="this CPU has none of them")
+
+
+def drawn(record, sizes="m=48,n=64,k=96"):
+    target, types = RECORDS[record]
+    name = f"gemm:{sizes},{types}"
+    sketches = sketches_of(name, target)
+    decisions, _, schedule = draw(sketches, 0)
+    notes = sketches.transcript(0, decisions)["notes"]
+    assert notes["intrinsic"] == record
+    return name, schedule, notes
+
+
+@pytest.mark.parametrize("record", [name for name, each in INTRINSICS.items() if not each.gpu])
+def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record):
+    _, schedule, notes = drawn(record)
+    assembly = tvm.tirx.build(schedule.mod, RECORDS[record][0]).inspect_source("asm")
+    assert shows_tile(assembly, notes)
+    assert "pmaddubsw" not in assembly and "vpdpbusds" not in assembly
+
+
+@pytest.mark.parametrize("record", ["avx2_fma", "avx2_pmaddwd"])
+def test_plain_code_is_not_taken_for_tensorized(record):
+    name, _, notes = drawn(record)
+    assert not shows_tile(
+        tvm.tirx.build(module_of(name), x86("haswell")).inspect_source("asm"), notes
+    )
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.parametrize("record", [name for name, each in INTRINSICS.items() if each.gpu])
+def test_nvcc_makes_tensor_core_instructions(record, tmp_path, monkeypatch):
+    monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", "nvcc")
+    _, schedule, notes = drawn(record, "m=61,n=96,k=70,layout=nt")
+    with A100:
+        source = tvm.tirx.build(schedule.mod, A100).imports[0].inspect_source("cuda")
+    assert shows_tile(source, notes)
+    (tmp_path / "kernel.cu").write_text(source)
+    subprocess.run(["nvcc", "-arch=sm_80", "-ptx", "kernel.cu"], cwd=tmp_path, check=True)
+    assert "wmma.mma.sync" in (tmp_path / "kernel.ptx").read_text()
+
+
+@pytest.mark.parametrize("record", [name for name, (_, types) in RECORDS.items() if types == U8S8])
+def test_the_extremes_are_exact(record):
+    name, schedule, _ = drawn(record, "m=3,n=16,k=65792")
+    module = schedule.mod if INTRINSICS[record].runs_on(CPU) else portable(name, schedule)
+    weight = np.tile(np.array([-128, 127], "int8"), (65792, 8))
+    result = run(module, [np.full((3, 65792), 255, "uint8"), weight, np.zeros((3, 16), "int32")])
+    assert result.tolist() == [[255 * -128 * 65792, 255 * 127 * 65792] * 8] * 3
+
+
+def test_a_name_from_another_version_is_refused():
+    with pytest.raises(ValueError, match="no intrinsic"):
+        functions_of("loopcast.avx_vnni.float32.__import__('os').0")
+
+
+OPEN = """
+import sys
+from tvm.s_tir import meta_schedule as ms
+stock = len(ms.database.JSONDatabase(work_dir=sys.argv[1]))
+assert "loopcast" not in sys.modules
+import loopcast
+loopcast.register_intrinsics()
+print(stock, len(ms.database.JSONDatabase(work_dir=sys.argv[1] + "/intrinsics")))
+"""
+
+
+@needs_intrinsics
+def test_tuning_says_what_it_tensorized_and_files_those_records_apart(tmp_path):
+    summary = loopcast.tune(f"gemm:m=61,n=96,k=83,{U8S8}", out=tmp_path, trials=4, quiet=True)
+    assert summary["tensorized"] and summary["verified"] and summary["error"] == 0
+    assert summary["search"]["pruned"]["registers"] > 0
+    text = summaries.tuning(summary, tmp_path)
+    assert "tensorized: yes" in text and f"latency {summary['search']['pruned']['latency']}" in text
+    opened = python("-c", OPEN, tmp_path)
+    stock, ours = map(int, opened.stdout.split())
+    assert ours > 0 and stock + ours == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "reason"),
+    [
+        ("vecadd:n=64", {}, "no sum of products"),
+        ("gemm:m=8,n=32,k=8", {"tensorize": False}, "not asked for"),
+    ],
+)
+def test_tuning_says_why_it_did_not(name, options, reason, tmp_path):
+    summary = loopcast.tune(name, out=tmp_path, trials=0, quiet=True, **options)
+    assert not summary["tensorized"] and not (tmp_path / "intrinsics").exists()
+    assert "tensorized: no, because" in summaries.tuning(summary, tmp_path)
+    assert reason in json.loads((tmp_path / "summary.json").read_text())["untensorized_reason"]
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_the_model_chooses_tensor_cores_for_a_large_product(tmp_path):
+    name = "gemm:m=1000,n=1024,k=512,dtype=float16,out_dtype=float32"
+    summary = loopcast.tune(name, out=tmp_path, trials=0, device="a100", quiet=True)
+    assert summary["tensorized"] and summary["search"]["pruned"]["shared_memory"] > 0
+    assert summary["search"]["pruned"]["warps"] > 0 and summary["search"]["corrected"] == 0
