@@ -1,6 +1,7 @@
 # The shipped CPU weights. Run from the repository's root: loopcast train --config configs/cpu.yaml
 data: [data/cpu-train.parquet]
 out: python/loopcast/weights/cpu.safetensors
-# The other settings keep their defaults, which were chosen with a quarter of these workloads held
-# out. The shipped weights then take in all of them.
+# The settings were chosen with a quarter of these workloads held out. The shipped weights then take
+# in all of them.
+steps: 12000
 validation: 0

@@ -10,7 +10,7 @@
 #include "loopcast/nest.h"
 
 // Changes whenever the vocabulary or the meaning of any number does. Weights carry it.
-enum { LC_SCHEMA_VERSION = 3 };
+enum { LC_SCHEMA_VERSION = 4 };
 
 enum { LC_MAX_TERMS = 32 };
 

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nest/expr.h"
+
 typedef struct product {
   const lc_access *operands[LC_OPERAND_COUNT];
   bool is_spelled_plainly;
@@ -21,8 +23,7 @@ static bool find_product(const lc_stage *stage, product *found) {
       !lc_same_buffer(so_far->access, stage->store->access)) {
     return false;
   }
-  const lc_expr *start = stage->initial;
-  found->is_spelled_plainly = is_sum_first && start->constant == 0 && start->index.constant == 0;
+  found->is_spelled_plainly = is_sum_first;
   found->operands[LC_RESULT] = stage->store->access;
   for (int i = 0; i < 2; i++) {
     const lc_expr *factor = factors->operands[i];
@@ -142,13 +143,18 @@ const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
   if (lc_same_buffer(found.operands[0], found.operands[1])) {
     return "both factors are one buffer, which TVM cannot lay out in two ways";
   }
+  const lc_expr *start = stage->initial;
+  if (start->op != LC_OP_CONSTANT && !lc_expr_is_integer(start)) {
+    return "its sum of products does not start from a constant";
+  }
   if (has_twin_names(kernel)) {
     return "two of its blocks have one name";
   }
   if (!list_axes(&kernel->nest->arena, stage, &found, contraction)) {
     return "its sum of products has over 16 axes";
   }
-  contraction->is_spelled_plainly = found.is_spelled_plainly;
+  contraction->starts_at_zero = start->constant == 0 && start->index.constant == 0;
+  contraction->is_spelled_plainly = found.is_spelled_plainly && contraction->starts_at_zero;
   lc_new_axis origins[LC_MAX_CONTRACTION_RANK];
   for (int i = 0; i < contraction->rank; i++) {
     origins[i] = contraction->axes[i].origin;

@@ -34,6 +34,7 @@ typedef struct lc_contraction {
   uint64_t in_last_dimension[LC_OPERAND_COUNT];
   lc_dtype dtypes[LC_OPERAND_COUNT];
   bool is_split;
+  bool starts_at_zero;
   bool is_spelled_plainly;  // As `sum + cast(a) * cast(b)`, which TVM matches to the letter.
 } lc_contraction;
 

@@ -163,7 +163,8 @@ static void map_summed_axes(enumeration *state) {
       lanes = groups.groups[i];
     }
   }
-  if (lc_group_extent(contraction, lanes) < 2 * state->model.intrinsic->lanes) {
+  if (!contraction->starts_at_zero ||
+      lc_group_extent(contraction, lanes) < 2 * state->model.intrinsic->lanes) {
     return;
   }
   const uint64_t *classes = contraction->classes;

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tvm.ir.utils import derived_object
@@ -37,6 +37,7 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
         self.run = run
         self.searches = [find_search(task.search_strategy) for task in run.tasks]
         self.trials = [0] * len(run.tasks)
+        self.failed: list[list[int]] = [[] for _ in run.tasks]  # Fingerprints.
         self.allocator: Allocator | None = None
         self.running: int | None = None
 
@@ -54,12 +55,19 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
             allocator.offer(number, arms)
         return allocator
 
-    def charge(self, number: int, results: Sequence[ms.runner.RunnerResult]) -> None:
+    def charge(
+        self,
+        number: int,
+        candidates: Sequence[ms.MeasureCandidate],
+        results: Sequence[ms.runner.RunnerResult],
+    ) -> None:
         assert self.allocator
         search = self.searches[number]
         arms = search.pending_arms() if search else [0] * len(results)
-        for arm, seconds in zip(arms, map(seconds_of, results), strict=True):
+        for arm, candidate, seconds in zip(arms, candidates, map(seconds_of, results), strict=True):
             self.allocator.charge(number, arm, seconds)
+            if not seconds:
+                self.failed[number].append(Program(candidate).fingerprint)
         self.trials[number] += len(results)
 
     def _settle(self, allocator: Allocator, number: int) -> None:
@@ -99,33 +107,33 @@ class _Charges(ms.measure_callback.PyMeasureCallback):
         self._turns = turns
 
     def apply(
-        self, _scheduler: Any, task: int, _candidates: Any, _builds: Any, results: Any
+        self, _scheduler: Any, task: int, candidates: Any, _builds: Any, results: Any
     ) -> None:
-        self._turns.charge(task, results)
+        self._turns.charge(task, candidates, results)
 
 
-def _file_unmeasured(task: ms.TuneContext, database: ms.Database, cost_model: Any) -> None:
-    """The strategy's first choice, behind any record with a real time."""
-    task.pre_tuning(_DRAWS, 1, None, database, cost_model)
-    for _ in range(_DRAWS):
-        if found := task.generate_measure_candidates():
-            commit(
-                database,
-                task.mod,
-                task.target,
-                [(found[0].sch.trace, found[0].args_info, UNMEASURED_SECONDS)],
-            )
-            break
-    else:
-        _LOGGER.warning("No schedule was found for %s, which stays as it is.", task.task_name)
+def _file_unmeasured(
+    task: ms.TuneContext, failed: Collection[int], database: ms.Database, cost_model: Any
+) -> None:
+    """The strategy's first choice that has not failed, behind any record with a real time."""
+    draws = _DRAWS + len(failed)
+    task.pre_tuning(draws, 1, None, database, cost_model)
+    batches = (task.generate_measure_candidates() or [] for _ in range(draws))
+    fresh = (each for batch in batches for each in batch if Program(each).fingerprint not in failed)
+    if choice := next(fresh, None):
+        record = (choice.sch.trace, choice.args_info, UNMEASURED_SECONDS)
+        commit(database, task.mod, task.target, [record])
     task.post_tuning()
+    if failed or not choice:
+        outcome = "gets an untried schedule" if choice else "stays as it is"
+        _LOGGER.warning("No schedule of %s ran, so it %s.", task.task_name, outcome)
 
 
 @derived_object
 class TaskScheduler(ms.task_scheduler.PyTaskScheduler):
     """Gives trials to the tasks, and with `Search` to the mappings, that gain most from them.
 
-    It never passes the budget. A task that gets no trial still gets a record, marked unmeasured.
+    It never passes the budget. A task that gets no time still gets a record, marked unmeasured.
     `policy` may be "uniform" or "gta", for comparison.
     """
 
@@ -161,5 +169,5 @@ class TaskScheduler(ms.task_scheduler.PyTaskScheduler):
         callbacks = [*measure_callbacks, _Charges(weakref.proxy(turns))]  # No cycle through C++.
         turns.tune(tasks, weights, *limits, builder, runner, callbacks, database, cost_model)
         for number, task in enumerate(tasks):
-            if database is not None and not turns.trials[number]:
-                _file_unmeasured(task, database, cost_model)
+            if database is not None and turns.trials[number] == len(turns.failed[number]):
+                _file_unmeasured(task, turns.failed[number], database, cost_model)

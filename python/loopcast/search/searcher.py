@@ -145,6 +145,7 @@ class Searcher:
             **dict(zip(names, counts, strict=False)),
             "corrected": self._corrected,
             "seconds": self._seconds,
-            "mappings": {key: mappings[key] for key in ("enumerated", "kept", "obstacle")},
+            "mappings": {key: mappings[key] for key in ("enumerated", "kept", "obstacle")}
+            | {"proposed": sum(map(self._sketches.is_mapped, self._accepted))},
             "pruned": {rule: tiles + candidates for (rule, tiles), candidates in pruned},
         }

@@ -14,8 +14,10 @@ from tvm.s_tir import meta_schedule as ms
 from loopcast.model.devices import Device, describe_device
 from loopcast.model.hooks import find_cost_model
 from loopcast.model.network import Network
+from loopcast.model.program import Program
 from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, batch_size
 from loopcast.search.sketches import Breadth, Task
+from loopcast.tensorize.intrinsics import register_usable
 
 # TVM's mark of a failed measurement is 1e10 s.
 _FAILED_SECONDS = 1e9
@@ -54,6 +56,10 @@ class Search(ms.search_strategy.PySearchStrategy):
         self._task = Task.of(context)
         self._seed = context.rand_state
         _LIVING[context.search_strategy.__chandle__()] = self
+        if (
+            self._tensorize
+        ):  # Stock tuning next opens the database, which an earlier run may have filled.
+            register_usable(context.target, Program(context.mod).counts().loaded_bytes)
 
     def pre_tuning(
         self,

@@ -38,8 +38,10 @@ def describe_winner(
     """Entries of the summary, to replace those of `explain_absence`."""
     if not mapping:
         return {}
-    is_shown = shows_tile(_code_of(module, library, target), mapping)
+    code = _code_of(module, library, target)
+    is_shown = shows_tile(code, mapping)
     reason = f"the compiler did not turn its tile into {mapping['intrinsic']}'s instructions"
+    reason = reason if code else "its assembly could not be made, to check it"
     return {
         "tensorized": is_shown,
         "untensorized_reason": None if is_shown else reason,
@@ -49,9 +51,12 @@ def describe_winner(
 
 def explain_absence(search: dict[str, Any] | None, status: str) -> dict[str, Any]:
     lost = {
-        "tuned": "a schedule from TVM's own space was faster",
+        "tuned": "a schedule from TVM's own space won",
         "predicted": "the model prefers a schedule from TVM's own space",
         "original": "the original was kept",
     }
-    reason = (search and search["mappings"]["obstacle"]) or lost[status]
+    mappings = search["mappings"] if search else {}
+    if status == "tuned" and not mappings["proposed"]:
+        lost[status] = "no mapping gave a valid program that promised to be faster"
+    reason = mappings.get("obstacle") or lost[status]
     return {"tensorized": False, "untensorized_reason": reason, "mapping": None}

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import tvm
@@ -88,8 +88,18 @@ def register_named(instructions: Iterable[Any]) -> None:
         _register(name)
 
 
-def register_intrinsics() -> None:
-    """Lets this process replay traces, and open databases, that name loopcast's intrinsics."""
-    for intrinsic in INTRINSICS.values():
+def _register_records(intrinsics: Iterable[Intrinsic]) -> None:
+    for intrinsic in intrinsics:
         for variant in intrinsic.variants():
             _register(f"{_PREFIX}{intrinsic.name}.{variant}")
+
+
+def register_usable(target: Target, dtypes: Collection[str]) -> None:
+    """Those that a kernel which loads these types may get. All of them would take seconds."""
+    fitting = (each for each in INTRINSICS.values() if {*each.factors} <= {*dtypes})
+    _register_records(each for each in fitting if each.runs_on(target))
+
+
+def register_intrinsics() -> None:
+    """Lets this process replay traces, and open databases, that name loopcast's intrinsics."""
+    _register_records(INTRINSICS.values())

@@ -34,6 +34,7 @@ typedef struct lc_vector_plan {
   double accumulators;       // Vectors that stay live across the hot loop,
   double invariants;         // and those that it only reads.
   double operands;           // Those that it loads anew, and holds at one time.
+  double pointers;           // Addresses that the hot loop steps each on its own.
   double chains;             // Independent running sums.
   double chain_length;
 } lc_vector_plan;

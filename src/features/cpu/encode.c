@@ -48,6 +48,7 @@ static void encode_vectors(const lc_cpu *device, const lc_block_analysis *block,
   row->accumulators = lc_scaled(8 * plan->accumulators / device->vector_registers);
   row->invariants = lc_scaled(8 * plan->invariants / device->vector_registers);
   row->operands = lc_scaled(8 * plan->operands / device->vector_registers);
+  row->pointers = lc_capped(plan->pointers, 64);
   // Finest around the last register, where a little more costs most.
   row->register_pressure =
       (float)lc_overflow(plan->accumulators + plan->operands, device->vector_registers);

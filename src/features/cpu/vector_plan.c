@@ -144,6 +144,23 @@ static double live_values(const counter *state, const lc_access *load, double pl
          (is_wide ? state->vectors : 1);
 }
 
+// Unrolled steps share one address register only if they lie a constant apart, which a division of
+// an outer loop's index spoils.
+static void count_pointers(counter *state, const lc_access *access) {
+  const lc_loop_set unrolled = state->block->body & ~state->plan.loops;
+  lc_loop_set apart = 0;
+  for (int i = 0; i < access->address.count; i++) {
+    const lc_term *term = &access->address.terms[i];
+    const lc_loop_set loops = term->loop ? 0 : lc_index_loops(term->inner);
+    apart |= loops & ~state->block->body ? loops & unrolled : 0;
+  }
+  if (apart && (access->address_loops & lc_loop_bit(state->block->hot))) {
+    const double pointers = lc_iterations(state->node, apart);
+    state->plan.pointers += pointers;
+    state->plan.work[LC_TERM_INDEX_DIVISIONS] += pointers * passes(state, access->address_loops);
+  }
+}
+
 static void count_access(counter *state, const lc_access *access, lc_loop_set loops) {
   lc_vector_plan *plan = &state->plan;
   lc_region body;
@@ -163,6 +180,7 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
     count_moves(state, access, passes(state, loops) * places, places, is_scattered);
   }
   count_index_divisions(state, access->address);
+  count_pointers(state, access);
 
   const lc_node *hot = state->block->hot;
   const lc_loop_set hot_bit = lc_loop_bit(hot);

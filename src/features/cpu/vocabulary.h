@@ -83,6 +83,7 @@ enum { LC_TERMS(LC_DECLARE_TERM) LC_TERM_COUNT };
   X(accumulators)            \
   X(invariants)              \
   X(operands)                \
+  X(pointers)                \
   X(register_pressure)       \
   X(accumulator_lifetime)    \
   X(chains)                  \

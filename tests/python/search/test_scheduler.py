@@ -106,8 +106,11 @@ def test_a_mistyped_policy_names_the_nearest():
 
 @derived_object
 class NoBuilder(ms.builder.PyBuilder):
+    def __init__(self, error=None):
+        self.result = (None, error) if error else ("nothing", None)
+
     def build(self, build_inputs):
-        return [ms.builder.BuilderResult("nothing", None) for _ in build_inputs]
+        return [ms.builder.BuilderResult(*self.result) for _ in build_inputs]
 
 
 @derived_object
@@ -130,7 +133,7 @@ class BySize(ms.runner.PyRunner):
         ]
 
 
-def tune_tasks(budget, strategy, policy="gain", most=None):
+def tune_tasks(budget, strategy, policy="gain", most=None, error=None):
     """Gives each task's recorded times."""
     modules = [
         *map(module_of, ["gemm:m=64,n=96,k=32", "gemm:m=8,n=16,k=24", "softmax:rows=8,width=32"])
@@ -156,7 +159,7 @@ def tune_tasks(budget, strategy, policy="gain", most=None):
         work_dir="",
         max_trials_global=budget,
         max_trials_per_task=most,
-        builder=NoBuilder(),
+        builder=NoBuilder(error),
         runner=BySize(),
         database="memory",
         cost_model="random",
@@ -186,6 +189,11 @@ def test_stock_tuning_keeps_to_the_budget_and_covers_every_task(strategy, budget
     assert all(times) and budget - (strategy is not search) <= sum(measured) <= budget
     assert measured[0] == max(measured) and (budget < 3 or min(measured) > 0)
     assert [len(own) for own in times] == [max(count, 1) for count in measured]
+
+
+def test_a_task_whose_trials_all_fail_gets_an_untried_schedule():
+    times = tune_tasks(3, search, error="no compiler")
+    assert [sorted(own) for own in times] == [[UNMEASURED_SECONDS, 1e10]] * 3
 
 
 @pytest.mark.parametrize("policy", POLICIES)

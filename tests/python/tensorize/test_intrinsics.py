@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -69,6 +70,7 @@ def test_nvcc_makes_tensor_core_instructions(record, tmp_path, monkeypatch):
     with A100:
         source = tvm.tirx.build(schedule.mod, A100).imports[0].inspect_source("cuda")
     assert shows_tile(source, notes)
+    assert "__syncthreads" in source[source.rindex("store_matrix_sync") :]
     (tmp_path / "kernel.cu").write_text(source)
     subprocess.run(["nvcc", "-arch=sm_80", "-ptx", "kernel.cu"], cwd=tmp_path, check=True)
     assert "wmma.mma.sync" in (tmp_path / "kernel.ptx").read_text()
@@ -97,6 +99,24 @@ import loopcast
 loopcast.register_intrinsics()
 print(stock, len(ms.database.JSONDatabase(work_dir=sys.argv[1] + "/intrinsics")))
 """
+
+
+AGAIN = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+import loopcast
+from support import module_of, tune_tir
+pieces = dict(builder=loopcast.Builder(), runner=loopcast.Runner(), cost_model="random")
+module = module_of("gemm:m=16,n=64,k=64,{U8S8}")
+database = tune_tir(module, sys.argv[1], 1, strategy=loopcast.Search(effort=0.1), **pieces)
+print(sum("tensorize" in str(each.trace) for each in database.get_all_tuning_records()))
+"""
+
+
+@needs_intrinsics
+def test_stock_tuning_can_run_again_in_a_folder_with_our_intrinsics(tmp_path):
+    counts = [python("-c", AGAIN, tmp_path).stdout.split()[-1] for _ in range(2)]
+    assert counts == ["1", "2"]
 
 
 @needs_intrinsics

@@ -38,7 +38,7 @@ AWKWARD = [
     (AVX512, "conv2d:in=5,out=19,side=7,kernel=3,epilogue=bias_relu"),
     (AVX2, "conv2d:in=3,out=9,side=11,kernel=3,stride=2,dilation=2,layout=nhwc"),
     (AVX2, "conv2d:in=4,out=16,side=8,stride=2"),
-    (AVX2, "conv2d:in=6,out=10,side=5,kernel=3,groups=2"),
+    (AVX2, "conv2d:in=6,out=10,side=5,kernel=3,groups=2,epilogue=bias"),
     (AVX2, "conv2d:in=5,out=9,side=1,kernel=3"),
     (AVX2, "conv3d:in=2,out=3,side=3"),
     (AVX2, "conv2d_transpose:in=3,out=7,side=3"),
@@ -75,6 +75,8 @@ def test_every_mapping_matches_numpy(target, name):
         (AVX512, "conv2d:in=12,out=64,side=14,kernel=3"),
         (AVX2, "conv2d:in=8,out=24,side=12,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu"),
         (AVX2, "depthwise:channels=32,side=12,layout=nhwc"),
+        (AVX2, "conv2d:in=4,out=16,side=12,kernel=3,groups=2,epilogue=relu"),
+        (A100, "conv1d:in=32,out=32,length=16,groups=2,epilogue=relu,dtype=float16"),
         (AVX2, f"gemm:m=36,n=72,k=50,{U8S8}"),
         (AVX512, f"conv2d:in=8,out=32,side=8,kernel=3,{U8S8}"),
         (A100, f"gemm:m=96,n=128,k=70,{HALF}"),
@@ -118,6 +120,29 @@ def test_a_convolution_has_partial_mappings_in_both_orientations():
     assert sum(pruned.mappings["pruned"].values()) == len(every) - len(pruned)
 
 
+def sum_from(start):
+    return tvm.script.from_source(f"""
+@T.prim_func(s_tir=True)
+def main(a: T.Buffer((32, 32)), b: T.Buffer((32, 32)), c: T.Buffer((32, 32))):
+    for i_, j_, k_ in T.grid(32, 32, 32):
+        with T.sblock("sum"):
+            i, j, k = T.axis.remap("SSR", [i_, j_, k_])
+            with T.init():
+                c[i, j] = {start}
+            c[i, j] = c[i, j] + a[i, k] * b[j, k]
+""")
+
+
+def test_a_sum_may_start_from_any_constant():
+    sketches, arrays = (
+        sketches_of(sum_from("T.float32(5)"), AVX2),
+        inputs_for(module_of(sum_from("0.0"))),
+    )
+    for sketch in range(len(sketches)):
+        result = run(draw(sketches, sketch)[2].mod, arrays)
+        np.testing.assert_array_equal(result, 5 + arrays[0] @ arrays[1].T)
+
+
 def square_of_a_matrix():
     x, r = te.placeholder((16, 16)), te.reduce_axis((0, 16))
     return te.create_prim_func(
@@ -136,6 +161,7 @@ def square_of_a_matrix():
         ("gemm", A100, "sums float32 times float32"),
         (f"gemv:{HALF}", A100, "axes do not fit"),
         (square_of_a_matrix(), AVX2, "one buffer"),
+        (sum_from("a[i, j]"), AVX2, "start from a constant"),
         (CASES / "inplace_no_init.py", AVX2, "plain loop nests"),
     ],
 )
