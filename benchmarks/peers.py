@@ -1,7 +1,7 @@
 """Times our libraries beside a vendor's, in one process and on the same buffers: peers.py THREADS
 
-Each line of its input is JSON for [workload, [libraries]]. It answers with a line that has, by round,
-the `vendor`'s times (or null), the `peak` rate of bare multiply-adds, and the times of `ours`.
+Each line of its input is JSON for [workload, [libraries]]. It answers with a line that has, by
+round, the `vendor`'s times (or null), the `peak` rate of bare multiply-adds, and `ours`.
 """
 
 import json

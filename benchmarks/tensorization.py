@@ -193,8 +193,8 @@ def main() -> None:
     publish(
         "tensorization",
         "Tensorized kernels against vendors' libraries",
-        f"Speed over the peer's, after {suite.TRIALS} trials. Float kernels on one thread have {options.seeds} seeds, "
-        "whose range is in brackets; all else has one. "
+        f"Speed over the peer's, after {suite.TRIALS} trials. Float kernels on one thread "
+        f"have {options.seeds} seeds, whose range is in brackets; all else has one. "
         "The peak was {:.0f} GFLOP/s on one thread and {:.0f} on two.".format(*peaks),
         "## Matrix products, against OpenBLAS",
         against_vendor(suite.PRODUCTS, races),

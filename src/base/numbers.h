@@ -1,6 +1,7 @@
 #ifndef LOOPCAST_BASE_NUMBERS_H
 #define LOOPCAST_BASE_NUMBERS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 static inline int64_t lc_min(int64_t a, int64_t b) {
@@ -22,6 +23,11 @@ static inline double lc_fmin(double a, double b) {
 
 static inline double lc_fmax(double a, double b) {
   return a > b ? a : b;
+}
+
+static inline bool lc_is_power_of_two(double count) {
+  const uint64_t whole = (uint64_t)lc_fmin(count, 1e9);
+  return whole && !(whole & (whole - 1));
 }
 
 // For a positive divisor.

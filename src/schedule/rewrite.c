@@ -53,7 +53,7 @@ static lc_expr *rewrite_access(lc_schedule *schedule, const lc_rewrite *rewrite,
     return inline_value(schedule, rewrite->inlined, indices);
   }
   lc_buffer *buffer = lc_buffer_of(schedule, access);
-  if (buffer != rewrite->from) {
+  if (!rewrite->to || buffer != rewrite->from) {
     lc_expr *element = lc_element(schedule, buffer, indices, value);
     if (element) {
       element->access->tile = access->tile;

@@ -73,12 +73,13 @@ typedef struct lc_item {
   int64_t unroll_limit;  // -1 for the enclosing loop's.
 } lc_item;
 
-typedef enum lc_verdict {
+typedef int lc_verdict;
+enum {
   LC_VALID,
   LC_REJECTED,     // TVM refuses it too.
   LC_UNSUPPORTED,  // Only TVM can tell.
   LC_PRUNED,       // And up: by the resource rule of that number.
-} lc_verdict;
+};
 
 typedef struct lc_schedule {
   lc_nest *nest;

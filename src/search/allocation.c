@@ -203,7 +203,8 @@ static int idlest_arm(const task *own, bool must_be_due) {
 // The open task with the fewest visits, or NULL.
 static task *idlest_task(const lc_allocator *allocator) {
   task *chosen = NULL;
-  for (task *each = allocator->tasks; each < allocator->tasks + allocator->count; each++) {
+  for (int i = 0; i < allocator->count; i++) {
+    task *each = &allocator->tasks[i];
     chosen =
         idlest_arm(each, false) >= 0 && (!chosen || each->visits < chosen->visits) ? each : chosen;
   }

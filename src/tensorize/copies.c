@@ -294,9 +294,11 @@ static int64_t choose_width(const copy *state, const lc_item *loop, int64_t lane
 }
 
 // Marks the innermost loops as straight-line code, and gives the number of the others.
-static int straighten(copy *state, int64_t width) {
+static int straighten(copy *state, int64_t lanes, lc_copy_style style) {
   lc_items *loops = &state->loops;
+  // NOLINTNEXTLINE(*ArrayBound): a copy has a loop, or it is not started.
   lc_item *inner = loops->items[loops->count - 1];
+  const int64_t width = choose_width(state, inner, lanes, style);
   const bool is_contiguous = stride_of(state, 1, inner) <= 1;
   const bool divides = run_of_addresses(state, inner) != kAnyRun;
   if (width == 1) {  // LLVM may yet vectorize the next loop out, or a long one under a mask.
@@ -353,8 +355,7 @@ void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item 
     order_loops(&state, style.walks_source);
     lengthen_run(&state, lanes);
     state.peeled = find_peeled(&state);
-    rolled = straighten(
-        &state, choose_width(&state, state.loops.items[state.loops.count - 1], lanes, style));
+    rolled = straighten(&state, lanes, style);
   }
   const double threads = mapping->options->device.cpu.threads;
   if (state.is_at_root && threads > 1 && !lc_script_is_stuck(script) &&

@@ -1,7 +1,7 @@
 // Writes a mapping's programs, by rule, in TVM's own primitives.
 //
 // Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
-// gives operands copies of their own. Then comes one of three kinds of loop nest: register_tiles.c
+// gives operands copies of their own. Then comes one of three kinds of loop nest: register_tiles.h
 // and partial_sums.c for CPUs, and fragments.c for tensor cores. copies.c schedules the copies.
 #ifndef LOOPCAST_TENSORIZE_PROGRAM_H
 #define LOOPCAST_TENSORIZE_PROGRAM_H

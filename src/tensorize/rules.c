@@ -146,7 +146,7 @@ void lc_prune_mappings(lc_list *mappings, lc_arena *arena, int64_t *pruned) {
 
 static void require(lc_schedule *schedule, bool holds, lc_rule rule) {
   if (!holds) {
-    lc_schedule_stop(schedule, (lc_verdict)(LC_PRUNED + (int)rule));
+    lc_schedule_stop(schedule, LC_PRUNED + (int)rule);
   }
 }
 

@@ -109,8 +109,9 @@ class Search(ms.search_strategy.PySearchStrategy):
         self._pending = []
 
     def clone(self) -> ms.SearchStrategy:
-        options = {"weights": self._weights, "effort": self._effort, "tensorize": self._tensorize}
-        return Search(self._device, **options)
+        return Search(
+            self._device, weights=self._weights, effort=self._effort, tensorize=self._tensorize
+        )
 
 
 class Steering:

@@ -9,7 +9,7 @@ from tvm.s_tir.schedule import Trace
 
 from loopcast.tensorize.intrinsics import register_named
 
-# An old axis's extent for each; then [bits of the old axes fused, divisor, extent] for each new one.
+# The old axes' extents; then [bits of the old axes fused, divisor, extent] for each new one.
 _Layout = tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]
 
 

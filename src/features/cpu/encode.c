@@ -27,7 +27,6 @@ static void encode_vectors(const lc_cpu *device, const lc_block_analysis *block,
                            lc_block_row *row) {
   const lc_vector_plan *plan = &block->plan;
   const double vectors = plan->lanes / plan->native_lanes;
-  const uint64_t lanes = (uint64_t)lc_fmin(plan->lanes, 1e9);
   const bool is_automatic = plan->loops && !block->is_marked_vector;
   row->marked_vector = block->is_marked_vector;
   row->vectorized_body = is_automatic && (plan->loops & block->body);
@@ -37,7 +36,7 @@ static void encode_vectors(const lc_cpu *device, const lc_block_analysis *block,
   row->vectors_per_row = lc_capped(4 * vectors, 256);
   row->lane_use = (float)(vectors / ceil(vectors));
   row->whole_vectors = vectors == floor(vectors);
-  row->lanes_power_of_two = lanes > 1 && (lanes & (lanes - 1)) == 0;
+  row->lanes_power_of_two = plan->lanes > 1 && lc_is_power_of_two(plan->lanes);
   row->hot_vector_gain = lc_scaled(4 * block->vector_gains[0]);
   row->body_vector_gain = lc_scaled(4 * block->vector_gains[1]);
   row->contiguous_loads = 2 * lc_scaled(plan->contiguous_loads);

@@ -75,10 +75,10 @@ static void choose_plan(lc_analysis *analysis, const lc_node *node) {
   if (marked || !node->block.store || node->block.guards) {
     return;
   }
-  const lc_loop_set choices[] = {loop_lanes(analysis, node), body_lanes(analysis, node)};
   for (int i = 0; i < 2 && !block->plan.loops; i++) {
-    if (choices[i]) {
-      const lc_vector_plan vectorized = lc_plan_vectors(analysis, node, choices[i], own_lanes);
+    const lc_loop_set lanes = (i ? body_lanes : loop_lanes)(analysis, node);
+    if (lanes) {
+      const lc_vector_plan vectorized = lc_plan_vectors(analysis, node, lanes, own_lanes);
       block->vector_gains[i] = block->plan.cycles / lc_fmax(vectorized.cycles, 1);
       block->plan = block->vector_gains[i] > 1 ? vectorized : block->plan;
     }

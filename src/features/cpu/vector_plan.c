@@ -290,9 +290,8 @@ static void count_spills(counter *state) {
                             (plan->loops & ~state->block->body ? state->vectors : 1);
   // A vector that is wider than a register, and no power of two, passes from one basic block to
   // the next as scalars. So each pass puts the sums together, and takes them apart again.
-  const uint64_t lanes = (uint64_t)lc_fmin(plan->lanes, 1e9);
   plan->carries_lanes_apart = state->block->is_marked_vector && plan->accumulators > 0 &&
-                              state->vectors > 1 && (lanes & (lanes - 1));
+                              state->vectors > 1 && !lc_is_power_of_two(plan->lanes);
   const double carried =
       plan->accumulators * (plan->carries_lanes_apart ? plan->lanes / state->vectors : 1);
   plan->work[LC_TERM_LANE_MOVES] += plan->carries_lanes_apart ? 2 * hot_passes * carried : 0;

@@ -65,7 +65,7 @@ static int check_draws(const lc_sketch *sketch, double operations, lc_random *ra
     }
     uint64_t fingerprints[2] = {0};
     const lc_verdict verdict = run(sketch, decisions, random, nest, NULL, &fingerprints[0]);
-    too_large += (int)verdict == LC_PRUNED + LC_RULE_CACHE;
+    too_large += verdict == LC_PRUNED + LC_RULE_CACHE;
     if (verdict != LC_VALID) {
       CHECK(verdict >= LC_PRUNED);
       continue;

@@ -136,7 +136,7 @@ def encoding_digest():
 
 def test_the_encoding_is_fixed_for_its_schema_version():
     """The digest was made in another process. If it changes, so must LC_SCHEMA_VERSION."""
-    assert encoding_digest() == (3, "2ac8f58748eec55a")
+    assert encoding_digest() == (4, "ce2cebd420311ccb")
 
 
 def test_other_things_are_refused():
