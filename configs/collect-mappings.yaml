@@ -1,5 +1,5 @@
 # The tensorized programs in data/cpu-train.parquet. No shape is one of the benchmarks', or a layer
-# of ResNet, MobileNet or MiniLM. docs/training.md lists the passes that were made over it.
+# of ResNet, MobileNet or MiniLM. docs/collecting.md lists the passes that were made over it.
 random: 0
 mapped: 20
 build_timeout: 4
