@@ -1,6 +1,7 @@
 """The search, against a stand-in machine: the shipped model, with errors that the search lacks."""
 
 import dataclasses
+import functools
 import statistics
 
 import numpy as np
@@ -13,7 +14,7 @@ from tvm.s_tir import meta_schedule as ms
 import loopcast
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from loopcast.search.searcher import Searcher, Settings
-from loopcast.search.sketches import Task
+from loopcast.search.sketches import Breadth, Task
 from loopcast.search.space import make_context, random_candidates
 from loopcast.tuning import budget
 from support import CPU, GPU, HASWELL, ZEN3, case, module_of, tune_tir
@@ -22,11 +23,10 @@ GEMM = "gemm:m=128,n=192,k=96"
 AVX2 = tvm.target.Target({**HASWELL, "num-cores": 1})
 
 
-def searcher_for(module, seed=0, weights=None, target=AVX2, threads=1, effort=0.1):
+def searcher_for(module, seed=0, weights=None, target=AVX2, threads=1, effort=0.1, mappings=None):
     context = make_context(module, target)
-    settings = Settings(
-        Network.for_target(target, weights), "a100" if target is GPU else ZEN3, effort
-    )
+    device = "a100" if target is GPU else ZEN3
+    settings = Settings(Network.for_target(target, weights), device, effort, mappings=mappings)
     task = dataclasses.replace(Task.of(context), threads=threads)
     return Searcher(task, context.generate_design_space(), seed, settings)
 
@@ -49,11 +49,11 @@ def run(searcher, machine, trials):
 
 
 def test_one_seed_gives_one_result_on_any_number_of_threads(machine):
-    module = module_of(GEMM)
-    first, *others = (run(searcher_for(module, threads=n), machine, 16) for n in (1, 2, 5))
+    module, searcher = module_of(GEMM), functools.partial(searcher_for, mappings=Breadth.PRUNED)
+    first, *others = (run(searcher(module, threads=n), machine, 16) for n in (1, 2, 5))
     assert others == [first, first]
     assert len({fingerprint for fingerprint, _ in first}) == 16
-    assert run(searcher_for(module, seed=1), machine, 16) != first
+    assert run(searcher(module, seed=1), machine, 16) != first
 
 
 @pytest.mark.parametrize("target", [AVX2, GPU])
@@ -114,6 +114,24 @@ def test_it_leaves_a_family_of_favourites_that_turns_out_slow(machine):
     assert verdicts[0] and sum(verdicts[12:]) <= 3
 
 
+def test_the_default_space_wins_where_every_mapping_turns_out_slow(machine):
+    def hostile(candidate):
+        is_mapped = "transform_block_layout" in str(candidate.sch.trace)
+        verdicts.append(is_mapped)
+        return machine(candidate) * (8 if is_mapped else 1)
+
+    verdicts = []
+    run(searcher_for(module_of(GEMM), mappings=Breadth.PRUNED), hostile, 24)
+    assert any(verdicts[:4]) and sum(verdicts[12:]) <= 3
+
+
+def test_a_turn_keeps_to_its_arm():
+    searcher = searcher_for(module_of(GEMM), mappings=Breadth.PRUNED)
+    assert len(searcher.prospects()) == 3
+    lanes = [[each.mapping and each.mapping["lanes"] for each in searcher.propose(2, None, arm)] for arm in range(3)]
+    assert lanes == [[["i1"]] * 2, [["i0"]] * 2, [None] * 2]
+
+
 def test_a_batch_is_not_one_kernel_under_different_outer_loops():
     def inner_kernel(proposal):
         lines = loopcast.Program(proposal.candidate).text(names=False).splitlines()
@@ -147,7 +165,7 @@ def test_a_sketch_that_tvm_replays_is_searched_too_and_reported():
 
 def searcher_of_sketch(module, sketch):
     task = Task(module, CPU, [], 1)
-    return Searcher(task, [sketch], 0, Settings(Network.for_target(CPU), effort=0.1))
+    return Searcher(task, [sketch], 0, Settings(Network.for_target(CPU), effort=0.1, mappings=None))
 
 
 def test_decisions_that_only_tvm_can_draw_are_searched_through_its_seed():
