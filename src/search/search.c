@@ -1,6 +1,8 @@
-// A round runs the chains, pools what they kept, and chooses a batch. Three things set its course:
+// A round runs the chains, pools what they kept, and chooses a batch. Four things set its course:
 // - The fourth proposal is a random program, as a control. Without it a model that is wrong would
 //   never be found out, as its favourites all look alike to it.
+// - TVM's own space then gets a trial, if it has had none. An error that all mappings share would
+//   otherwise look like the machine's.
 // - While the model is doubted, part of every batch is random.
 // - The end of the budget goes to the neighbours of the fastest programs.
 #include <stdlib.h>
@@ -309,9 +311,39 @@ static lc_status add_trial(lc_search *search, const lc_candidate *candidate, lc_
   return lc_search_exclude(search, candidate->fingerprint, error);
 }
 
-static lc_status propose_best(lc_search *search, lc_walk walk, int count, lc_error *error) {
+static bool is_mapped(const lc_search *search, const lc_candidate *candidate) {
+  return search->options.sketches[candidate->sketch].write != NULL;
+}
+
+// Its position in the pool, if the search is past its control and has measured only mappings'
+// programs beside that; else -1.
+static int find_default_contender(const lc_search *search, const lc_list *pool) {
+  bool is_due = search->trials.count > kControl;
+  for (int i = 0; is_due && i < search->trials.count; i++) {
+    is_due =
+        i == kControl || is_mapped(search, &((const trial *)search->trials.items[i])->candidate);
+  }
+  int best = -1;
+  for (int i = 0; is_due && i < pool->count; i++) {
+    const lc_candidate *each = pool->items[i];
+    if (!is_mapped(search, each) &&
+        (best < 0 || each->predicted < ((const lc_candidate *)pool->items[best])->predicted)) {
+      best = i;
+    }
+  }
+  return best;
+}
+
+static lc_status propose_best(lc_search *search, lc_walk walk, int count, bool tries_default,
+                              lc_error *error) {
   lc_list pool = {0};
   LC_TRY(gather(search, walk, &pool, error));
+  const int contender = tries_default ? find_default_contender(search, &pool) : -1;
+  if (contender >= 0) {
+    LC_TRY(add_trial(search, pool.items[contender], error));
+    pool.items[contender] = pool.items[--pool.count];
+    count--;
+  }
   count = lc_belief_choose(&search->belief, (const lc_candidate **)pool.items, pool.count, count,
                            &search->scratch);
   for (int i = 0; i < count && i < pool.count; i++) {
@@ -348,7 +380,7 @@ lc_status lc_search_propose(lc_search *search, int count, double spent, int arm,
   const int before = search->trials.count;
   search->arm = arm;
   if (arm != LC_ANY_ARM) {
-    return propose_best(search, LC_WALK_ANNEALING, count, error);
+    return propose_best(search, LC_WALK_ANNEALING, count, false, error);
   }
   const bool has_times = search->belief.count > 0;
   const bool descends = has_times && spent >= kDescentFrom;
@@ -358,10 +390,10 @@ lc_status lc_search_propose(lc_search *search, int count, double spent, int arm,
   }
   if (random < count) {
     const lc_walk walk = descends ? LC_WALK_NEIGHBOURS : LC_WALK_ANNEALING;
-    LC_TRY(propose_best(search, walk, count - random, error));
+    LC_TRY(propose_best(search, walk, count - random, spent >= 0, error));
   }
   if (descends && search->trials.count == before) {
-    LC_TRY(propose_best(search, LC_WALK_ANNEALING, count, error));
+    LC_TRY(propose_best(search, LC_WALK_ANNEALING, count, true, error));
   }
   random = search->trials.count == before ? count : random;
   return random ? propose_random(search, random, error) : LC_OK;

@@ -160,6 +160,8 @@ def test_shipped_weights_fit_the_features_that_the_code_computes():
     rows = read_measurements([ROOT / "data" / "cpu-train.parquet"])
     assert len(rows) >= 15000 and len({row.workload for row in rows}) >= 100
     rows = [row for row in rows if row.workload == "gemm:m=256,n=256,k=256" and row.seconds]
+    # The Xeon has only the model's favourites of it, which are all about as fast.
+    rows = [row for row in rows if "AMD" in row.hardware]
     corpus, network = Corpus().add(rows), Network.load(SHIPPED_WEIGHTS["cpu"])
     taus = [compare(g.seconds, network.predict(corpus, g))["kendall_tau"] for g in corpus.groups()]
-    assert np.mean(taus) > 0.65
+    assert np.mean(taus) > 0.75

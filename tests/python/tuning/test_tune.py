@@ -37,6 +37,8 @@ def propose_only(monkeypatch, *modules):
                 0,
                 ms.MeasureCandidate(tvm.s_tir.Schedule(m), ms.arg_info.ArgInfo.from_entry_func(m)),
                 1e-3,
+                arm=0,
+                mapping=None,
             )
             for m in modules
         ]
