@@ -339,7 +339,7 @@ static lc_status propose_best(lc_search *search, lc_walk walk, int count, bool t
   lc_list pool = {0};
   LC_TRY(gather(search, walk, &pool, error));
   const int contender = tries_default ? find_default_contender(search, &pool) : -1;
-  if (contender >= 0) {
+  if (contender >= 0 && contender < pool.count) {
     LC_TRY(add_trial(search, pool.items[contender], error));
     pool.items[contender] = pool.items[--pool.count];
     count--;

@@ -204,6 +204,7 @@ static void move_copies(program *state) {
     const site innermost = has_fused_group(state->mapping, factor) ? kRoot
                            : copy                                  ? state->sites[factor]
                                                                    : kTile;
+    // NOLINTNEXTLINE(*ArrayBound): both are sites.
     lc_script_compute_at(script, operands->producers[factor], state->at[lc_min(innermost, wanted)]);
   }
   lc_script_reverse_compute_at(script, operands->copies[LC_RESULT],
