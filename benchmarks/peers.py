@@ -6,9 +6,7 @@ round, the `vendor`'s times (or null), the `peak` rate of bare multiply-adds, an
 
 import json
 import os
-import statistics
 import sys
-import time
 
 THREADS = int(sys.argv[1])
 os.environ |= {"TVM_NUM_THREADS": str(THREADS), "OPENBLAS_NUM_THREADS": str(THREADS)}
@@ -19,13 +17,13 @@ import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 import tvm  # noqa: E402
+from slots import time_slot  # noqa: E402
 
 from loopcast.hardware import cpu_target, describe_local  # noqa: E402
 from loopcast.workloads.spec import parse_spec  # noqa: E402
 from loopcast.workloads.workload import load_workload  # noqa: E402
 
 ROUNDS = 15
-SLOT_SECONDS = 0.004
 PEAK_SUMS, PEAK_STEPS = 12, 1 << 17
 
 
@@ -82,26 +80,6 @@ def onnxruntime_call(spec, x, weight, out):
     return lambda: session.run_with_iobinding(binding)
 
 
-def wait_for_idle_threads() -> None:
-    """Each library's workers spin for a while, which would rob the next of a core."""
-    for _ in range(500 if THREADS > 1 else 0):
-        before = time.process_time()
-        time.sleep(0.005)
-        if time.process_time() - before < 0.001:
-            return
-
-
-def time_slot(call) -> float:
-    wait_for_idle_threads()
-    for _ in ("warming", "timing"):
-        samples: list[float] = []
-        while sum(samples) < SLOT_SECONDS:
-            start = time.perf_counter()
-            call()
-            samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
-
-
 def race(workload: str, libraries: list[str], peak) -> list:
     """It first holds each library's result against the vendor's, or NumPy's for integers."""
     spec, generator = parse_spec(workload), np.random.default_rng(0)
@@ -136,7 +114,7 @@ def race(workload: str, libraries: list[str], peak) -> list:
         np.testing.assert_allclose(
             out, expected, rtol=0, atol=1e-4 * abs(expected).max() if vendor else 0
         )
-    rounds = [[call and time_slot(call) for call in calls] for _ in range(ROUNDS)]
+    rounds = [[call and time_slot(call, THREADS) for call in calls] for _ in range(ROUNDS)]
     return [times if times[0] else None for times in zip(*rounds, strict=True)]
 
 

@@ -1,12 +1,9 @@
 """One run of stock `tune_tir` for a one-thread kernel: stock.py ARM WORKLOAD TRIALS SEED OUT.json
 
-All is at its default, but for what the arm names, and that neither it nor its workers import TVM's
-tensor intrinsics for GPUs. That takes a minute each time, and with it stock's builder times out on
-every candidate. It works on as many cores as the process may use.
+All is at its default, but for what the arm names, and relief.py. It works on as many cores as the
+process may use.
 """
 
-import functools
-import importlib.util
 import json
 import os
 import sys
@@ -17,6 +14,7 @@ from pathlib import Path
 START = time.monotonic()
 os.environ["TVM_NUM_THREADS"] = "1"
 
+from relief import relieve_stock  # noqa: E402
 from tvm.ir.utils import derived_object  # noqa: E402
 from tvm.s_tir import meta_schedule as ms  # noqa: E402
 from tvm.s_tir.meta_schedule.post_optimization.space import Space  # noqa: E402
@@ -25,12 +23,6 @@ import loopcast  # noqa: E402
 from loopcast.data.records import trace_text  # noqa: E402
 from loopcast.hardware import cpu_target, usable_cores  # noqa: E402
 from loopcast.workloads.workload import load_workload  # noqa: E402
-
-
-def skip_intrinsics() -> None:
-    """The package stands there without having run, so that its modules import one by one."""
-    spec = importlib.util.find_spec("tvm.s_tir.tensor_intrin")
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 
 
 class Curve:
@@ -76,13 +68,7 @@ def record_descent(curve: Curve) -> None:
 
 
 def main(arm: str, name: str, trials: str, seed: str, out: str) -> None:
-    skip_intrinsics()
-    importlib.import_module("tvm.s_tir.tensor_intrin.x86")  # The rules for AVX-512 name them.
-    # Replaced where they stand, since the post-optimization makes its own.
-    ms.builder.LocalBuilder = functools.partial(
-        ms.builder.LocalBuilder, max_workers=usable_cores(), initializer=skip_intrinsics
-    )
-    ms.runner.LocalRunner = functools.partial(ms.runner.LocalRunner, initializer=skip_intrinsics)
+    relieve_stock()
     changes = {
         "stock": dict,
         "post-optimization": lambda: {"post_optimization": True},

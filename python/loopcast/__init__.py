@@ -21,7 +21,7 @@ _HOMES = {
     "tune": "tuning.tune",
 }
 
-__all__ = ["InputError", "ToolchainError", "callbacks"]
+__all__ = ["InputError", "ToolchainError", "callbacks", "passes"]
 __all__ += list(_HOMES)
 
 
@@ -29,6 +29,6 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'loopcast' has no attribute {name!r}")
     require_tvm()
-    if name == "callbacks":
-        return importlib.import_module("loopcast.callbacks")
+    if name not in _HOMES:
+        return importlib.import_module(f"loopcast.{name}")
     return getattr(importlib.import_module(f"loopcast.{_HOMES[name]}"), name)

@@ -70,11 +70,11 @@ def _root(
 
 @app.command()
 def tune(
-    workload: Annotated[str, typer.Argument(help=_WORKLOAD_HELP)],
+    workload: Annotated[str, typer.Argument(help=f"{_WORKLOAD_HELP} Or an .onnx model.")],
     out: Annotated[Path, typer.Option(help="The folder for the library and the records.")],
     trials: Annotated[
         int | None,
-        typer.Option(help="Candidates to measure; 0 takes the model's choice. [default: 32]"),
+        typer.Option(help="Candidates to measure, or 0 for none. [default: 32; 8 a model's task]"),
     ] = None,
     time: Annotated[float | None, typer.Option(help="Seconds to search for.")] = None,
     threads: Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")] = None,
@@ -85,15 +85,27 @@ def tune(
     rpc_key: RpcKey = None,
     weights: Weights = None,
     tensorize: Annotated[bool, typer.Option(help="Search mappings onto intrinsics too.")] = True,
+    libm: Annotated[
+        bool, typer.Option("--libm", help="Keep libm's exp, erf and tanh, which are slower.")
+    ] = False,
+    shape: Annotated[
+        list[str] | None, typer.Option(help="Of a model's input, as in input_ids=1x128.")
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="A .npz file to check a model on.")] = None,
+    reuse: Annotated[
+        Path | None, typer.Option(help="An earlier run's folder, for a model to learn from.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find a faster, verified schedule for a kernel."""
+    """Make a faster, verified library of a kernel or a whole model."""
     _start_tvm()
+    from loopcast.graph.onnx_file import parse_shapes
     from loopcast.tuning.tune import tune as run
 
     options = _given(trials=trials, time=time, threads=threads, target=target, device=device)
     options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights)
-    summary = run(workload, out=out, seed=seed, tensorize=tensorize, **options)
+    options |= _given(shapes=parse_shapes(shape) if shape else None, inputs=inputs, reuse=reuse)
+    summary = run(workload, out=out, seed=seed, tensorize=tensorize, libm=libm, **options)
     _show(summary, summaries.tuning(summary, out), as_json)
 
 

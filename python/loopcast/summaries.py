@@ -9,7 +9,7 @@ from loopcast.progress import duration
 
 def _verification(summary: dict[str, Any]) -> str:
     if not summary["verified"]:
-        return "The kernel is unverified: it has never run."
+        return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: it has never run."
     return (
         f"Verified against the original: relative error {summary['error']:.2g}, "
         f"tolerance {summary['tolerance']:.2g}."
@@ -47,9 +47,46 @@ def _tensorization(summary: dict[str, Any]) -> str:
     )
 
 
-def tuning(summary: dict[str, Any], out: Path) -> str:
-    library = shlex.quote(str(out / "module.so"))
-    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
+def _task_row(task: dict[str, Any]) -> list[str]:
+    times = [duration(task[key]) if task[key] else "" for key in ("original_seconds", "seconds")]
+    if task["status"] == "predicted":
+        times[1] = f"~{duration(task['predicted_seconds'])}"
+    outcome = task["status"] + (", tensorized" if task["tensorized"] else "")
+    outcome += f": {task['reason']}" if task["reason"] else ""
+    trials = f"{task['trials']}" + (f"+{task['earlier_trials']}" if task["earlier_trials"] else "")
+    name = task["name"] if len(task["name"]) <= 44 else task["name"][:41] + "..."
+    return [name, str(task["calls"]), f"{task['share']:.1%}", trials, *times, outcome]
+
+
+def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
+    rows = [["Task", "Calls", "Share", "Trials", "Before", "After", "Outcome"]]
+    rows += map(_task_row, sorted(tasks, key=lambda task: -task["share"]))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]])
+        for row in rows
+    ]
+
+
+def _model(summary: dict[str, Any], effort: str) -> list[str]:
+    if summary["status"] == "original":
+        result = f"kept the original, because {summary['reason']}"
+    elif summary["speedup"]:
+        result = f"{duration(summary['seconds'])}, {summary['speedup']:.1f}x the original's speed"
+    elif summary["seconds"]:
+        result = duration(summary["seconds"])
+    else:
+        result = f"{duration(summary['predicted_seconds'])} predicted, and not measured"
+    lines = [*coverage_table(summary["tasks"]), "", f"{summary['workload']}: {result}; {effort}."]
+    if summary["earlier_trials"]:
+        lines.append(f"It took up {summary['earlier_trials']} trials of earlier runs.")
+    lines.append(
+        f"The database had schedules for {summary['hits']} of {summary['kernels']} kernels."
+    )
+    return lines if summary["status"] == "original" else [*lines, _verification(summary)]
+
+
+def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
     if summary["status"] == "tuned":
         lines = [
             f"{summary['workload']}: {duration(summary['seconds'])}, "
@@ -68,11 +105,18 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
             f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."
         ]
     lines.append(_tensorization(summary))
-    lines += _search(summary["search"]) if summary["search"] else []
+    return lines + (_search(summary["search"]) if summary["search"] else [])
+
+
+def tuning(summary: dict[str, Any], out: Path) -> str:
+    library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
+    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
+    lines = (_model if is_model else _kernel)(summary, effort)
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
+    use = " into a relax.VirtualMachine" if is_model else ""
     if summary["threads"]:
-        use = f", and set TVM_NUM_THREADS={summary['threads']}"
-    else:
+        use += f", and set TVM_NUM_THREADS={summary['threads']}"
+    elif not is_model:
         use = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}"
     lines.append(f"Load {library} with tvm.runtime.load_module{use}.")
     return "\n".join(lines)

@@ -21,6 +21,7 @@ struct lc_buffer {
   int serial;          // In order of creation.
   int64_t row_factor;  // 0 if rows are not padded.
   int64_t row_offset;
+  bool is_constant;  // A parameter whose value is known when the program is compiled.
   // Once finished:
   int id;  // Parameters first, then in order of first use.
   uint64_t hash;

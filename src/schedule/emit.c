@@ -68,6 +68,10 @@ static void emit_start(lc_schedule *schedule, const lc_stage *stage, const lc_re
 
 static void emit_stage(lc_schedule *schedule, lc_stage *stage) {
   lc_nest *nest = schedule->nest;
+  if (stage->is_prepacked) {
+    lc_buffer_of(schedule, stage->store->access)->scope = LC_SCOPE_PARAMETER;
+    return;
+  }
   for (int i = 0; i < stage->rank; i++) {
     stage->axes[i].value = without_units(schedule->arena, stage->axes[i].value);
   }

@@ -133,6 +133,10 @@ static const lc_expr *find_operand(const lc_expr *store) {
   return NULL;
 }
 
+bool lc_can_rfactor(const lc_stage *stage) {
+  return stage->initial && find_operand(stage->store);
+}
+
 // The update of `model`, on another element and with another operand.
 static lc_expr *update_like(lc_schedule *schedule, const lc_expr *model, lc_buffer *buffer,
                             lc_index *indices, lc_expr *operand) {
@@ -209,7 +213,7 @@ lc_item *lc_rfactor(lc_schedule *schedule, lc_item *loop, int dimension) {
   dimension += dimension < 0 ? rank + 1 : 0;
   lc_items loops;
   lc_loops_around(schedule, item, &loops);
-  if (!operand || !whole->initial || !is_simple_nest(item, &loops) || dimension < 0 ||
+  if (!lc_can_rfactor(whole) || !is_simple_nest(item, &loops) || dimension < 0 ||
       dimension > rank || loop->kind != LC_LOOP_SERIAL || drives(loop, whole, ~whole->reductions)) {
     return lc_schedule_stop(schedule, LC_UNSUPPORTED);
   }

@@ -30,6 +30,7 @@ typedef struct lc_stage {
   double tile_elements;  // That it writes in one iteration of the loop that it was moved to.
   bool is_dot;           // Tensorized, for a CPU.
   // From marks:
+  bool is_prepacked;  // It runs when the kernel is compiled, and its result is a parameter.
   int64_t fewest_threads;
   int64_t most_threads;
   int64_t fetch_width;  // 0 unless all threads share the copy.
@@ -251,6 +252,8 @@ void lc_tensorize(lc_schedule *schedule, lc_item *loop);
 
 // reductions.c
 
+// Whether the stage's update is one that can be taken in parts.
+bool lc_can_rfactor(const lc_stage *stage);
 // Each gives the new stage: that of the partial results, and that of the initial value.
 lc_item *lc_rfactor(lc_schedule *schedule, lc_item *loop, int dimension);
 lc_item *lc_decompose_reduction(lc_schedule *schedule, lc_item *item, lc_item *loop);

@@ -237,15 +237,25 @@ void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind) {
   }
 }
 
-void lc_script_partition(lc_script *script, lc_item *loop) {
-  if (is_idle(script, loop) || loop->is_partitioned) {
-    return;
-  }
-  loop->is_annotated = loop->is_partitioned = true;
-  lc_text *text = begin(script, "Annotate", &loop, 1);
+static void annotate(lc_script *script, lc_item *item, const char *key) {
+  lc_text *text = begin(script, "Annotate", &item, 1);
   if (text) {
-    lc_text_add(text, ",1],[\"pragma_loop_partition_hint\"");
+    lc_text_add(text, ",1],[\"%s\"", key);
     end(script, text, NULL, 0);
+  }
+}
+
+void lc_script_partition(lc_script *script, lc_item *loop) {
+  if (!is_idle(script, loop) && !loop->is_partitioned) {
+    loop->is_annotated = loop->is_partitioned = true;
+    annotate(script, loop, "pragma_loop_partition_hint");
+  }
+}
+
+void lc_script_prepack(lc_script *script, lc_item *item) {
+  if (!is_idle(script, item)) {
+    item->stage->is_prepacked = true;
+    annotate(script, item, "loopcast.prepacked");
   }
 }
 

@@ -56,6 +56,8 @@ void lc_script_reorder(lc_script *script, lc_item *const *loops, int count);
 void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind);
 void lc_script_partition(lc_script *script, lc_item *loop);
 
+// The stage must be at the root, and read nothing but a constant.
+void lc_script_prepack(lc_script *script, lc_item *item);
 // With no loop the stage stays where it is.
 void lc_script_compute_at(lc_script *script, lc_item *item, lc_item *loop);
 void lc_script_reverse_compute_at(lc_script *script, lc_item *item, lc_item *loop);

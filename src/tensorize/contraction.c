@@ -111,7 +111,7 @@ static void classify(lc_arena *arena, const lc_stage *stage, lc_contraction *con
   contraction->classes[LC_SUMMED] = stage->reductions;
 }
 
-static bool has_twin_names(const lc_kernel *kernel) {
+bool lc_has_twin_names(const lc_kernel *kernel) {
   lc_stage *const *stages = (lc_stage *const *)kernel->stages.items;
   for (int i = 0; i < kernel->stages.count; i++) {
     for (int j = -1; j < i; j++) {
@@ -121,6 +121,24 @@ static bool has_twin_names(const lc_kernel *kernel) {
     }
   }
   return false;
+}
+
+// Its packed copy takes its place among the parameters, so nothing else may read it.
+static int find_constant(const lc_kernel *kernel, const product *found) {
+  for (int factor = 2; factor-- > 0;) {
+    const lc_access *own = found->operands[factor];
+    int reads = 0;
+    for (int i = 0; i < kernel->stages.count; i++) {
+      const lc_list *loads = &((const lc_stage *)kernel->stages.items[i])->loads;
+      for (int j = 0; j < loads->count; j++) {
+        reads += lc_same_buffer(loads->items[j], own);
+      }
+    }
+    if (own->buffer->is_constant && reads == 1) {
+      return factor;
+    }
+  }
+  return -1;
 }
 
 const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
@@ -147,12 +165,13 @@ const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
   if (start->op != LC_OP_CONSTANT && !lc_expr_is_integer(start)) {
     return "its sum of products does not start from a constant";
   }
-  if (has_twin_names(kernel)) {
+  if (lc_has_twin_names(kernel)) {
     return "two of its blocks have one name";
   }
   if (!list_axes(&kernel->nest->arena, stage, &found, contraction)) {
     return "its sum of products has over 16 axes";
   }
+  contraction->constant = find_constant(kernel, &found);
   contraction->starts_at_zero = start->constant == 0 && start->index.constant == 0;
   contraction->is_spelled_plainly = found.is_spelled_plainly && contraction->starts_at_zero;
   lc_new_axis origins[LC_MAX_CONTRACTION_RANK];

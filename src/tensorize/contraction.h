@@ -33,6 +33,7 @@ typedef struct lc_contraction {
   uint64_t indexing[LC_OPERAND_COUNT];
   uint64_t in_last_dimension[LC_OPERAND_COUNT];
   lc_dtype dtypes[LC_OPERAND_COUNT];
+  int constant;  // The factor that can be packed when the kernel is compiled, or -1.
   bool is_split;
   bool starts_at_zero;
   bool is_spelled_plainly;  // As `sum + cast(a) * cast(b)`, which TVM matches to the letter.
@@ -42,6 +43,9 @@ typedef struct lc_contraction {
 // names go in the kernel's arena.
 const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
                                 lc_contraction *contraction);
+
+// A trace could not tell such blocks apart.
+bool lc_has_twin_names(const lc_kernel *kernel);
 
 // The product of their extents.
 double lc_group_extent(const lc_contraction *contraction, uint64_t group);

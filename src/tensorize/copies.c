@@ -89,7 +89,7 @@ static void survey(copy *state) {
 }
 
 // False if there is nothing to schedule.
-static bool start(copy *state, lc_script *script, lc_item *item) {
+static bool start(copy *state, lc_script *script, lc_item *item, const lc_item *under) {
   lc_items around;
   lc_script_loops(script, item, &around);
   if (!around.count) {
@@ -99,9 +99,13 @@ static bool start(copy *state, lc_script *script, lc_item *item) {
   state->stage = item->stage;
   state->element_bytes = 1;
   state->peeled = 0;
-  state->is_at_root = around.count == item->stage->rank;
+  int first = under ? around.count : around.count - item->stage->rank;
+  while (under && first > 0 && around.items[first - 1] != under) {
+    first--;
+  }
+  state->is_at_root = first == 0;
   state->loops.count = 0;
-  for (int i = around.count - item->stage->rank; i < around.count; i++) {
+  for (int i = first; i < around.count; i++) {
     state->loops.items[state->loops.count] = around.items[i];
     state->loops.count += around.items[i]->extent > 1;
   }
@@ -341,15 +345,12 @@ static void run_in_parallel(copy *state, int rolled, double threads) {
   lc_script_mark(state->script, lc_script_fuse(state->script, loops, count), LC_LOOP_PARALLEL);
 }
 
-void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item *item,
-                          lc_copy_style style) {
+void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style) {
   copy state;
-  if (!start(&state, script, item)) {
+  if (item->stage->is_prepacked || !start(&state, script, item, style.under)) {
     return;
   }
-  const lc_intrinsic *intrinsic = mapping->intrinsic;
-  const int64_t lanes =
-      lc_max(intrinsic->lanes * lc_dtypes[intrinsic->sum].bytes / state.element_bytes, 1);
+  const int64_t lanes = lc_max(style.vector_bytes / state.element_bytes, 1);
   int rolled = state.loops.count;
   if (!state.stage->reductions) {
     order_loops(&state, style.walks_source);
@@ -357,10 +358,9 @@ void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item 
     state.peeled = find_peeled(&state);
     rolled = straighten(&state, lanes, style);
   }
-  const double threads = mapping->options->device.cpu.threads;
-  if (state.is_at_root && threads > 1 && !lc_script_is_stuck(script) &&
+  if (state.is_at_root && style.threads > 1 && !lc_script_is_stuck(script) &&
       (state.stage->tile_elements >= kParallelFrom || state.stage->reductions)) {
-    run_in_parallel(&state, rolled, threads);
+    run_in_parallel(&state, rolled, style.threads);
   }
   for (int i = 0; i < state.loops.count; i++) {
     lc_script_partition(script, state.peeled >> i & 1 ? state.loops.items[i] : NULL);
@@ -383,32 +383,32 @@ static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
   return width;
 }
 
-void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes) {
+void lc_launch_stage(lc_script *script, lc_item *item) {
   lc_items around;
   lc_script_loops(script, item, &around);
   int spatial = 0;
-  if (!warps) {
-    while (spatial < around.count &&
-           !(lc_loop_roles(&script->schedule, around.items[spatial]) & LC_ROLE_REDUCTION)) {
-      spatial++;
-    }
-    lc_item *threads = lc_script_fuse(script, around.items, spatial);
-    if (!threads) {
-      lc_schedule_stop(&script->schedule, LC_REJECTED);
-      return;
-    }
-    lc_script_mark(script,
-                   lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
-                   LC_LOOP_BLOCK_X);
-    lc_script_mark(script, threads, LC_LOOP_THREAD_X);
+  while (spatial < around.count &&
+         !(lc_loop_roles(&script->schedule, around.items[spatial]) & LC_ROLE_REDUCTION)) {
+    spatial++;
+  }
+  lc_item *threads = lc_script_fuse(script, around.items, spatial);
+  if (!threads) {
+    lc_schedule_stop(&script->schedule, LC_REJECTED);
     return;
   }
+  lc_script_mark(script, lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
+                 LC_LOOP_BLOCK_X);
+  lc_script_mark(script, threads, LC_LOOP_THREAD_X);
+}
+
+void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes) {
   copy state;
-  if (!start(&state, script, item)) {
+  if (!start(&state, script, item, NULL)) {
     return;
   }
   order_loops(&state, false);
   const int64_t width = choose_gpu_width(&state, most_bytes);
+  lc_items around;
   lc_script_loops(script, item, &around);
   lc_item *loop =
       lc_script_fuse(script, around.items + around.count - state.stage->rank, state.stage->rank);

@@ -173,7 +173,7 @@ static void write_program(lc_script *script, const void *recipe) {
   for (int i = 0; i < script->stages.count; i++) {
     lc_item *item = script->stages.items[i];
     if (item->parent && item != operands->sum) {
-      lc_schedule_gpu_copy(script, item, 0, 0);
+      lc_launch_stage(script, item);
     }
   }
   arrange_loops(&state);

@@ -210,13 +210,16 @@ static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
              : "TVM matches an intrinsic only to `sum + cast(a) * cast(b)`, starting from zero";
 }
 
-static void make_sketch(const lc_kernel *kernel, lc_mapping *mapping, lc_sketch *sketch) {
+static void make_sketch(const lc_kernel *kernel, const lc_mapping_options *options,
+                        lc_mapping *mapping, lc_sketch *sketch) {
   *sketch = (lc_sketch){.kernel = kernel, .recipe = mapping, .seed_slot = -1};
   sketch->knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostKnobs);
   if (!sketch->knobs) {
     return;
   }
-  if (mapping->intrinsic->device == LC_GPU) {
+  if (!mapping) {
+    lc_sketch_rows(&options->device.cpu, sketch);
+  } else if (mapping->intrinsic->device == LC_GPU) {
     lc_sketch_fragments(mapping, sketch);
   } else if (mapping->lane_class == LC_SUMMED) {
     lc_sketch_partial_sums(mapping, sketch);
@@ -243,11 +246,16 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
     enumerate(&state);
     mappings->enumerated = state.found.count;
     lc_prune_mappings(&state.found, arena, mappings->pruned);
-    mappings->sketches = LC_NEW(arena, lc_sketch, state.found.count);
-    for (; mappings->sketches && mappings->count < state.found.count; mappings->count++) {
-      make_sketch(kernel, state.found.items[mappings->count], &mappings->sketches[mappings->count]);
-    }
+    mappings->count = state.found.count;
     mappings->obstacle = mappings->count ? NULL : "its axes do not fit those of the intrinsic";
+  }
+  const bool has_rows = !mappings->count && options->device.kind == LC_CPU &&
+                        kernel->stages.count && !lc_has_twin_names(kernel);
+  const int count = mappings->count + has_rows;
+  mappings->sketches = LC_NEW(arena, lc_sketch, count);
+  for (int i = 0; mappings->sketches && i < count; i = ++mappings->sketch_count) {
+    make_sketch(kernel, &mappings->options, has_rows ? NULL : state.found.items[i],
+                &mappings->sketches[i]);
   }
   return arena->failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
 }

@@ -74,7 +74,9 @@ typedef struct lc_mappings {
   lc_contraction contraction;
   int enumerated;
   int count;
-  lc_sketch *sketches;            // Each has its lc_mapping as its recipe.
+  // The first `count` have their lc_mapping as their recipe. If there is none, a CPU gets one more.
+  lc_sketch *sketches;
+  int sketch_count;
   int64_t pruned[LC_RULE_COUNT];  // Pairs of a mapping and a tile.
 } lc_mappings;
 

@@ -4,8 +4,8 @@
 #include "base/numbers.h"
 #include "tensorize/register_tiles.h"
 
-static const char *const kSiteTexts[] = {"in place", "root", "task", "block",
-                                         "panel",    "band", "rows", "tile"};
+static const char *const kSiteTexts[] = {"in place", "compiled", "root", "task", "block",
+                                         "panel",    "band",     "rows", "tile"};
 // A factor that does not move with the rows is copied for a panel, in place of for a tile's rows.
 static const site kFactorSites[] = {kInPlace, kRoot, kBlock, kRows};
 static const site kResultSites[] = {kInPlace, kRoot, kTask, kPanel, kBand, kTile};
@@ -14,8 +14,10 @@ static const site kProducerSites[] = {kInPlace, kRoot, kBlock, kBand};  // In pl
 enum { kAsWritten, kLastTwoSwapped, kLongestLast, kOrderCount };
 
 void lc_add_packing_knobs(const lc_mapping *mapping, int summed, lc_sketch *sketch) {
-  lc_add_choice(sketch, sizeof kFactorSites / sizeof(site));
-  lc_add_choice(sketch, sizeof kFactorSites / sizeof(site));
+  for (int factor = 0; factor < 2; factor++) {
+    const bool is_constant = mapping->contraction->constant == factor;
+    lc_add_choice(sketch, is_constant ? 1 : sizeof kFactorSites / sizeof(site));
+  }
   lc_add_choice(sketch, sizeof kResultSites / sizeof(site));
   lc_add_choice(sketch, mapping->contraction->stage > 0 ? sizeof kProducerSites / sizeof(site) : 1);
   lc_add_choice(sketch, (int)lc_min(lc_max(summed, 1), kOrderCount));
@@ -44,6 +46,10 @@ static void choose_sites(program *state) {
   const lc_mapping *mapping = state->mapping;
   for (int operand = 0; operand < LC_OPERAND_COUNT; operand++) {
     int64_t *choice = lc_script_choice(state->script, kSiteKnob + operand);
+    if (operand == mapping->contraction->constant) {
+      state->sites[operand] = kCompiled;
+      continue;
+    }
     if (*choice == 0 && !can_stay(state, operand)) {
       *choice = state->script->sketch->knobs[kSiteKnob + operand].limit - 1;
     }
@@ -103,11 +109,11 @@ static void list_tiled_axes(program *state) {
   }
 }
 
-// A broadcast factor is read one element at a time, so it is not worth transposing.
+// A broadcast factor is read one element at a time, so it is not worth transposing at run time.
 static bool is_panelled(const program *state, int factor) {
   const lc_mapping *mapping = state->mapping;
   return state->sites[factor] != kInPlace &&
-         (has_lanes(mapping, factor) ||
+         (has_lanes(mapping, factor) || state->sites[factor] == kCompiled ||
           lc_group_has_unit_stride(mapping->contraction, mapping->rows, factor));
 }
 
@@ -199,6 +205,7 @@ static void move_copies(program *state) {
     if (state->mapping->intrinsic->widened != LC_OTHER) {
       lc_script_set_dtype(script, copy, state->mapping->intrinsic->widened);
     }
+    lc_script_prepack(script, state->sites[factor] == kCompiled ? copy : NULL);
     lc_script_compute_at(script, copy, state->at[state->sites[factor]]);
     lc_check_copy_size(&script->schedule, copy);
     const site innermost = has_fused_group(state->mapping, factor) ? kRoot
@@ -221,8 +228,8 @@ static void schedule_copies(const program *state) {
     lc_item *item = stages.items[i];
     const bool is_pack = item == state->operands.copies[0] || item == state->operands.copies[1];
     if (item != state->operands.sum) {
-      lc_schedule_cpu_copy(script, state->mapping, item,
-                           (lc_copy_style){walks_source && is_pack, gathers});
+      lc_schedule_cpu_copy(script, item,
+                           lc_copy_style_of(state->mapping, walks_source && is_pack, gathers));
     }
   }
 }

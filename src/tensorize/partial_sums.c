@@ -56,7 +56,11 @@ static void write_program(lc_script *script, const void *recipe) {
   }
   for (int factor = 0; factor < 2; factor++) {
     const bool has_rows = mapping->rows & mapping->contraction->indexing[factor];
-    lc_script_compute_at(script, operands.copies[factor], has_rows ? order.items[0] : NULL);
+    if (mapping->contraction->constant == factor) {
+      lc_script_prepack(script, operands.copies[factor]);
+    } else {
+      lc_script_compute_at(script, operands.copies[factor], has_rows ? order.items[0] : NULL);
+    }
     lc_check_copy_size(&script->schedule, operands.copies[factor]);
   }
   lc_script_reverse_compute_at(script, operands.sum, around_tile);
@@ -64,7 +68,7 @@ static void write_program(lc_script *script, const void *recipe) {
   lc_list_stages(&script->schedule, &stages);
   for (int i = 0; i < stages.count; i++) {
     if (stages.items[i] != partial && stages.items[i] != operands.sum) {
-      lc_schedule_cpu_copy(script, mapping, stages.items[i], (lc_copy_style){.gathers = true});
+      lc_schedule_cpu_copy(script, stages.items[i], lc_copy_style_of(mapping, false, true));
     }
   }
   if (mapping->options->device.cpu.threads > 1) {

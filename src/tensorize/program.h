@@ -3,6 +3,7 @@
 // Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
 // gives operands copies of their own. Then comes one of three kinds of loop nest: register_tiles.h
 // and partial_sums.c for CPUs, and fragments.c for tensor cores. copies.c schedules the copies.
+// A kernel with no mapping gets the program of rows.c.
 #ifndef LOOPCAST_TENSORIZE_PROGRAM_H
 #define LOOPCAST_TENSORIZE_PROGRAM_H
 
@@ -16,6 +17,8 @@ enum { LC_WARP_SIZE = 32, LC_ROW_OFFSET_BYTES = 16 };
 void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
+// The sketch borrows `cpu`.
+void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch);
 
 static inline int lc_add_choice(lc_sketch *sketch, int count) {
   return lc_sketch_add_knob(
@@ -51,14 +54,26 @@ void lc_note_tile(lc_script *script, const lc_mapping *mapping, lc_tile tile);
 // copies.c
 
 typedef struct lc_copy_style {
+  int64_t vector_bytes;
+  double threads;
   bool walks_source;  // Its outer loops follow what it reads, and not what it writes.
   bool gathers;       // It collects scattered elements into vectors, and does not store each.
+  // The loop inside which all are its own; or NULL if it has one for each axis.
+  const lc_item *under;
 } lc_copy_style;
 
+static inline lc_copy_style lc_copy_style_of(const lc_mapping *mapping, bool walks_source,
+                                             bool gathers) {
+  const lc_intrinsic *intrinsic = mapping->intrinsic;
+  return (lc_copy_style){(int64_t)intrinsic->lanes * lc_dtypes[intrinsic->sum].bytes,
+                         mapping->options->device.cpu.threads, walks_source, gathers, NULL};
+}
+
 // Orders, vectorizes and unrolls a stage's own loops, and at the root runs them in parallel.
-void lc_schedule_cpu_copy(lc_script *script, const lc_mapping *mapping, lc_item *item,
-                          lc_copy_style style);
-// Shares a stage's own loops among a block's warps; or with none, makes it a kernel of its own.
+void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style);
+// Makes the stage a GPU kernel of its own.
+void lc_launch_stage(lc_script *script, lc_item *item);
+// Shares a stage's own loops among a block's warps.
 void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes);
 
 #endif

@@ -7,14 +7,25 @@
 //   tile    the third level of lanes
 //           the summed axes, and the tile itself, unrolled
 //
-// Each copy is made at one of these sites, or ahead of them all, or not at all. packing.c sees to
-// the copies, and register_tiles.c to the loops.
+// Each copy is made at one of these sites, or ahead of them all, or when the kernel is compiled, or
+// not at all. packing.c sees to the copies, and register_tiles.c to the loops.
 #ifndef LOOPCAST_TENSORIZE_REGISTER_TILES_H
 #define LOOPCAST_TENSORIZE_REGISTER_TILES_H
 
 #include "tensorize/program.h"
 
-typedef enum site { kInPlace, kRoot, kTask, kBlock, kPanel, kBand, kRows, kTile, kSiteCount } site;
+typedef enum site {
+  kInPlace,
+  kCompiled,
+  kRoot,
+  kTask,
+  kBlock,
+  kPanel,
+  kBand,
+  kRows,
+  kTile,
+  kSiteCount
+} site;
 
 // The choices, in the order of their knobs. Those of the tilings follow.
 enum {

@@ -21,7 +21,7 @@ lc_status lc_add_mappings(lc_space *space, lc_ffi_list_view request, lc_gpu_limi
   lc_device_source_release(&devices);
   LC_TRY(status);
   LC_TRY(lc_find_mappings(&space->kernel, &options, &space->mappings, error));
-  const int count = space->sketch_count + space->mappings.count;
+  const int count = space->sketch_count + space->mappings.sketch_count;
   lc_sketch *all = LC_NEW(&space->kernel.nest->arena, lc_sketch, count);
   if (!all) {
     return LC_OUT_OF_MEMORY(error);
@@ -63,7 +63,7 @@ LC_EXPORT(intrinsics, 0) {
   return give(&text, result, error);
 }
 
-// (space) -> {obstacle, block, enumerated, kept, pruned}
+// (space) -> {obstacle, block, sketches, enumerated, kept, pruned}
 LC_EXPORT(describe_mappings, 1) {
 #define LC_RULE_TEXT(name, text) text,
   static const char *const rules[] = {LC_RULES(LC_RULE_TEXT)};
@@ -78,7 +78,8 @@ LC_EXPORT(describe_mappings, 1) {
     lc_text_add(&text, "{\"obstacle\":null,\"block\":");
     lc_text_add_quoted(&text, stage->name);
   }
-  lc_text_add(&text, ",\"enumerated\":%d,\"kept\":[", mappings->enumerated);
+  lc_text_add(&text, ",\"sketches\":%d,\"enumerated\":%d,\"kept\":[", mappings->sketch_count,
+              mappings->enumerated);
   for (int i = 0; i < mappings->count; i++) {
     lc_text_add(&text, "%s{", i ? "," : "");
     lc_describe_mapping(mappings->sketches[i].recipe, &text);

@@ -90,10 +90,17 @@ void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer) {
 
 void lc_read_parameters(lc_reader *reader, TVMFFIAny function) {
   const lc_ffi_list_view parameters = LC_GET_LIST(function, FUNCTION, params);
+  const TVMFFIAny attributes = LC_GET(LC_GET(function, FUNCTION, attrs), ATTRIBUTES, __dict__);
+  const TVMFFIAny listed = lc_tvm_lookup(attributes, "loopcast.constants");
+  const lc_ffi_list_view constants = lc_ffi_as_list(&listed);
+  reader->approximates = lc_tvm_number(attributes, "loopcast.approximate") != 0;
   for (int i = 0; i < parameters.count; i++) {
     const TVMFFIAny type = LC_GET(parameters.items[i], EXPR, ty);
     if (lc_tvm_type_of(type) == LC_TVM_BUFFER_TYPE) {
-      lc_read_parameter_buffer(reader, parameters.items[i]);
+      const lc_buffer_view *view = declare(reader, parameters.items[i], true);
+      for (int j = 0; view && j < constants.count; j++) {
+        view->buffer->is_constant |= lc_tvm_integer(constants.items[j], -1) == i;
+      }
     } else if (lc_dtypes[lc_read_dtype(type)].is_float) {
       lc_reader_bind(reader, parameters.items[i],
                      lc_expr_scalar(reader->nest, lc_read_dtype(type), i));

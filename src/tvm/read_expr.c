@@ -25,6 +25,14 @@ static const known_function known_functions[] = {
 };
 // clang-format on
 
+// What loopcast/lowering/approximations.py makes of each: multiply-adds or the like, and divisions.
+static const struct {
+  const char *name;
+  int steps;
+  bool divides;
+} approximations[] = {
+    {"exp", 15, false}, {"sigmoid", 16, true}, {"erf", 16, true}, {"tanh", 14, true}};
+
 static lc_dtype dtype_of(TVMFFIAny expr) {
   return lc_read_dtype(LC_GET(expr, EXPR, ty));
 }
@@ -71,6 +79,21 @@ static lc_expr *read_branch(lc_reader *reader, TVMFFIAny call, const TVMFFIAny *
   return lc_expr_apply(reader->nest, LC_OP_BRANCH, dtype_of(call), NULL, 3, operands);
 }
 
+// As much work as the function's approximation, or NULL if it has none.
+static lc_expr *approximate(lc_nest *nest, const char *name, lc_expr *value) {
+  for (int i = 0; i < LC_COUNT_OF(approximations); i++) {
+    if (strcmp(name, approximations[i].name) == 0) {
+      for (int step = 0; step < approximations[i].steps + approximations[i].divides; step++) {
+        const lc_op op = step < approximations[i].steps ? LC_OP_MUL : LC_OP_DIV;
+        value =
+            lc_expr_binary(nest, op, LC_FLOAT32, lc_expr_constant(nest, LC_FLOAT32, 2 + i), value);
+      }
+      return value;
+    }
+  }
+  return NULL;
+}
+
 static lc_expr *read_call(lc_reader *reader, TVMFFIAny call) {
   const TVMFFIAny callee = LC_GET(call, CALL, op);
   const TVMFFIAny text =
@@ -97,7 +120,12 @@ static lc_expr *read_call(lc_reader *reader, TVMFFIAny call) {
         lc_expr_binary(reader->nest, LC_OP_MUL, dtype_of(call), operands[0], operands[1]);
     return lc_expr_binary(reader->nest, LC_OP_ADD, dtype_of(call), product, operands[2]);
   }
-  return lc_expr_apply(reader->nest, op, dtype_of(call), name, args.count, operands);
+  const bool may_approximate =
+      reader->approximates && operands && args.count == 1 && dtype_of(call) == LC_FLOAT32;
+  lc_expr *approximation = may_approximate ? approximate(reader->nest, name, operands[0]) : NULL;
+  return approximation
+             ? approximation
+             : lc_expr_apply(reader->nest, op, dtype_of(call), name, args.count, operands);
 }
 
 static lc_expr *read_select(lc_reader *reader, TVMFFIAny expr) {

@@ -208,12 +208,12 @@ static bool read_dot(lc_reader *reader) {
   return true;
 }
 
-// The repacking of a layout-free weight is left out of what MetaSchedule builds and times, and its
+// The repacking of a weight, stock's or ours, is left out of what is built and timed, and its
 // result comes in as a parameter.
 static bool skip_repacking(lc_reader *reader, TVMFFIAny block) {
-  const TVMFFIAny mark =
-      lc_tvm_lookup(LC_GET(block, BLOCK, annotations), "meta_schedule.layout_rewrite_preproc");
-  if (!lc_tvm_integer(mark, 0)) {
+  const TVMFFIAny marks = LC_GET(block, BLOCK, annotations);
+  if (!lc_tvm_number(marks, "meta_schedule.layout_rewrite_preproc") &&
+      !lc_tvm_number(marks, "loopcast.prepacked")) {
     return false;
   }
   const lc_ffi_list_view writes = LC_GET_LIST(block, BLOCK, writes);

@@ -16,10 +16,11 @@ LC_CHECKED lc_status lc_read_tir_as_built(TVMFFIAny source, bool with_names, lc_
 typedef struct lc_reader {
   lc_nest *nest;
   bool with_names;
-  lc_map values;    // From the address of a variable to its lc_expr.
-  lc_map buffers;   // From the address of a buffer's variable to its lc_buffer_view.
-  TVMFFIAny block;  // The innermost one, or None.
-  lc_expr *lane;    // Within a statement written with explicit vectors; else NULL.
+  bool approximates;  // Polynomials will stand in for some of the math library.
+  lc_map values;      // From the address of a variable to its lc_expr.
+  lc_map buffers;     // From the address of a buffer's variable to its lc_buffer_view.
+  TVMFFIAny block;    // The innermost one, or None.
+  lc_expr *lane;      // Within a statement written with explicit vectors; else NULL.
   int64_t lanes;
   int depth;
 } lc_reader;
@@ -31,6 +32,7 @@ lc_expr *lc_read_element(lc_reader *reader, TVMFFIAny buffer, lc_ffi_list_view i
                          lc_expr *value);
 lc_expr *lc_read_region(lc_reader *reader, TVMFFIAny region, lc_expr *value);
 
+// Also what the function's attributes say of them, and of its math.
 void lc_read_parameters(lc_reader *reader, TVMFFIAny function);
 void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer);
 // From the block's storage_align marks.

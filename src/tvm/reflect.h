@@ -10,6 +10,7 @@
   X(MODULE, "ir.IRModule")                             \
   X(GLOBAL_VAR, "ir.GlobalVar")                        \
   X(FUNCTION, "tirx.PrimFunc")                         \
+  X(ATTRIBUTES, "ir.DictAttrs")                        \
   X(FOR, "tirx.For")                                   \
   X(WHILE, "tirx.While")                               \
   X(IF, "tirx.IfThenElse")                             \
@@ -77,6 +78,7 @@
 // clang-format off
 #define LC_TVM_FIELDS(X)                                                                       \
   X(MODULE, functions) X(GLOBAL_VAR, name_hint) X(FUNCTION, params) X(FUNCTION, body)          \
+  X(FUNCTION, attrs) X(ATTRIBUTES, __dict__)                                                   \
   X(FOR, loop_var) X(FOR, min) X(FOR, extent) X(FOR, kind) X(FOR, body)                        \
   X(FOR, thread_binding) X(FOR, annotations) X(FOR, step)                                      \
   X(WHILE, condition) X(WHILE, body) X(IF, condition) X(IF, then_case) X(IF, else_case)        \

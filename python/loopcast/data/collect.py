@@ -25,7 +25,7 @@ from loopcast.measure.trials import build_candidates, time_batch
 from loopcast.model.network import Network
 from loopcast.model.program import Program
 from loopcast.progress import Progress
-from loopcast.search.searcher import Settings
+from loopcast.search.searcher import Settings, as_candidate
 from loopcast.search.sketches import TVM_ERRORS
 from loopcast.search.space import make_searcher, mapped_candidates, random_candidates
 from loopcast.workloads.workload import Workload, load_workload
@@ -74,9 +74,7 @@ class _Collector:
             timed = [row for row in self.rows if row.threads == threads]
             best = min(timed, key=lambda row: row.seconds or math.inf, default=None)
             if best is not None and best.seconds:
-                schedule = replay(best.module, best.trace)
-                arguments = ms.arg_info.ArgInfo.from_entry_func(schedule.mod)
-                candidate = ms.MeasureCandidate(schedule, arguments)
+                candidate = as_candidate(replay(best.module, best.trace))
                 (built,) = build_candidates([candidate], self.targets[threads], math.inf)
                 if not built.build.failure:
                     watch.set_reference(built.kernel, best.seconds)

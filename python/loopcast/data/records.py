@@ -50,6 +50,7 @@ def make_row(
     threads: int,
     hardware: dict[str, Any],
     build_seconds: float | None = None,
+    mapping: dict[str, Any] | None = None,
 ) -> Measurement:
     """With no schedule, the row only tells its group."""
     nest = None
@@ -72,4 +73,5 @@ def make_row(
         hardware=json.dumps(hardware),
         versions=json.dumps({"loopcast": VERSION, **PINNED, "llvm": llvm}),
         nest=nest,
+        mapping=json.dumps(mapping) if mapping else None,
     )

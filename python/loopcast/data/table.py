@@ -46,13 +46,17 @@ class Measurement:
     hardware: str
     versions: str
     nest: bytes | None = None
+    mapping: str | None = None
+
+    @property
+    def device(self) -> tuple[str, str]:
+        # The clock is a reading, which may differ from run to run on one machine.
+        return _without(self.hardware, "clock_hz"), _without(self.target, "num-cores")
 
     @property
     def group(self) -> tuple[str, str, str, int]:
         """Times compare only within a group: one workload, on one device and thread count."""
-        # The clock is a reading, which may differ from run to run on one machine.
-        device = _without(self.hardware, "clock_hz"), _without(self.target, "num-cores")
-        return self.workload_digest, *device, self.threads
+        return self.workload_digest, *self.device, self.threads
 
 
 # Thousands of rows repeat each of these, and a module takes tens of kilobytes.

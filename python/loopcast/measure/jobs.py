@@ -10,10 +10,12 @@ import numpy as np
 import tvm
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
+from loopcast.lowering.module import lowered
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
 from loopcast.measure.link import Link, linked
+from loopcast.measure.model_job import run_model
 from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
 from loopcast.model.devices import local_gpu, nearest_gpu
@@ -32,7 +34,7 @@ def warm_up() -> None:
 
 def _build(job: Job) -> float:
     start = time.process_time()
-    module = tvm.ir.load_json(job["module"])
+    module = lowered(tvm.ir.load_json(job["module"]))
     if job["prepacked"]:
         module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
     with tvm.target.Target(job["target"]) as target:  # The CUDA compiler reads its arch from here.
@@ -46,8 +48,8 @@ def _build(job: Job) -> float:
 
 
 def _assemble(job: Job) -> str:
-    built = tvm.tirx.build(tvm.ir.load_json(job["module"]), tvm.target.Target(job["target"]))
-    return str(built.inspect_source("asm"))
+    module = lowered(tvm.ir.load_json(job["module"]))
+    return str(tvm.tirx.build(module, tvm.target.Target(job["target"])).inspect_source("asm"))
 
 
 def _describe(job: Job, link: Link) -> Job | None:
@@ -107,4 +109,6 @@ def perform(job: Job, board: np.ndarray) -> Any:
             return _describe(job, link)
         if job["kind"] == "race":
             return _race(job, link, board)
+        if job["kind"] == "model":
+            return run_model(job, link)
         return {"record": outputs.record, "compare": outputs.compare}[job["kind"]](job, link)

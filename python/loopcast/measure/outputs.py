@@ -35,12 +35,17 @@ def _run(job: Job, link: Link, signed: bool, timed: bool = False) -> tuple[list[
         )
         for seed, (dtype, shape) in enumerate(job["signature"])
     ]
-    function = link.load(job["path"])["main"]
+    library, arguments = link.load(job["path"]), [*tensors]
+    function = library["main"]
     link.step(0, job["timeout"])
-    seconds = _call(function, tensors, link)
+    if job["packed"]:
+        position, (dtype, shape) = job["packed"]
+        arguments[position] = tvm.runtime.empty(shape, dtype, link.device)
+        library["pack"](tensors[position], arguments[position])
+    seconds = _call(function, arguments, link)
     arrays = [tensor.numpy().ravel() for tensor in tensors]
     if timed and seconds < _LONG_CALL:
-        seconds = min(seconds, _call(function, tensors, link))
+        seconds = min(seconds, _call(function, arguments, link))
     return arrays, seconds
 
 

@@ -46,6 +46,7 @@ class Kernel:
     signature: Signature
     index_bound: int | None = None  # As in Counts; None if the program is unknown.
     probe: float = 0.0  # The time of a call, if one is known.
+    packed: int | None = None  # The argument that the library's `pack` makes of a constant.
 
 
 def signature_of(args_info: Sequence[Any]) -> Signature:

@@ -9,6 +9,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.errors import ToolchainError
 from loopcast.hardware import target_threads
+from loopcast.lowering.prepacking import split_packing
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import Build, build_all
 from loopcast.measure.outcome import Outcome
@@ -27,6 +28,9 @@ class Built:
     @property
     def kernel(self) -> Kernel:
         index_bound = Program(self.candidate).counts().index_bound
+        if packing := split_packing(self.candidate.sch.mod["main"]):
+            signature = signature_of(ms.arg_info.ArgInfo.from_prim_func(packing.kernel))
+            return Kernel(self.build.path, signature, index_bound, packed=packing.position)
         return Kernel(self.build.path, signature_of(self.candidate.args_info), index_bound)
 
 

@@ -37,7 +37,7 @@ class Proposal:
     candidate: ms.MeasureCandidate
     predicted_seconds: float
     arm: int
-    mapping: dict[str, Any] | None  # None in TVM's own space.
+    mapping: dict[str, Any] | None  # None unless it is tensorized.
 
 
 def batch_size(budget: int | None) -> int:
@@ -102,7 +102,7 @@ class Searcher:
 
     def _notes(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
         mapped = self._sketches.is_mapped(sketch) and self._sketches.transcript(sketch, decisions)
-        return mapped["notes"] if mapped else None
+        return (mapped and mapped["notes"]) or None
 
     def prospects(self) -> list[list[float]]:
         """For each arm, the expected seconds of its next trial and the spread of their log."""

@@ -56,7 +56,7 @@ def _postprocessor_names(task: Task) -> list[str]:
 
 
 class Sketches:
-    """Those of `schedules`, and then one for each mapping onto an intrinsic of the target."""
+    """Those of `schedules`, and then those that C writes: the mappings', or the one by rows."""
 
     def __init__(
         self,
@@ -79,9 +79,10 @@ class Sketches:
         self.mappings: dict[str, Any] = json.loads(str(library.describe_mappings(self.handle)))
 
     def __len__(self) -> int:
-        return len(self._traces) + len(self.mappings["kept"])
+        return len(self._traces) + self.mappings["sketches"]
 
     def is_mapped(self, sketch: int) -> bool:
+        """Whether C writes it."""
         return sketch >= len(self._traces)
 
     def transcript(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
@@ -92,7 +93,7 @@ class Sketches:
     def _replay_mapped(self, sketch: int, decisions: Decisions) -> Schedule | None:
         transcript = self.transcript(sketch, decisions)
         schedule = transcript and apply_transcript(
-            self._module, self.mappings["block"], transcript["trace"]
+            self._module, self.mappings.get("block"), transcript["trace"]
         )
         checks = [each for each in self._postprocs if isinstance(each, ms.postproc.VerifyGPUCode)]
         return schedule if schedule and all(each.apply(schedule) for each in checks) else None
@@ -110,10 +111,10 @@ class Sketches:
         """In TVM, which draws the decisions that are missing. None if it refuses the result."""
         seed = next((value + 1 for position, value in decisions if position < 0), seed)
         decisions = [pair for pair in decisions if pair[0] >= 0]
-        schedule = Schedule(self._module, seed=seed, debug_mask=0, error_render_level="none")
         try:
             if self.is_mapped(sketch):
                 return self._replay_mapped(sketch, decisions)
+            schedule = Schedule(self._module, seed=seed, debug_mask=0, error_render_level="none")
             Trace.apply_json_to_schedule([self._traces[sketch], decisions], schedule)
             schedule.enter_postproc()
             return schedule if all(each.apply(schedule) for each in self._postprocs) else None

@@ -12,7 +12,7 @@ from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.model.devices import Device, describe_device
-from loopcast.model.hooks import find_cost_model
+from loopcast.model.hooks import CostModel, find_cost_model
 from loopcast.model.network import Network
 from loopcast.model.program import Program
 from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, batch_size
@@ -56,10 +56,19 @@ class Search(ms.search_strategy.PySearchStrategy):
         self._task = Task.of(context)
         self._seed = context.rand_state
         _LIVING[context.search_strategy.__chandle__()] = self
-        if (
-            self._tensorize
-        ):  # Stock tuning next opens the database, which an earlier run may have filled.
+        # Stock tuning next opens the database, which an earlier run may have filled.
+        if self._tensorize:
             register_usable(context.target, Program(context.mod).counts().loaded_bytes)
+
+    def _device_under(self, cost_model: CostModel | None) -> Device:
+        return self._device or (cost_model._device if cost_model else None)
+
+    def _settings(self, target: Any, cost_model: CostModel | None, device: Device) -> Settings:
+        weights = self._weights or (cost_model._weights if cost_model else None)
+        mappings = Breadth.PRUNED if self._tensorize else None
+        return Settings(
+            Network.for_target(target, weights), device, self._effort, mappings=mappings
+        )
 
     def pre_tuning(
         self,
@@ -69,12 +78,8 @@ class Search(ms.search_strategy.PySearchStrategy):
         database: ms.Database | None = None,
         cost_model: ms.CostModel | None = None,
     ) -> None:
-        device, weights = self._device, self._weights
-        if ours := find_cost_model(cost_model):
-            device, weights = device or ours._device, weights or ours._weights
-        network = Network.for_target(self._task.target, weights)
-        mappings = Breadth.PRUNED if self._tensorize else None
-        settings = Settings(network, device, self._effort, mappings=mappings)
+        ours = find_cost_model(cost_model)
+        settings = self._settings(self._task.target, ours, self._device_under(ours))
         self._searcher = Searcher(self._task, design_spaces, self._seed, settings)
         self._budget, self._trials = max_trials, 0
         self._batch = min(num_trials_per_iter, batch_size(max_trials))

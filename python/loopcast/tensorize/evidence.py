@@ -51,8 +51,8 @@ def describe_winner(
 
 def explain_absence(search: dict[str, Any] | None, status: str) -> dict[str, Any]:
     lost = {
-        "tuned": "a schedule from TVM's own space won",
-        "predicted": "the model prefers a schedule from TVM's own space",
+        "tuned": "a schedule with no intrinsic won",
+        "predicted": "the model prefers a schedule with no intrinsic",
         "original": "the original was kept",
     }
     mappings = search["mappings"] if search else {}

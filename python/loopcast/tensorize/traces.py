@@ -30,10 +30,15 @@ def _index_map(layout: _Layout, dtype: str) -> str:
     return str(tvm.ir.save_json(index_map))
 
 
-def apply_transcript(module: tvm.IRModule, block: str, trace: list[Any]) -> Schedule:
+def _index_dtype(module: tvm.IRModule, block: str) -> str:
+    scratch = Schedule(module, debug_mask=0)
+    return str(scratch.get(scratch.get_sblock(block, "main")).iter_vars[0].var.ty.dtype)
+
+
+def apply_transcript(module: tvm.IRModule, block: str | None, trace: list[Any]) -> Schedule:
     """`block` is the contraction's, whose index type every index map must have."""
-    schedule, scratch = (Schedule(module, debug_mask=0, error_render_level="none") for _ in "ab")
-    dtype = str(scratch.get(scratch.get_sblock(block, "main")).iter_vars[0].var.ty.dtype)
+    schedule = Schedule(module, debug_mask=0, error_render_level="none")
+    dtype = block and _index_dtype(module, block)
     for instruction in trace[0]:
         if instruction[0] == "TransformBlockLayout":
             extents, axes = instruction[2]

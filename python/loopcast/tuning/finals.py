@@ -7,7 +7,7 @@ from typing import Any
 
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import Site
-from loopcast.measure.timing import FINAL, race
+from loopcast.measure.timing import FINAL, Effort, race
 from loopcast.measure.trials import Built
 from loopcast.tuning.original import Original
 from loopcast.tuning.verify import Verifier
@@ -23,6 +23,7 @@ class Trial:
     outcome: Outcome
     mapping: dict[str, Any] | None = None
     error: float | None = None
+    predicted_seconds: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,11 +36,13 @@ class Verdict:
     finalists: list[tuple[Trial, float]]
 
 
-def _verified(trials: Sequence[Trial], verifier: Verifier) -> list[Trial]:
+def _verified(trials: Sequence[Trial], verifier: Verifier, reach: float) -> list[Trial]:
     """Marks the wrong ones that it meets as failed."""
     passed: list[Trial] = []
     for trial in sorted(trials, key=lambda each: each.outcome.seconds or math.inf):
         if len(passed) == _FINALISTS or trial.outcome.failure:
+            break
+        if passed and (trial.outcome.seconds or 0) > reach * (passed[0].outcome.seconds or 0):
             break
         trial.error = verifier.error(trial.built.kernel)
         if trial.error <= verifier.tolerance:
@@ -51,14 +54,23 @@ def _verified(trials: Sequence[Trial], verifier: Verifier) -> list[Trial]:
 
 
 def hold_final(
-    trials: Sequence[Trial], original: Original, verifier: Verifier, threads: int, site: Site
+    trials: Sequence[Trial],
+    original: Original,
+    verifier: Verifier,
+    threads: int,
+    site: Site,
+    effort: Effort = FINAL,
+    reach: float = math.inf,
 ) -> Verdict:
-    entrants = _verified(trials, verifier)
+    """A finalist may be `reach` times as slow as the first."""
+    entrants = _verified(trials, verifier, reach)
     # A slow original has been timed already. If it is in contention it runs again anyway.
     known = original.seconds
-    probed = dataclasses.replace(original.kernel, probe=known if known > FINAL.loser_seconds else 0)
+    probed = dataclasses.replace(
+        original.kernel, probe=known if known > effort.loser_seconds else 0
+    )
     kernels = [probed, *(trial.built.kernel for trial in entrants)]
-    baseline, *outcomes = race(kernels, threads, FINAL, original.call_timeout, site=site)
+    baseline, *outcomes = race(kernels, threads, effort, original.call_timeout, site=site)
     original_seconds = baseline.seconds or known
     finalists = []
     for trial, outcome in zip(entrants, outcomes, strict=True):

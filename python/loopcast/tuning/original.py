@@ -12,6 +12,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.errors import InputError, gist
 from loopcast.hardware import cpu_target, target_threads
+from loopcast.lowering.marks import unmarked
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.measure.site import Site
@@ -33,12 +34,12 @@ class Original:
         self, workload: Workload, target: tvm.target.Target, stack: contextlib.ExitStack
     ) -> None:
         self._workload, self._target, self._stack = workload, target, stack
-        self.counts = Program(workload.module).counts()
+        self.counts = Program(unmarked(workload.module)).counts()
         self.library = self._build(target)
 
     def _build(self, target: tvm.target.Target) -> Path:
         refusal = f"TVM cannot build {self._workload.name} as it is"
-        module = self._workload.module
+        module = unmarked(self._workload.module)
         try:
             module = default_schedule(module, target).mod if target.kind.name == "cuda" else module
         except (RuntimeError, ValueError, TypeError, LookupError) as error:

@@ -1,10 +1,13 @@
 """One kernel's search: rounds of proposing, building, timing and learning."""
 
 import functools
+import json
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from loopcast.data.records import make_row
+from loopcast.data.records import make_row, replay
 from loopcast.data.table import Measurement, append_measurements, read_file, write_measurements
 from loopcast.errors import InputError, gist
 from loopcast.hardware import target_threads
@@ -15,8 +18,9 @@ from loopcast.measure.outcome import Outcome
 from loopcast.measure.timing import Stopwatch
 from loopcast.measure.trial_log import TrialLog
 from loopcast.measure.trials import build_candidates, time_batch
+from loopcast.model.program import Program
 from loopcast.progress import Progress
-from loopcast.search.searcher import Proposal, Searcher, Settings
+from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, as_candidate
 from loopcast.search.sketches import TVM_ERRORS
 from loopcast.search.space import make_searcher
 from loopcast.tuning.budget import Budget
@@ -37,28 +41,50 @@ class Session:
         self.workload, self.target = workload, machine.targets[0]
         self._seed, self._settings = seed, settings
         self.trials: list[Trial] = []
+        self.incumbents: list[Trial] = []  # From an earlier run.
         self._hardware = machine.hardware
         self._table = table
-        append_measurements(table, [])  # A damaged file shows now, and not after a round.
+        self._recalled: Sequence[Measurement] = ()
 
     def close(self) -> None:
-        for trial in self.trials:
+        for trial in self.incumbents + self.trials:
             remove_artifact(trial.built.build.path)
 
     @functools.cached_property
     def _searcher(self) -> Searcher:
-        return make_searcher(self.workload.module, self.target, self._seed, self._settings)
+        searcher = make_searcher(self.workload.module, self.target, self._seed, self._settings)
+        programs = (Program(row.nest or replay(row.module, row.trace)) for row in self._recalled)
+        searcher.exclude(program.fingerprint for program in programs)
+        return searcher
 
-    def propose(self, count: int, spent: float | None = None) -> list[Proposal]:
+    def recall(self, rows: Sequence[Measurement]) -> None:
+        """Takes up earlier rows: none is measured again, and the fastest defends its place."""
+        self._recalled = rows
+        self._seed += len(rows)  # The same chains would only find what is known.
+        best = min(rows, key=lambda row: row.seconds or math.inf, default=None)
+        if best and best.seconds:
+            candidate = as_candidate(replay(self.workload.serialized, best.trace))
+            (built,) = build_candidates([candidate], self.target, math.inf)
+            if not built.build.failure:
+                mapping = json.loads(best.mapping or "null")
+                self.incumbents.append(Trial(built, Outcome((best.seconds,)), mapping))
+
+    def _ask(self, question: Callable[[Searcher], list[Any]]) -> list[Any]:
         try:
-            proposals = self._searcher.propose(count, spent)
+            return question(self._searcher)
         except InputError:
             raise
         except TVM_ERRORS as error:
-            if self.trials:
+            if self.trials or self.incumbents:
                 return []
             raise Untunable(f"TVM's rules cannot schedule it ({gist(error)})") from error
-        if not proposals and not self.trials:
+
+    def prospects(self) -> list[list[float]]:
+        return self._ask(Searcher.prospects)
+
+    def propose(self, count: int, spent: float | None = None, arm: int = ANY_ARM) -> list[Proposal]:
+        proposals = self._ask(lambda searcher: searcher.propose(count, spent, arm))
+        if not (proposals or self.trials or self.incumbents) and arm == ANY_ARM:
             raise Untunable("TVM's post-processors reject every schedule of it")
         return proposals
 
@@ -69,19 +95,22 @@ class Session:
     def _row(self, trial: Trial) -> Measurement:
         schedule, seconds = trial.built.candidate.sch, trial.built.build.seconds
         where = (self.target, target_threads(self.target), self._hardware)
-        return make_row(self.workload, schedule, "tune", trial.outcome, *where, seconds)
+        return make_row(
+            self.workload, schedule, "tune", trial.outcome, *where, seconds, trial.mapping
+        )
 
     def amend(self) -> None:
         """Marks the rows of trials that failed after their round, in the check or the final."""
-        rows = list(read_file(self._table))
-        for place, trial in enumerate(self.trials, len(rows) - len(self.trials)):
-            if trial.outcome.failure != rows[place].failure:
-                rows[place] = self._row(trial)
-        write_measurements(self._table, rows)
+        failed = [self._row(each) for each in self.incumbents + self.trials if each.outcome.failure]
+        amended = {(row.group, row.trace): row for row in failed}
+        if amended:
+            rows = [amended.get((row.group, row.trace), row) for row in read_file(self._table)]
+            write_measurements(self._table, rows)
 
-    def _measure(
+    def measure(
         self, proposals: list[Proposal], watch: Stopwatch, seconds_left: float
     ) -> list[Outcome]:
+        """Builds and times them, writes their rows, and tells the search."""
         timeout = min(default_build_timeout(self.target), max(seconds_left, _LEAST_BUILD_SECONDS))
         batch = build_candidates([each.candidate for each in proposals], self.target, timeout)
         try:
@@ -93,6 +122,8 @@ class Session:
         fresh = [*map(Trial, batch, outcomes, (each.mapping for each in proposals))]
         self.trials += fresh
         append_measurements(self._table, [self._row(trial) for trial in fresh])
+        for proposal, outcome in zip(proposals, outcomes, strict=True):
+            self._searcher.tell(proposal, outcome.seconds)
         return outcomes
 
     def search(self, budget: Budget, watch: Stopwatch, log: TrialLog, progress: Progress) -> None:
@@ -103,7 +134,5 @@ class Session:
             if not proposals:
                 break
             progress.stage("Measuring", done, budget.trials)
-            outcomes = self._measure(proposals, watch, budget.seconds_left())
-            for proposal, outcome in zip(proposals, outcomes, strict=True):
+            for outcome in self.measure(proposals, watch, budget.seconds_left()):
                 progress.line(log.describe(outcome))
-                self._searcher.tell(proposal, outcome.seconds)

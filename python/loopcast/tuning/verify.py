@@ -62,7 +62,9 @@ class Verifier:
         self.reference_seconds: float = reply["value"]["seconds"]
 
     def _job(self, kind: str, kernel: Kernel, threads: int) -> Job:
-        return {**self._settings, "kind": kind, "path": str(kernel.path), "threads": threads}
+        packed = None if kernel.packed is None else (kernel.packed, kernel.signature[kernel.packed])
+        own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
+        return self._settings | own
 
     def error(self, kernel: Kernel) -> float:
         """To hold against `tolerance`. Infinite if the kernel does not run."""

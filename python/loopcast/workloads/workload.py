@@ -35,7 +35,7 @@ class Workload:
         return hashlib.sha256(self.module.script(show_meta=True).encode()).hexdigest()[:16]
 
 
-def _as_main(source: Any, name: str) -> tvm.IRModule:
+def as_main(source: Any, name: str) -> tvm.IRModule:
     """The module that stock TVM would make of this kernel, so that its database lookups hit."""
     functions = list(source.functions.values()) if isinstance(source, tvm.IRModule) else [source]
     if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
@@ -80,15 +80,15 @@ def _find_kernel(path: Path) -> Any:
 def load_workload(source: Any) -> Workload:
     """From an operator's spelling, a .py file's path, an IRModule or a PrimFunc."""
     if not isinstance(source, str | os.PathLike):
-        return Workload("main", _as_main(source, "The workload"))
+        return Workload("main", as_main(source, "The workload"))
     path = Path(source)
     if path.suffix.lower() == ".py":
-        return Workload(path.name, _as_main(_find_kernel(path), str(path)))
+        return Workload(path.name, as_main(_find_kernel(path), str(path)))
     if path.suffix.lower() == ".onnx":
-        raise InputError("Whole models cannot be tuned yet. Give an operator or a TVMScript file.")
+        raise InputError(f"{path} is a whole model. Give an operator or a TVMScript file.")
     spec = parse_spec(str(source))
     try:
         function = define(spec)
     except (RuntimeError, TypeError, OverflowError, ValueError) as error:
         raise InputError(f"Cannot define {spec}: {gist(error)}") from error
-    return Workload(str(spec), _as_main(function, str(spec)))
+    return Workload(str(spec), as_main(function, str(spec)))

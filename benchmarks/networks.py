@@ -1,0 +1,90 @@
+"""The networks that whole-model tuning is measured on, as ONNX files."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+SHAPES = {"minilm": dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 128))}
+
+
+class _Graph:
+    """With random weights that keep the activations' size, and batch norms left unfolded."""
+
+    def __init__(self) -> None:
+        self.nodes, self.weights = [], []
+        self.random = np.random.default_rng(0)
+
+    def constant(self, values) -> str:
+        name = f"weight{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(np.asarray(values, "float32"), name))
+        return name
+
+    def add(self, operator: str, *inputs: str, **attributes) -> str:
+        name = f"{operator.lower()}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        return name
+
+    def convolution(self, x, inner, outer, kernel, stride=1, groups=1) -> str:
+        shape = (outer, inner // groups, kernel, kernel)
+        weight = self.random.normal(0, np.prod(shape[1:]) ** -0.5, shape)
+        window = {"strides": [stride] * 2, "pads": [kernel // 2] * 4, "kernel_shape": [kernel] * 2}
+        x = self.add("Conv", x, self.constant(weight), group=groups, **window)
+        ranges = [(1, 1.5), (-0.2, 0.2), (-0.2, 0.2), (0.8, 1.2)]
+        statistics = [self.constant(self.random.uniform(*each, outer)) for each in ranges]
+        return self.add("BatchNormalization", x, *statistics)
+
+    def classify(self, x: str, width: int) -> onnx.ModelProto:
+        x = self.add("Flatten", self.add("GlobalAveragePool", x))
+        weight = self.constant(self.random.normal(0, width**-0.5, (1000, width)))
+        x = self.add("Gemm", x, weight, self.constant(self.random.normal(0, 0.1, 1000)), transB=1)
+        ends = [
+            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
+            for name, shape in (("image", (1, 3, 224, 224)), (x, (1, 1000)))
+        ]
+        graph = helper.make_graph(self.nodes, "network", *ends, self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+
+
+def resnet18() -> onnx.ModelProto:
+    graph = _Graph()
+    x = graph.add("Relu", graph.convolution("image", 3, 64, 7, 2))
+    x, width = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
+    for outer in (64, 64, 128, 128, 256, 256, 512, 512):
+        stride = outer // width
+        y = graph.add("Relu", graph.convolution(x, width, outer, 3, stride))
+        y = graph.convolution(y, outer, outer, 3)
+        x = x if stride == 1 else graph.convolution(x, width, outer, 1, stride)
+        x, width = graph.add("Relu", graph.add("Add", y, x)), outer
+    return graph.classify(x, width)
+
+
+def mobilenet_v2() -> onnx.ModelProto:
+    graph = _Graph()
+
+    def layer(*arguments) -> str:
+        x = graph.convolution(*arguments)
+        return graph.add("Clip", x, graph.constant(0), graph.constant(6))
+
+    x, width = layer("image", 3, 32, 3, 2), 32
+    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1)]
+    for growth, outer, repeats, first_stride in [*stages, (6, 160, 3, 2), (6, 320, 1, 1)]:
+        for stride in [first_stride] + [1] * (repeats - 1):
+            wide = growth * width
+            y = layer(x, width, wide, 1) if growth > 1 else x
+            y = graph.convolution(layer(y, wide, wide, 3, stride, wide), wide, outer, 1)
+            x, width = graph.add("Add", x, y) if (stride, width) == (1, outer) else y, outer
+    return graph.classify(layer(x, width, 1280, 1), 1280)
+
+
+def network_file(name: str, folder: Path) -> Path:
+    if name == "minilm":
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        onnx.save({"resnet18": resnet18, "mobilenet_v2": mobilenet_v2}[name](), path)
+    return path

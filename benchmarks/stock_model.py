@@ -1,0 +1,71 @@
+"""Stock MetaSchedule on a whole model: stock_model.py NETWORK THREADS SECONDS FOLDER
+
+The seconds are for tuning alone; lowering and compiling come on top. With its default batch of 64
+it would reach only a few tasks in minutes. So it gets batches of 4, and draws them at random, as
+its default search does for its first 100 trials, but at far less cost.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import onnx
+import tvm
+from networks import SHAPES, network_file
+from relief import relieve_stock
+from tvm import relax
+from tvm.ir.utils import derived_object
+from tvm.relax.frontend.onnx import from_onnx
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.hardware import cpu_target
+
+
+@derived_object
+class Deadline(ms.measure_callback.PyMeasureCallback):
+    def __init__(self, seconds: float) -> None:
+        self.end, self.trials = time.monotonic() + seconds, 0
+
+    def apply(self, _scheduler, _task, candidates, _builds, _results) -> None:
+        self.trials += len(candidates)
+        if time.monotonic() > self.end:
+            raise TimeoutError
+
+
+def main(name: str, threads: str, seconds: str, out: str) -> None:
+    os.environ["TVM_NUM_THREADS"] = threads
+    relieve_stock()
+    target, folder = cpu_target(threads=int(threads)), Path(out)
+    module = from_onnx(onnx.load(network_file(name, folder.parent)), SHAPES.get(name))
+    steps = [relax.transform.DecomposeOpsForInference(), relax.transform.CanonicalizeBindings()]
+    with target:
+        module = tvm.transform.Sequential([*steps, relax.get_pipeline("zero")])(module)
+    deadline = Deadline(float(seconds))
+    try:
+        ms.relax_integration.tune_relax(
+            module,
+            {},
+            target,
+            out,
+            10**6,
+            num_trials_per_iter=4,
+            strategy="replay-trace",
+            cost_model="random",
+            builder=ms.builder.LocalBuilder(),
+            runner=ms.runner.LocalRunner(),
+            measure_callbacks=[*ms.MeasureCallback.create("default"), deadline],
+            seed=0,
+        )
+    except RuntimeError:  # What TVM makes of the deadline's exception.
+        if time.monotonic() < deadline.end:
+            raise
+    with target:
+        module = relax.transform.MetaScheduleApplyDatabase(out)(module)
+    tvm.compile(module, target).export_library(str(folder / "module.so"))
+    (folder / "summary.json").write_text(json.dumps({"trials": deadline.trials}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

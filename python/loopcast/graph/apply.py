@@ -1,0 +1,85 @@
+"""Puts a database's schedules into a prepared model, and packs its constants."""
+
+import functools
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tvm
+from tvm import relax, tirx
+from tvm.target import Target
+
+from loopcast.graph.bindings import relax_functions
+from loopcast.graph.tasks import constants_of, identity_of, kernel_of
+from loopcast.lowering.approximations import expand_approximations
+from loopcast.lowering.marks import marked
+from loopcast.lowering.prepacking import split_packing
+from loopcast.tuning.database import read_records, suits
+
+
+class Applied(NamedTuple):
+    """Of the model's distinct kernels, `hits` got a schedule."""
+
+    module: tvm.IRModule
+    hits: int
+    kernels: int
+
+
+class _Scheduled:
+    def __init__(self, function: tirx.PrimFunc) -> None:
+        self.function = function.with_attr("tirx.is_scheduled", True).without_attr("global_symbol")
+        self.packing = split_packing(self.function)
+
+    @functools.cached_property
+    def _pack(self) -> Any:
+        assert self.packing
+        return tvm.tirx.build(self.packing.pack.with_attr("global_symbol", "main"), "llvm")["main"]
+
+    def packed(self, constant: Any) -> Any:
+        assert self.packing
+        layout = self.packing.pack.params[1].ty
+        tensor = tvm.runtime.empty([*map(int, layout.shape)], str(layout.dtype))
+        self._pack(constant.value, tensor)
+        return relax.const(tensor)
+
+
+@relax.expr_functor.mutator
+class _Applier(relax.PyExprMutator):
+    def __init__(self, module: tvm.IRModule, traces: dict[object, Any], approximate: bool) -> None:
+        super().__init__(module)
+        self._module, self._traces, self._approximate = module, traces, approximate
+        self.kernels: dict[object, _Scheduled | None] = {}
+
+    def _scheduled(self, kernel: tvm.IRModule) -> _Scheduled | None:
+        key = identity_of(kernel)
+        if self.kernels.setdefault(key) is None and key in self._traces:
+            schedule = tvm.s_tir.Schedule(marked(kernel, self._approximate), debug_mask=0)
+            self._traces[key].apply_to_schedule(schedule, remove_postproc=False)
+            self.kernels[key] = _Scheduled(expand_approximations(schedule.mod["main"]))
+        return self.kernels[key]
+
+    def visit_call_(self, call: Any) -> Any:
+        call = self.visit_expr_post_order(call)
+        kernel = kernel_of(self._module, call)
+        if kernel is None or (scheduled := self._scheduled(kernel)) is None:
+            return call
+        function, arguments = scheduled.function, [*call.args[1].fields]
+        if (packing := scheduled.packing) and packing.position in constants_of(call):
+            function = packing.kernel
+            arguments[packing.position] = scheduled.packed(arguments[packing.position])
+        name = self.builder_.add_func(function, f"{call.args[0].name_hint}_tuned")
+        return tvm.ir.Call(call.op, [name, relax.Tuple(arguments)], call.attrs, call.ty_args)
+
+
+def apply_database(
+    module: tvm.IRModule, folder: Path, target: Target, approximate: bool
+) -> Applied:
+    """Takes each kernel's fastest record for the target. Stock lookup ignores the target."""
+    records = [each for each in read_records(folder) if suits(each, target)]
+    records.sort(key=lambda record: -sum(map(float, record.run_secs)) / len(record.run_secs))
+    traces = {identity_of(record.workload.mod): record.trace for record in records}
+    applier = _Applier(module, traces, approximate and target.kind.name == "llvm")
+    for name, function in relax_functions(module):
+        applier.builder_.update_func(name, applier.visit_expr(function))
+    module = relax.transform.DeadCodeElimination()(applier.builder_.get())
+    kernels = applier.kernels.values()
+    return Applied(module, sum(each is not None for each in kernels), len(kernels))

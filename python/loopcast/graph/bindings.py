@@ -1,0 +1,36 @@
+"""Small questions about Relax expressions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import tvm
+from tvm import relax
+
+
+def bindings_of(function: relax.Function) -> Iterator[tuple[Any, Any]]:
+    for block in function.body.blocks:
+        for binding in block.bindings:
+            yield binding.var, binding.value
+
+
+def relax_functions(module: tvm.IRModule) -> list[tuple[tvm.ir.GlobalVar, relax.Function]]:
+    return [pair for pair in module.functions_items() if isinstance(pair[1], relax.Function)]
+
+
+def operator_of(value: Any) -> str:
+    """As in "nn.conv2d"; empty for anything but a call of an operator."""
+    is_call = isinstance(value, tvm.ir.Call) and isinstance(value.op, tvm.ir.Op)
+    return str(value.op.name).removeprefix("relax.") if is_call else ""
+
+
+def shape_of(value: Any) -> list[int] | None:
+    """None unless it is a tensor whose sizes are all known."""
+    shape = value.ty.shape if isinstance(value.ty, relax.TensorType) else None
+    if not isinstance(shape, relax.ShapeExpr):
+        return None
+    is_known = all(isinstance(size, tvm.tirx.IntImm) for size in shape.values)
+    return [size.value for size in shape.values] if is_known else None
+
+
+def is_constant(value: Any) -> bool:
+    return isinstance(value, tvm.ir.GenericConst) and isinstance(value.ty, relax.TensorType)

@@ -1,0 +1,126 @@
+"""Reads an ONNX file into Relax, with every input's shape known."""
+
+import contextlib
+import io
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from loopcast.errors import InputError, ToolchainError, gist, unknown_name
+from loopcast.graph.bindings import operator_of
+
+Shapes = Mapping[str, Sequence[int]]
+
+
+def parse_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
+    """Each is NAME=1x128. A name may itself hold an equals sign."""
+    shapes = {}
+    for text in texts:
+        match = re.fullmatch(r"\s*(.+?)\s*=\s*([0-9]+(?:\s*[xX\u00d7,]\s*[0-9]+)*)\s*", text)
+        if not match or match[1] in shapes:
+            raise InputError(
+                f"Cannot take the shape '{text}'. Give each input's once, as in input_ids=1x128."
+            )
+        shapes[match[1]] = [int(size) for size in re.findall("[0-9]+", match[2])]
+    return shapes
+
+
+def _declared(value: Any) -> list[int | str] | None:
+    """Each dimension's size, or its name if it is free. None if even the rank is unknown."""
+    tensor = value.type.tensor_type
+    sizes = [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim]
+    return sizes if tensor.HasField("shape") else None
+
+
+def _spelled(sizes: Sequence[int | str] | None) -> str:
+    return "any shape" if sizes is None else " x ".join(map(str, sizes)) or "a scalar"
+
+
+def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
+    """A dimension's name has one size in all inputs, so one input's shape may settle another's."""
+    weights = {each.name for each in graph.initializer}
+    inputs = {each.name: _declared(each) for each in graph.input if each.name not in weights}
+    named: dict[str, int] = {}
+    for name, shape in given.items():
+        if name not in inputs:
+            raise unknown_name("input", name, inputs)
+        declared = inputs[name]
+        pairs = [*zip(declared or (), shape, strict=False)]
+        if (
+            (declared is not None and len(declared) != len(shape))
+            or any(size != own for own, size in pairs if isinstance(own, int))
+            or min(shape, default=1) < 1
+            or math.prod(shape) >= 2**40
+        ):
+            raise InputError(
+                f"The input {name} is {_spelled(declared)}, so it cannot be {_spelled(shape)}."
+            )
+        named |= {own: size for own, size in pairs if isinstance(own, str) and own != "?"}
+    shapes: dict[str, Any] = {
+        name: declared and [named.get(str(size), size) for size in declared]
+        for name, declared in inputs.items()
+    } | {name: [*shape] for name, shape in given.items()}
+    free = [name for name, shape in shapes.items() if shape is None or str in map(type, shape)]
+    if free:
+        listed = "; ".join(f"{name} is {_spelled(shapes[name])}" for name in free)
+        example = "x".join(str(s) if type(s) is int else "SIZE" for s in shapes[free[0]] or "?")
+        raise InputError(
+            f"The model has inputs with free dimensions: {listed}. "
+            f"Give their sizes, as in --shape {free[0]}={example}."
+        )
+    return shapes
+
+
+def _clip(x: Any, bounds: Sequence[Any]) -> Any:
+    for operator, bound in zip((relax.op.maximum, relax.op.minimum), bounds, strict=False):
+        if bound is not None and not math.isnan(bound.value.numpy().item()):
+            x = operator(x, bound)
+    return x
+
+
+def _import(model: Any, shapes: Shapes) -> tvm.IRModule:
+    from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+    class Importer(ONNXGraphImporter):
+        def _convert_operator(self, name: str, inputs: Any, attributes: Any, opset: int) -> Any:
+            if name == "Clip":  # TVM's own is lowered at once, and no layout could pass through it.
+                limits = [attributes.get(key) for key in ("min", "max")]
+                limits = [n if n is None else relax.const(n, inputs[0].ty.dtype) for n in limits]
+                bounds = [*inputs][1:] or limits
+                if all(each is None or isinstance(each, tvm.ir.GenericConst) for each in bounds):
+                    return self.bb.normalize(_clip(inputs[0], bounds))
+            result = super()._convert_operator(name, inputs, attributes, opset)
+            if operator_of(result) == "take" and result.attrs.mode == "fast":  # It checks no index.
+                return self.bb.normalize(relax.op.take(*result.args, result.attrs.axis, "clip"))
+            return result
+
+    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    importer = Importer({**shapes}, {}, sanitize=False)
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        return importer.from_onnx(model.graph, next(versions, 1))
+
+
+def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:
+    """The parameters of its `main` have the inputs' names."""
+    try:
+        import onnx
+    except ImportError as error:
+        raise ToolchainError("Reading ONNX needs: pip install 'loopcast[onnx]'") from error
+    try:
+        model = onnx.load(path, format="protobuf")
+    except Exception as error:  # Protobuf, the system and onnx each have their own kinds.
+        raise InputError(f"Cannot read {path} as an ONNX model: {gist(error)}") from error
+    if not model.graph.output:
+        raise InputError(f"{path} holds no ONNX graph with an output.")
+    shapes = _settle_shapes(model.graph, shapes)
+    try:
+        return _import(model, shapes)
+    except Exception as error:
+        raise InputError(f"TVM cannot import {path}: {gist(error)}") from error

@@ -1,0 +1,53 @@
+"""From a model's operators to fused kernels, and from those to an executable."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm import relax
+from tvm.relax import transform
+from tvm.relax.backend.cpu_generic import pipeline as cpu_generic
+from tvm.target import Target
+
+from loopcast.graph.operators import CPU_DEFINITIONS
+from loopcast.graph.simplify import simplify
+
+# Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
+_CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}
+
+
+def _run(module: tvm.IRModule, target: Target, passes: list[Any]) -> tvm.IRModule:
+    with target:
+        for each in passes:
+            module = each(module)
+    return module
+
+
+def _plain_operators(target: Target) -> list[Any]:
+    return [transform.DecomposeOpsForInference(), *cpu_generic.library_dispatch_passes(target)]
+
+
+def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
+    """Leaves calls of fused TIR functions. One that is prepared already stays as it is."""
+    is_cpu = target.kind.name == "llvm"
+    passes = [simplify, *_plain_operators(target), transform.FoldConstant(), simplify]
+    passes += [transform.ConvertLayout(_CHANNELS_LAST), simplify] if is_cpu else []
+    passes += [transform.LegalizeOps(CPU_DEFINITIONS if is_cpu else None)]
+    passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
+    passes += [transform.FuseOps(), transform.FuseTIR(), transform.DeadCodeElimination()]
+    return _run(module, target, passes)
+
+
+def lower_plainly(module: tvm.IRModule, target: Target) -> tvm.IRModule:
+    """Each operator as TVM defines it, with no rewrite of ours: the model to check against."""
+    return _run(module, target, [*_plain_operators(target), transform.LegalizeOps()])
+
+
+def export(module: tvm.IRModule, target: Target, path: Path) -> None:
+    """Compiles a lowered module. On a GPU, functions with no schedule get TVM's default one."""
+    passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
+    passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if target.kind.name == "cuda" else []
+    passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
+    with target:
+        executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
+    executable.export_library(str(path))

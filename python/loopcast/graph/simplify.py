@@ -1,0 +1,182 @@
+"""Rewrites of a model's operators that make fewer and cheaper kernels."""
+
+import collections
+from typing import Any
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax
+
+from loopcast.graph.bindings import bindings_of, is_constant, operator_of, relax_functions, shape_of
+
+_RESHAPES = ("reshape", "expand_dims", "squeeze")
+_COMMUTING = ("add", "multiply", "maximum", "minimum")
+_CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+
+
+def _constant(values: Any, like: Any) -> Any:
+    return relax.const(np.asarray(values, order="C"), str(like.ty.dtype))
+
+
+def _with_arguments(call: Any, *arguments: Any) -> Any:
+    return tvm.ir.Call(call.op, arguments, call.attrs)
+
+
+@relax.expr_functor.mutator
+class _Simplifier(relax.PyExprMutator):
+    """Each rule gets a call whose operands are simplified, and gives its replacement or None."""
+
+    def __init__(self, module: tvm.IRModule, function: relax.Function) -> None:
+        super().__init__(module)
+        values = [*(value for _, value in bindings_of(function)), function.body.body]
+        self._uses = collections.Counter(
+            v for each in values for v in relax.analysis.all_vars(each)
+        )
+
+    def _source(self, value: Any) -> Any:
+        while isinstance(value, tvm.ir.Var) and (bound := self.lookup_binding(value)) is not None:
+            value = bound
+        return value
+
+    def _call(self, value: Any, *operators: str) -> Any:
+        source = self._source(value)
+        return source if operator_of(source) in operators else None
+
+    def _private(self, value: Any, *operators: str) -> Any:
+        """A call that can be changed, as nothing else uses its result."""
+        return self._call(value, *operators) if self._uses[value] <= 1 else None
+
+    def _values(self, value: Any) -> Any:
+        source = self._source(value)
+        return source.value.numpy() if is_constant(source) else None
+
+    def _rearranged(self, call: Any) -> Any:
+        """TVM's folding would compile a kernel for each."""
+        if (values := self._values(call.args[0])) is None or (shape := shape_of(call)) is None:
+            return None
+        if operator_of(call) in _RESHAPES:
+            return _constant(values.reshape(shape), call)
+        return _constant(values.transpose(call.attrs.axes and [*map(int, call.attrs.axes)]), call)
+
+    def _known_shape(self, call: Any) -> Any:
+        measured = self._call(call.args[0], "shape_of")
+        shape = None if measured is None else shape_of(measured.args[0])
+        return None if shape is None else _constant(shape, call)
+
+    def _square(self, call: Any) -> Any:
+        x, exponent = call.args[0], self._values(call.args[1])
+        if exponent is None or exponent.ndim > x.ty.ndim or exponent.size != 1:
+            return None
+        square = relax.op.multiply(x, x)
+        return {2: square, 3: relax.op.multiply(square, x)}.get(exponent.item())
+
+    def _row_mean_of(self, value: Any) -> Any:
+        mean = self._call(value, "mean")
+        if mean is None or not mean.attrs.keepdims or mean.attrs.axis is None:
+            return None
+        axes = [*map(int, mean.attrs.axis)]
+        return mean.args[0] if axes in ([-1], [mean.ty.ndim - 1]) else None
+
+    def _layer_norm(self, call: Any) -> Any:
+        """From (x - mean) / sqrt(variance + epsilon), as older exporters spell it."""
+        centred, root = self._call(call.args[0], "subtract"), self._call(call.args[1], "sqrt")
+        total = None if root is None else self._call(root.args[0], "add")
+        if centred is None or total is None:
+            return None
+        x, epsilon = centred.args[0], self._values(total.args[1])
+        square = self._call(self._row_mean_of(total.args[0]), "multiply")
+        shape = shape_of(x)
+        if not shape or square is None or epsilon is None or epsilon.ndim:
+            return None
+        spelled_alike = (tvm_ffi.structural_equal(self._source(e), centred) for e in square.args)
+        if not all(spelled_alike) or not x.same_as(self._row_mean_of(centred.args[1])):
+            return None
+        scale, shift = (_constant(np.full(shape[-1], value), x) for value in (1, 0))
+        return relax.op.nn.layer_norm(x, scale, shift, -1, float(epsilon))
+
+    def _into_layer_norm(self, call: Any, values: np.ndarray) -> Any:
+        norm = self._private(call.args[0], "nn.layer_norm")
+        if norm is None or [*map(int, norm.attrs.axes)] != [-1]:
+            return None
+        scale, shift = map(self._values, norm.args[1:])
+        fits = scale is not None and shift is not None and shape_of(call) == shape_of(norm)
+        if not fits or values.shape[-1:] != scale.shape or values.size != scale.size:
+            return None
+        row = values.ravel()
+        parts = (scale, shift + row) if operator_of(call) == "add" else (scale * row, shift * row)
+        return _with_arguments(norm, norm.args[0], *(_constant(each, norm) for each in parts))
+
+    def _with_constant(self, call: Any) -> Any:
+        """A layout passes through if the constant comes second, with the other's rank or none."""
+        x, other = call.args
+        if operator_of(call) in _COMMUTING and self._values(other) is None:
+            x, other = other, x
+        if (values := self._values(other)) is None or x.ty.ndim < max(values.ndim, 1):
+            return None
+        shape = () if values.size == 1 else (1,) * (x.ty.ndim - values.ndim) + values.shape
+        call = self.builder_.normalize(
+            _with_arguments(call, x, _constant(values.reshape(shape), x))
+        )
+        is_affine = operator_of(call) in ("add", "multiply")
+        folded = self._into_layer_norm(call, values) if is_affine else None
+        return call if folded is None else folded
+
+    def _quotient(self, call: Any) -> Any:
+        divisor = self._values(call.args[1])
+        if divisor is None or divisor.dtype != np.float32:
+            return self._layer_norm(call)
+        if not np.all((abs(divisor) > 1e-30) & (abs(divisor) < 1e30)):
+            return None
+        product = relax.op.multiply(call.args[0], _constant(1 / divisor, call))
+        return self.visit_call_(self.builder_.normalize(product))
+
+    def _scaled(self, x: Any, scale: np.ndarray, shift: np.ndarray, axis: int) -> Any:
+        """x * scale + shift, with the scale in the weights of a convolution that makes x."""
+        biased = self._private(x, "add")
+        bias = None if biased is None else self._values(biased.args[1])
+        if bias is not None and bias.shape in (scale.shape, ()):
+            return self._scaled(biased.args[0], scale, shift + bias * scale, axis)
+        made = self._private(x, *_CONVOLUTIONS)
+        weights = None if made is None else self._values(made.args[1])
+        if weights is not None and str(made.attrs.out_layout).find("C") == axis:
+            sizes = [-1 if letter == "O" else 1 for letter in str(made.attrs.kernel_layout)]
+            scaled = _constant(weights * scale.reshape(sizes), made.args[1])
+            product = _with_arguments(made, made.args[0], scaled)
+        else:
+            product = relax.op.multiply(x, _constant(scale, x))
+        return relax.op.add(product, _constant(shift, x))
+
+    def _batch_norm(self, call: Any) -> Any:
+        x, attributes = call.args[0], call.attrs
+        statistics = [self._values(each) for each in call.args[1:]]
+        if any(each is None for each in statistics) or attributes.training:
+            return None
+        axis = attributes.axis % x.ty.ndim
+        sizes = [-1 if each == axis else 1 for each in range(x.ty.ndim)]
+        gamma, beta, mean, variance = (each.astype("float64").reshape(sizes) for each in statistics)
+        scale = (gamma if attributes.scale else 1) / np.sqrt(variance + attributes.epsilon)
+        shift = (beta if attributes.center else 0) - mean * scale
+        return relax.Tuple([self._scaled(x, scale, shift, axis), *call.args[3:]])
+
+    def visit_call_(self, call: Any) -> Any:
+        call = self.builder_.normalize(self.visit_expr_post_order(call))
+        rule = {
+            **dict.fromkeys([*_RESHAPES, "permute_dims"], self._rearranged),
+            **dict.fromkeys([*_COMMUTING, "subtract"], self._with_constant),
+            "divide": self._quotient,
+            "power": self._square,
+            "shape_to_tensor": self._known_shape,
+            "nn.batch_norm": self._batch_norm,
+        }.get(operator_of(call))
+        replacement = rule(call) if rule else None
+        return call if replacement is None else replacement
+
+
+@tvm.transform.module_pass(opt_level=0, name="loopcast.Simplify")
+def simplify(module: tvm.IRModule, _context: Any) -> tvm.IRModule:
+    module = module.clone()
+    for name, function in relax_functions(module):
+        module[name] = _Simplifier(module, function).visit_expr(function)
+    tidy = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
+    return tvm.transform.Sequential(tidy)(module)

@@ -1,0 +1,1 @@
+"""What becomes of a scheduled function before TVM builds it."""

@@ -1,0 +1,1 @@
+"""Tuning a whole model: its tasks under one budget, and the check of the result."""

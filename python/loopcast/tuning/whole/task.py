@@ -1,0 +1,163 @@
+"""One task of a model, from its original to its choice."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopcast.data.table import Measurement
+from loopcast.errors import InputError
+from loopcast.graph.tasks import ModelTask
+from loopcast.measure.outcome import Outcome
+from loopcast.measure.timing import CAREFUL, SURVEY, Stopwatch
+from loopcast.search.allocation import Turn
+from loopcast.search.searcher import Proposal
+from loopcast.tensorize.evidence import describe_winner, explain_absence
+from loopcast.tuning.database import UNMEASURED_SECONDS, Record
+from loopcast.tuning.finals import Trial, hold_final
+from loopcast.tuning.original import Original
+from loopcast.tuning.prediction import first_choice
+from loopcast.tuning.run import Run
+from loopcast.tuning.session import Session
+from loopcast.tuning.verify import Untunable, Verifier
+
+# The search's timing is good to a few percent, so a slower trial is no contender.
+_FINAL_REACH = 1.03
+
+
+class TaskRun:
+    """Its `status` is "open" until it is "tuned", "predicted", "kept" or "skipped"."""
+
+    def __init__(
+        self, task: ModelTask, rows: Sequence[Measurement], run: Run, stack: contextlib.ExitStack
+    ) -> None:
+        self.task, self.rows, self._run, self._stack = task, rows, run, stack
+        self.status, self.reason = "skipped" if task.obstacle else "open", task.obstacle
+        self.operations = 0.0
+        self.prospects: list[list[float]] = []
+        self.verifier: Verifier | None = None
+        self.choice: Trial | None = None
+        self.original_seconds: float | None = None
+        self.seconds: float | None = None
+        self._session: Session | None = None
+
+    @contextlib.contextmanager
+    def _contained(self) -> Iterator[None]:
+        """What is wrong with one task must not stop the others."""
+        try:
+            yield
+        except (Untunable, InputError) as reason:
+            self.status, self.reason = "kept", str(reason)
+            self.seconds = self.original_seconds
+
+    def start(self, effort: float) -> None:
+        """Runs the original, takes up the earlier rows, and makes the first search."""
+        run, workload = self._run, self.task.workload
+        settings = dataclasses.replace(run.settings, effort=effort * run.settings.effort)
+        session = self._session = Session(workload, run.machine, run.seed, settings, run.table)
+        self._stack.callback(session.close)
+        with self._contained():
+            original = self._original = Original(workload, run.target, self._stack)
+            self.operations = sum(original.counts.operations.values())
+            self._arguments = original.describe_arguments()
+            if site := run.machine.site:
+                self.verifier = original.run(site)
+                self.original_seconds = original.seconds
+                session.recall(self.rows)
+                self._watch = Stopwatch(run.threads, SURVEY, original.call_timeout, site)
+                for each in session.incumbents:
+                    self._watch.set_reference(each.built.kernel, each.outcome.seconds or 0)
+            if run.site:
+                self.prospects = session.prospects()
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self._session.trials if self._session else []
+
+    @property
+    def _entrants(self) -> list[Trial]:
+        return self._session.incumbents + self.trials if self._session else []
+
+    @property
+    def best_seconds(self) -> float | None:
+        return min(filter(None, (each.outcome.seconds for each in self._entrants)), default=None)
+
+    @property
+    def expected_seconds(self) -> float:
+        """Of one call, by the best that is known now."""
+        if self.status != "open":
+            return self.seconds or (self.choice and self.choice.predicted_seconds) or 0.0
+        predicted = min((seconds for seconds, _ in self.prospects if seconds), default=None)
+        known = [self.best_seconds or predicted, self.original_seconds]
+        return min(filter(None, known), default=0.0)
+
+    def take_turn(
+        self, turn: Turn, spent: float | None, seconds_left: float
+    ) -> list[tuple[Proposal, Outcome]]:
+        """Nothing, if the search has no more to propose."""
+        assert self._session
+        with self._contained():
+            proposals = self._session.propose(turn.trials, spent, turn.restriction)
+            outcomes = self._session.measure(proposals, self._watch, seconds_left)
+            self.prospects = self._session.prospects()
+            return list(zip(proposals, outcomes, strict=True))
+        return []
+
+    def _hold_final(self) -> None:
+        assert self._session and self.verifier and self._run.machine.site
+        where = self._run.threads, self._run.machine.site
+        verdict = hold_final(
+            self._entrants, self._original, self.verifier, *where, CAREFUL, _FINAL_REACH
+        )
+        self._session.amend()
+        self.original_seconds = verdict.original_seconds
+        if verdict.winner:
+            self.status, self.choice, self.seconds = "tuned", verdict.winner, verdict.seconds
+        elif verdict.finalists:
+            raise Untunable("no schedule was clearly faster")
+
+    def settle(self) -> None:
+        """A task with no trial that passed takes the model's choice."""
+        with self._contained():
+            if self.status == "open" and self.best_seconds:
+                self._hold_final()
+            if self.status == "open" and self._session:
+                self.choice = first_choice(self._session, self.verifier, self._stack)
+                self.status = "predicted"
+
+    @property
+    def record(self) -> Record | None:
+        if not self.choice:
+            return None
+        return (
+            self.choice.built.candidate.sch.trace,
+            self._arguments,
+            self.seconds or UNMEASURED_SECONDS,
+        )
+
+    @property
+    def build_seconds(self) -> float:
+        """That its kernel will take to compile."""
+        best = min(self._entrants, key=lambda each: each.outcome.seconds or math.inf, default=None)
+        return (best and best.built.build.seconds) or 0.0
+
+    def describe(self) -> dict[str, Any]:
+        """Its entry in the summary, but for its share."""
+        search = self._session and self._session.report()
+        evidence = explain_absence(search, self.status if self.choice else "original")
+        if choice := self.choice:
+            module, library = choice.built.candidate.sch.mod, choice.built.build.path
+            evidence |= describe_winner(module, choice.mapping, library, self._run.target)
+        return {
+            "name": self.task.workload.name,
+            "calls": self.task.calls,
+            "status": self.status,
+            "reason": self.reason,
+            "trials": len(self.trials),
+            "earlier_trials": len(self.rows),
+            "original_seconds": self.original_seconds,
+            "seconds": self.seconds,
+            "predicted_seconds": choice.predicted_seconds if choice else None,
+            **evidence,
+        }
