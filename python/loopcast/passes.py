@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm.transform import Pass
+from tvm.ir.transform import Pass
 
 from loopcast.config import require_at_least
 from loopcast.errors import InputError

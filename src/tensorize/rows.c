@@ -186,7 +186,7 @@ static lc_item *split_lanes(const program *state, const lc_item *item, lc_items 
   return NULL;
 }
 
-// Puts the reducing loops around the lanes and inside all others, and gives the first of them.
+// Puts the reducing loops around the lanes and inside all others, and gives the one to start before.
 static lc_item *schedule_reduction(const program *state, lc_item *item, const lc_item *under) {
   lc_script *script = state->script;
   lc_items loops;
@@ -217,6 +217,7 @@ static lc_item *schedule_reduction(const program *state, lc_item *item, const lc
   if (item->stage->guards && steps.count) {
     lc_script_partition(script, steps.items[steps.count - 1]);
     lc_script_partition(script, lanes);
+    return NULL;  // TVM cannot prove that it is still a reduction, so its start stays inside.
   }
   return steps.count ? steps.items[0] : NULL;
 }

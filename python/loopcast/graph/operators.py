@@ -1,5 +1,6 @@
 """Our own definitions of the operators whose stock ones do needless work on a CPU."""
 
+import functools
 from typing import Any
 
 import tvm
@@ -13,33 +14,31 @@ def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tens
     top, left, bottom, right = map(int, call.attrs.padding)
     if top or left or bottom or right:
         x = topi.nn.pad(x, [0, top, left, 0], [0, bottom, right, 0], name="padded")
-    height, width, depth, outputs = weight.shape
-    r, s, c = (te.reduce_axis((0, n), name) for n, name in zip(weight.shape, "rsc", strict=False))
+    *sizes, outputs = map(int, weight.shape)
     strides, dilation, groups = call.attrs.strides, call.attrs.dilation, call.attrs.groups
-    dtype = call.ty.dtype
-    sizes = {r: height, s: width, c: depth}
-    summed = [axis for axis, size in sizes.items() if int(size) > 1] or [c]
-    dy, dx, dc = (axis if any(map(axis.same_as, summed)) else 0 for axis in sizes)
+    axes = [
+        te.reduce_axis((0, size), name) if size > 1 or (name == "c" and max(sizes) == 1) else None
+        for size, name in zip(sizes, "rsc", strict=True)
+    ]
+    dy, dx, dc = (0 if axis is None else axis for axis in axes)
 
-    def element(n: Any, y: Any, x_: Any, channel: Any) -> Any:
-        first = channel // (outputs // groups) * depth if groups > 1 else 0
-        row, column = y * strides[0] + dy * dilation[0], x_ * strides[1] + dx * dilation[1]
+    def element(n: Any, h: Any, w: Any, channel: Any) -> Any:
+        first = channel // (outputs // groups) * sizes[2] if groups > 1 else 0
+        row, column = h * strides[0] + dy * dilation[0], w * strides[1] + dx * dilation[1]
         factors = x[n, row, column, first + dc], weight[dy, dx, dc, channel]
-        return te.sum(factors[0].astype(dtype) * factors[1].astype(dtype), summed)
+        left, right = (each.astype(call.ty.dtype) for each in factors)
+        return te.sum(left * right, [axis for axis in axes if axis is not None])
 
-    return te.compute(call.ty.shape.values, element, "conv2d", varargs_names=None)
+    return te.compute(call.ty.shape.values, element, "conv2d")
 
 
 def _conv2d(builder: Any, call: Any) -> Any:
     layouts = call.attrs.data_layout, call.attrs.kernel_layout, call.attrs.out_layout
-    if layouts != ("NHWC", "HWIO", "NHWC") or shape_of(call) is None:
+    if layouts != ("NHWC", "HWIO", "NHWC") or (shape := shape_of(call)) is None:
         return call.op.get_attr("FLegalize")(builder, call)
-    name = "depthwise" if 1 < call.attrs.groups == shape_of(call)[-1] else "conv2d"  # type: ignore[index]
-    return builder.call_te(
-        lambda x, weight: _channels_last_conv2d(x, weight, call),
-        *call.args,
-        primfunc_name_hint=name,
-    )
+    name = "depthwise" if 1 < call.attrs.groups == shape[-1] else "conv2d"
+    define = functools.partial(_channels_last_conv2d, call=call)
+    return builder.call_te(define, *call.args, primfunc_name_hint=name)
 
 
 def _softmax_of(x: te.Tensor, axis: int) -> te.Tensor:

@@ -56,7 +56,7 @@ def explain_absence(search: dict[str, Any] | None, status: str) -> dict[str, Any
         "original": "the original was kept",
     }
     mappings = search["mappings"] if search else {}
-    if status == "tuned" and not mappings["proposed"]:
+    if status == "tuned" and mappings and not mappings["proposed"]:
         lost[status] = "no mapping gave a valid program that promised to be faster"
     reason = mappings.get("obstacle") or lost[status]
     return {"tensorized": False, "untensorized_reason": reason, "mapping": None}

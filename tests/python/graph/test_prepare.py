@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import tvm
+
+import loopcast
+from loopcast.graph.inputs import complete_inputs, read_inputs
+from loopcast.graph.onnx_file import parse_shapes, read_onnx
+from loopcast.graph.prepare import prepare
+from loopcast.graph.tasks import extract_tasks
+from small_models import Graph, assert_matches_onnxruntime, floats, image_model, text_model
+from support import CPU
+
+
+def prepared_tasks(path, feed):
+    module = prepare(read_onnx(path, {name: values.shape for name, values in feed.items()}), CPU)
+    assert_matches_onnxruntime(tvm.compile(module, CPU), path, feed)
+    return [each for each in extract_tasks(module, True, True) if not each.obstacle]
+
+
+def test_batch_norms_fold_and_images_stay_channels_last(tmp_path):
+    tasks = prepared_tasks(image_model(tmp_path / "m.onnx"), {"image.1": floats(1, 3, 12, 12)})
+    names = " ".join(each.workload.name for each in tasks)
+    assert names.count("transpose") <= 2 and "multiply" not in names and "sqrt" not in names
+    (depthwise,) = [
+        each.workload.module["main"] for each in tasks if "depthwise" in each.workload.name
+    ]
+    assert [*map(int, depthwise.params[-1].ty.shape)] == [1, 12, 12, 20]
+    assert [*depthwise.attrs["loopcast.constants"]] == [1, 2]
+
+
+def test_a_spelled_layer_norm_becomes_one_kernel(tmp_path):
+    feed = {"ids": np.array([[3, -1, 49]]), "mask": np.array([[1, 1, 0]])}
+    names = [each.workload.name for each in prepared_tasks(text_model(tmp_path / "m.onnx"), feed)]
+    assert "layer_norm" in names and not any("mean" in name for name in names)
+
+
+def test_what_has_another_reader_is_left_as_it_is(tmp_path):
+    graph = Graph()
+    x = graph.input("x", [2, 4, 5, 6])
+    made = graph("Conv", x, graph.weight(6, 2, 3, 1), group=2, pads=[1, 0, 2, 1], dilations=[2, 1])
+    alone = graph("Sub", graph.weight(4, 1, 1), graph.batch_norm(x, 4))
+    columns = graph("Sub", x, graph("ReduceMean", x, axes=[-2]))
+    spread = graph("ReduceMean", graph("Pow", columns, graph.constant(2)), axes=[-1])
+    unlike = graph("Div", columns, graph("Sqrt", graph("Add", spread, graph.constant(1))))
+    path = graph.save(tmp_path / "m.onnx", graph.batch_norm(made, 6), made, alone, unlike)
+    prepared_tasks(path, {"x": floats(2, 4, 5, 6)})
+
+
+def test_shapes_are_read_as_people_type_them():
+    texts = ["a=1x128", " b = 2 X 3", "c=4,5", "d=e=7"]
+    assert parse_shapes(texts) == {"a": [1, 128], "b": [2, 3], "c": [4, 5], "d=e": [7]}
+    for wrong in (["a"], ["a=1x"], ["a=-1x3"], ["a=1", "a=2"]):
+        with pytest.raises(loopcast.InputError, match="as in input_ids=1x128"):
+            parse_shapes(wrong)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({}, "ids is batch x tokens; mask is batch x tokens. .*--shape ids=SIZExSIZE"),
+        ({"id": [1, 4]}, "Did you mean 'ids'"),
+        ({"ids": [4]}, "ids is batch x tokens, so it cannot be 4"),
+        ({"ids": [0, 4]}, "cannot be 0 x 4"),
+    ],
+)
+def test_missing_and_wrong_shapes_are_named(tmp_path, shapes, message):
+    with pytest.raises(loopcast.InputError, match=message):
+        read_onnx(text_model(tmp_path / "m.onnx"), shapes)
+
+
+def test_files_that_are_no_model_are_refused(tmp_path):
+    whole = text_model(tmp_path / "m.onnx").read_bytes()
+    for content in (b"", b"version https://git-lfs", whole[: len(whole) // 2]):
+        (tmp_path / "bad.onnx").write_bytes(content)
+        with pytest.raises(loopcast.InputError, match=r"bad\.onnx"):
+            read_onnx(tmp_path / "bad.onnx", {})
+    graph = Graph()
+    with pytest.raises(loopcast.InputError, match="Invented"):
+        read_onnx(graph.save(tmp_path / "m.onnx", graph("Invented", graph.input("x", [2]))), {})
+
+
+def test_inputs_are_valid_or_the_users_own(tmp_path):
+    main = read_onnx(text_model(tmp_path / "m.onnx"), {"ids": [2, 400]})["main"]
+    ids, mask = complete_inputs(main, {})
+    assert (ids.min(), ids.max(), ids.dtype) == (0, 49, "int64") and (mask == 1).all()
+    np.savez(tmp_path / "in.npz", mask=np.zeros((2, 400), "int32"))
+    _, mask = complete_inputs(main, read_inputs(tmp_path / "in.npz"))
+    assert mask.dtype == "int64" and not mask.any()
+    wrong = {"Did you mean 'mask'": {"masc": mask}, "shape": {"mask": mask[0]}}
+    for message, given in (wrong | {"cannot hold": {"ids": ids + 0.5}}).items():
+        with pytest.raises(loopcast.InputError, match=message):
+            complete_inputs(main, given)
+    with pytest.raises(loopcast.InputError, match="savez"):
+        read_inputs(tmp_path / "m.onnx")
