@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+# What TVM raises, from C++ and from Python.
+TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError, AssertionError)
+
 
 class InputError(ValueError):
     """The input is refused. The command exits with status 2."""

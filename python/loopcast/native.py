@@ -13,7 +13,8 @@ def _load() -> Any:
     import tvm  # Registers the types that the library looks up.
     import tvm_ffi
 
-    tvm_ffi.register_error("InputError", InputError)  # It keeps its type on the way through TVM.
+    for kind in (InputError, ToolchainError):  # They keep their types on the way through TVM.
+        tvm_ffi.register_error(kind.__name__, kind)
 
     # An editable install spreads the package over two folders.
     for folder in loopcast.__path__:

@@ -186,7 +186,8 @@ static lc_item *split_lanes(const program *state, const lc_item *item, lc_items 
   return NULL;
 }
 
-// Puts the reducing loops around the lanes and inside all others, and gives the one to start before.
+// Puts the reducing loops around the lanes and inside all others, and gives the one to start
+// before.
 static lc_item *schedule_reduction(const program *state, lc_item *item, const lc_item *under) {
   lc_script *script = state->script;
   lc_items loops;

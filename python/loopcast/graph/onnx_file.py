@@ -1,19 +1,14 @@
 """Reads an ONNX file into Relax, with every input's shape known."""
 
-import contextlib
-import io
 import math
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import relax
 
 from loopcast.errors import InputError, ToolchainError, gist, unknown_name
-from loopcast.graph.bindings import operator_of
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -77,40 +72,12 @@ def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
     return shapes
 
 
-def _clip(x: Any, bounds: Sequence[Any]) -> Any:
-    for operator, bound in zip((relax.op.maximum, relax.op.minimum), bounds, strict=False):
-        if bound is not None and not math.isnan(bound.value.numpy().item()):
-            x = operator(x, bound)
-    return x
-
-
-def _import(model: Any, shapes: Shapes) -> tvm.IRModule:
-    from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
-
-    class Importer(ONNXGraphImporter):
-        def _convert_operator(self, name: str, inputs: Any, attributes: Any, opset: int) -> Any:
-            if name == "Clip":  # TVM's own is lowered at once, and no layout could pass through it.
-                limits = [attributes.get(key) for key in ("min", "max")]
-                limits = [n if n is None else relax.const(n, inputs[0].ty.dtype) for n in limits]
-                bounds = [*inputs][1:] or limits
-                if all(each is None or isinstance(each, tvm.ir.GenericConst) for each in bounds):
-                    return self.bb.normalize(_clip(inputs[0], bounds))
-            result = super()._convert_operator(name, inputs, attributes, opset)
-            if operator_of(result) == "take" and result.attrs.mode == "fast":  # It checks no index.
-                return self.bb.normalize(relax.op.take(*result.args, result.attrs.axis, "clip"))
-            return result
-
-    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    importer = Importer({**shapes}, {}, sanitize=False)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
-        warnings.simplefilter("ignore")
-        return importer.from_onnx(model.graph, next(versions, 1))
-
-
 def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:
     """The parameters of its `main` have the inputs' names."""
     try:
         import onnx
+
+        from loopcast.graph.importer import import_graph
     except ImportError as error:
         raise ToolchainError("Reading ONNX needs: pip install 'loopcast[onnx]'") from error
     try:
@@ -121,6 +88,6 @@ def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:
         raise InputError(f"{path} holds no ONNX graph with an output.")
     shapes = _settle_shapes(model.graph, shapes)
     try:
-        return _import(model, shapes)
+        return import_graph(model, shapes)
     except Exception as error:
         raise InputError(f"TVM cannot import {path}: {gist(error)}") from error

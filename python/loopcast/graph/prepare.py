@@ -1,5 +1,6 @@
 """From a model's operators to fused kernels, and from those to an executable."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from tvm.relax import transform
 from tvm.relax.backend.cpu_generic import pipeline as cpu_generic
 from tvm.target import Target
 
+from loopcast.errors import TVM_ERRORS, gist
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
 
@@ -27,11 +29,19 @@ def _plain_operators(target: Target) -> list[Any]:
     return [transform.DecomposeOpsForInference(), *cpu_generic.library_dispatch_passes(target)]
 
 
+def _channels_last(module: tvm.IRModule) -> tvm.IRModule:
+    try:
+        return simplify(transform.ConvertLayout(_CHANNELS_LAST)(module))
+    except TVM_ERRORS as error:  # It refuses some operators, where it could convert back.
+        logging.getLogger("loopcast").warning("Images keep their layout: %s", gist(error))
+        return module
+
+
 def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
-    """Leaves calls of fused TIR functions. One that is prepared already stays as it is."""
+    """Leaves calls of fused TIR functions."""
     is_cpu = target.kind.name == "llvm"
     passes = [simplify, *_plain_operators(target), transform.FoldConstant(), simplify]
-    passes += [transform.ConvertLayout(_CHANNELS_LAST), simplify] if is_cpu else []
+    passes += [_channels_last] if is_cpu else []
     passes += [transform.LegalizeOps(CPU_DEFINITIONS if is_cpu else None)]
     passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
     passes += [transform.FuseOps(), transform.FuseTIR(), transform.DeadCodeElimination()]

@@ -64,6 +64,33 @@ class _Simplifier(relax.PyExprMutator):
         shape = None if measured is None else shape_of(measured.args[0])
         return None if shape is None else _constant(shape, call)
 
+    def _clip(self, call: Any) -> Any:
+        """A layout passes through these two, but not through TVM's own operator."""
+        x, *bounds = call.args
+        if not all(isinstance(each, tvm.tirx.IntImm | tvm.tirx.FloatImm) for each in bounds):
+            return None
+        low, high = (_constant(each.value, x) for each in bounds)
+        return relax.op.minimum(relax.op.maximum(x, low), high)
+
+    def _leaky_relu(self, call: Any) -> Any:
+        """The same."""
+        x, slope = call.args[0], call.attrs.alpha
+        return (
+            relax.op.maximum(x, relax.op.multiply(x, _constant(slope, x)))
+            if 0 < slope <= 1
+            else None
+        )
+
+    def _slice(self, call: Any) -> Any:
+        """Unlike a gather, it fuses with its neighbours."""
+        x, index, shape = call.args[0], self._values(call.args[1]), shape_of(call.args[0])
+        if index is None or index.ndim or not shape or call.attrs.axis is None:
+            return None
+        axis, first = call.attrs.axis % len(shape), int(index)
+        if not 0 <= first < shape[axis]:
+            return None
+        return relax.op.squeeze(relax.op.strided_slice(x, [axis], [first], [first + 1]), [axis])
+
     def _square(self, call: Any) -> Any:
         x, exponent = call.args[0], self._values(call.args[1])
         if exponent is None or exponent.ndim > x.ty.ndim or exponent.size != 1:
@@ -164,6 +191,9 @@ class _Simplifier(relax.PyExprMutator):
         rule = {
             **dict.fromkeys([*_RESHAPES, "permute_dims"], self._rearranged),
             **dict.fromkeys([*_COMMUTING, "subtract"], self._with_constant),
+            "clip": self._clip,
+            "nn.leakyrelu": self._leaky_relu,
+            "take": self._slice,
             "divide": self._quotient,
             "power": self._square,
             "shape_to_tensor": self._known_shape,

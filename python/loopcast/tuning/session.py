@@ -9,7 +9,7 @@ from typing import Any
 
 from loopcast.data.records import make_row, replay
 from loopcast.data.table import Measurement, append_measurements, read_file, write_measurements
-from loopcast.errors import InputError, gist
+from loopcast.errors import TVM_ERRORS, InputError, ToolchainError, gist
 from loopcast.hardware import target_threads
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import default_build_timeout
@@ -21,7 +21,6 @@ from loopcast.measure.trials import build_candidates, time_batch
 from loopcast.model.program import Program
 from loopcast.progress import Progress
 from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, as_candidate
-from loopcast.search.sketches import TVM_ERRORS
 from loopcast.search.space import make_searcher
 from loopcast.tuning.budget import Budget
 from loopcast.tuning.finals import Trial
@@ -72,7 +71,7 @@ class Session:
     def _ask(self, question: Callable[[Searcher], list[Any]]) -> list[Any]:
         try:
             return question(self._searcher)
-        except InputError:
+        except (InputError, ToolchainError):
             raise
         except TVM_ERRORS as error:
             if self.trials or self.incumbents:

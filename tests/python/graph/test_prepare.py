@@ -46,6 +46,19 @@ def test_what_has_another_reader_is_left_as_it_is(tmp_path):
     prepared_tasks(path, {"x": floats(2, 4, 5, 6)})
 
 
+def test_computed_sizes_are_known_and_activations_keep_the_layout(tmp_path):
+    graph = Graph()
+    x = graph("Conv", graph.input("x", ["n", 4, 5, 5]), graph.weight(8, 4, 1, 1))
+    x = graph("LeakyRelu", graph("Mul", x, graph("HardSigmoid", x)))
+    x = graph("Conv", x, graph.weight(8, 8, 1, 1))
+    one, two = (graph.constant([n], "int64") for n in (1, 2))
+    half = graph("Div", graph("Gather", graph("Shape", x), one), two)
+    x = graph("Slice", x, half, graph("Mul", half, two), one)
+    path = graph.save(tmp_path / "m.onnx", graph("Gather", x, graph.constant(-1, "int64"), axis=1))
+    names = " ".join(each.workload.name for each in prepared_tasks(path, {"x": floats(2, 4, 5, 5)}))
+    assert names.count("transpose") <= 2 and "take" not in names
+
+
 def test_shapes_are_read_as_people_type_them():
     texts = ["a=1x128", " b = 2 X 3", "c=4,5", "d=e=7"]
     assert parse_shapes(texts) == {"a": [1, 128], "b": [2, 3], "c": [4, 5], "d=e": [7]}

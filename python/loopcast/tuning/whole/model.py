@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 
-from loopcast.errors import InputError, gist
+from loopcast.errors import TVM_ERRORS, InputError, ToolchainError, gist
 from loopcast.files import replacing
 from loopcast.graph.apply import apply_database
 from loopcast.graph.bindings import relax_functions
@@ -24,7 +24,6 @@ from loopcast.graph.onnx_file import Shapes, read_onnx
 from loopcast.graph.prepare import export, lower_plainly, prepare
 from loopcast.hardware import cpu_target
 from loopcast.measure.trials import require_toolchain
-from loopcast.search.sketches import TVM_ERRORS
 from loopcast.tuning.run import Run
 from loopcast.tuning.whole.check import ModelCheck
 from loopcast.tuning.whole.task import TaskRun
@@ -63,7 +62,7 @@ def load_model(workload: Any, shapes: Shapes | None, inputs: Any) -> Model:
 def _refusing(name: str) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, ToolchainError):
         raise
     except TVM_ERRORS as error:
         require_toolchain(cpu_target())

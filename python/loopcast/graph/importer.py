@@ -1,0 +1,76 @@
+"""TVM's importer of ONNX graphs, with what it lacks for models of known shapes."""
+
+import contextlib
+import io
+import math
+import types
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from onnx.reference import ReferenceEvaluator
+from tvm import relax
+from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
+
+from loopcast.graph.bindings import is_constant, operator_of, shape_of
+
+# Arithmetic on shapes and positions has operands of at most this many elements.
+_SMALL = 1024
+
+
+def _clip(x: Any, bounds: Sequence[Any]) -> Any:
+    for operator, bound in zip((relax.op.maximum, relax.op.minimum), bounds, strict=False):
+        if bound is not None and not math.isnan(bound.value.numpy().item()):
+            x = operator(x, bound)
+    return x
+
+
+class _Importer(ONNXGraphImporter):
+    def _known(self, node: Any, name: str) -> np.ndarray | None:
+        value = self._nodes.get(name)
+        if not isinstance(value, tvm.ir.Expr) or (shape := shape_of(value)) is None:
+            return None
+        if node.op_type in ("Shape", "Size"):
+            return np.broadcast_to(np.float32(0), shape)
+        return value.value.numpy() if is_constant(value) and math.prod(shape) <= _SMALL else None
+
+    def _fold(self, node: Any) -> bool:
+        """TVM computes many sizes at run time, and then cannot compile what has those sizes."""
+        operands = {name: self._known(node, name) for name in node.input if name}
+        is_random = node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "If"))
+        if is_random or not operands or any(each is None for each in operands.values()):
+            return False
+        try:
+            results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, operands)
+            values = [relax.const(tvm.runtime.tensor(np.array(each))) for each in results]
+        except Exception:  # Then TVM converts it, or says what is wrong with it.
+            return False
+        self._nodes.update(zip(node.output, values, strict=False))
+        return True
+
+    def _construct_nodes(self, graph: Any) -> None:
+        for node in graph.node:
+            if not self._fold(node):
+                super()._construct_nodes(types.SimpleNamespace(node=[node]))
+
+    def _convert_operator(self, name: str, inputs: Any, attributes: Any, opset: int) -> Any:
+        if name == "Clip":  # TVM's own is lowered at once, and no layout could pass through it.
+            limits = [attributes.get(key) for key in ("min", "max")]
+            limits = [n if n is None else relax.const(n, inputs[0].ty.dtype) for n in limits]
+            bounds = [*inputs][1:] or limits
+            if all(each is None or is_constant(each) for each in bounds):
+                return self.bb.normalize(_clip(inputs[0], bounds))
+        result = super()._convert_operator(name, inputs, attributes, opset)
+        if operator_of(result) == "take" and result.attrs.mode == "fast":  # It checks no index.
+            return self.bb.normalize(relax.op.take(*result.args, result.attrs.axis, "clip"))
+        return result
+
+
+def import_graph(model: Any, shapes: Mapping[str, Sequence[int]]) -> tvm.IRModule:
+    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    importer = _Importer({**shapes}, {}, sanitize=False)
+    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+        warnings.simplefilter("ignore")
+        return importer.from_onnx(model.graph, next(versions, 1))
