@@ -32,6 +32,10 @@ SURVEY = Effort(
 CAREFUL = Effort(
     rounds=15, slot_seconds=5e-4, contender_seconds=0.1, loser_seconds=0.03, patience_seconds=1
 )
+# A model has dozens of tasks, which cannot each wait for a calm machine.
+BRISK = Effort(
+    rounds=15, slot_seconds=4e-4, contender_seconds=0.06, loser_seconds=0.004, patience_seconds=0.1
+)
 FINAL = Effort(
     rounds=41, slot_seconds=1e-3, contender_seconds=0.3, loser_seconds=0.05, patience_seconds=1
 )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import math
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,18 @@ from loopcast.tuning.verify import ORIGINAL_TIMEOUT, Untunable, Verifier
 from loopcast.workloads.workload import Workload
 
 
+def build_originals(
+    workloads: Sequence[Workload], target: tvm.target.Target, stack: contextlib.ExitStack
+) -> list[Path | None]:
+    """On all cores at once. One that is None is left for `Original` to build, or to explain."""
+    if target.kind.name == "cuda":
+        return [None] * len(workloads)
+    builds = build_all([(unmarked(each.module), target) for each in workloads], math.inf)
+    for each in builds:
+        stack.callback(remove_artifact, each.path)
+    return [None if each.failure else each.path for each in builds]
+
+
 class Original:
     """Builds the workload as it is, or with TVM's default thread bindings. `stack` owns files."""
 
@@ -31,11 +44,15 @@ class Original:
     error = 0.0
 
     def __init__(
-        self, workload: Workload, target: tvm.target.Target, stack: contextlib.ExitStack
+        self,
+        workload: Workload,
+        target: tvm.target.Target,
+        stack: contextlib.ExitStack,
+        library: Path | None = None,
     ) -> None:
         self._workload, self._target, self._stack = workload, target, stack
         self.counts = Program(unmarked(workload.module)).counts()
-        self.library = self._build(target)
+        self.library = library or self._build(target)
 
     def _build(self, target: tvm.target.Target) -> Path:
         refusal = f"TVM cannot build {self._workload.name} as it is"

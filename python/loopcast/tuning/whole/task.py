@@ -4,13 +4,14 @@ import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from loopcast.data.table import Measurement
 from loopcast.errors import InputError
 from loopcast.graph.tasks import ModelTask
 from loopcast.measure.outcome import Outcome
-from loopcast.measure.timing import CAREFUL, SURVEY, Stopwatch
+from loopcast.measure.timing import BRISK, Stopwatch
 from loopcast.search.allocation import Turn
 from loopcast.search.searcher import Proposal
 from loopcast.tensorize.evidence import describe_winner, explain_absence
@@ -51,21 +52,21 @@ class TaskRun:
             self.status, self.reason = "kept", str(reason)
             self.seconds = self.original_seconds
 
-    def start(self, effort: float) -> None:
+    def start(self, effort: float, library: Path | None) -> None:
         """Runs the original, takes up the earlier rows, and makes the first search."""
         run, workload = self._run, self.task.workload
         settings = dataclasses.replace(run.settings, effort=effort * run.settings.effort)
         session = self._session = Session(workload, run.machine, run.seed, settings, run.table)
         self._stack.callback(session.close)
         with self._contained():
-            original = self._original = Original(workload, run.target, self._stack)
+            original = self._original = Original(workload, run.target, self._stack, library)
             self.operations = sum(original.counts.operations.values())
             self._arguments = original.describe_arguments()
             if site := run.machine.site:
                 self.verifier = original.run(site)
                 self.original_seconds = original.seconds
                 session.recall(self.rows)
-                self._watch = Stopwatch(run.threads, SURVEY, original.call_timeout, site)
+                self._watch = Stopwatch(run.threads, BRISK, original.call_timeout, site)
                 for each in session.incumbents:
                     self._watch.set_reference(each.built.kernel, each.outcome.seconds or 0)
             if run.site:
@@ -108,7 +109,7 @@ class TaskRun:
         assert self._session and self.verifier and self._run.machine.site
         where = self._run.threads, self._run.machine.site
         verdict = hold_final(
-            self._entrants, self._original, self.verifier, *where, CAREFUL, _FINAL_REACH
+            self._entrants, self._original, self.verifier, *where, BRISK, _FINAL_REACH
         )
         self._session.amend()
         self.original_seconds = verdict.original_seconds

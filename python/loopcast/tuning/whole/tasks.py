@@ -15,6 +15,7 @@ from loopcast.model.program import Program
 from loopcast.progress import duration
 from loopcast.search.allocation import Allocator, Share, spent_share
 from loopcast.tuning.database import read_records, replace_records
+from loopcast.tuning.original import build_originals
 from loopcast.tuning.run import Run
 from loopcast.tuning.whole.history import REUSED, History
 from loopcast.tuning.whole.task import TaskRun
@@ -26,7 +27,7 @@ _LEAST_EFFORT = 0.25
 # A task's full first search takes a second or two, and all of them may take a third of the time.
 _SECONDS_A_FULL_SEARCH = 5.0
 # To verify a task's finalists and time them again; and the same with a choice still to build.
-_FINAL_SECONDS, _CHOICE_SECONDS = 0.6, 0.9
+_FINAL_SECONDS, _CHOICE_SECONDS = 0.4, 0.8
 _UNLIMITED = 2**40
 
 
@@ -128,9 +129,10 @@ def tune_tasks(
     tasks = [TaskRun(*pair, run, stack) for pair in zip(found, recalled, strict=True)]
     tunable = [each for each in tasks if each.status == "open"]
     run.progress.line(f"The model has {len(tasks)} tasks, in {sum(t.calls for t in found)} calls.")
+    libraries = build_originals([each.task.workload for each in tunable], run.target, stack)
     for number, effort in enumerate(_efforts(tunable, run.budget.seconds_left())):
         run.progress.stage("Surveying the tasks", number, len(tunable))
-        tunable[number].start(effort)
+        tunable[number].start(effort, libraries[number])
     if run.site:
         _Rounds(tasks, run, closing_seconds).play()
     for number, task in enumerate(tunable):
