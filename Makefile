@@ -61,7 +61,7 @@ gpu-bench: gpu-data .venv/tools
 	for name in gpu_training gpu_ranking gpu_baseline ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 bench: .venv/installed .venv/tools
-	for name in ranking scoring searching repeatability memory online tensorization allocation; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in ranking scoring searching repeatability memory online tensorization allocation models; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
 	rm -rf .venv build

@@ -21,14 +21,15 @@ def proportional_bytes(root: psutil.Process) -> int:
     return total
 
 
-def peak_bytes(name: str) -> int:
+def peak_bytes(name: str, *options: str, interval: float = 0.1) -> int:
+    """`options` may name another folder."""
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "loopcast", "tune", name, "--out", folder]
+        command = [sys.executable, "-m", "loopcast", "tune", name, "--out", folder, *options]
         run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         peak = 0
         while run.poll() is None:
             peak = max(peak, proportional_bytes(run))
-            time.sleep(0.1)
+            time.sleep(interval)
     if run.returncode != 0:
         raise SystemExit(f"Tuning {name} failed.")
     return peak

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 from tvm.relax import transform
 from tvm.relax.backend.cpu_generic import pipeline as cpu_generic
@@ -37,6 +38,22 @@ def _channels_last(module: tvm.IRModule) -> tvm.IRModule:
         return module
 
 
+def _without_rule(block: Any) -> Any:
+    """TVM names a special rule for pooling, and then warns that it has none."""
+    if "schedule_rule" not in block.annotations:
+        return block
+    marks = {key: value for key, value in block.annotations.items() if key != "schedule_rule"}
+    parts = block.iter_vars, block.reads, block.writes, block.name_hint, block.body, block.init
+    return tvm.s_tir.SBlock(*parts, block.alloc_buffers, block.match_buffers, marks)
+
+
+def _without_rules(module: tvm.IRModule) -> tvm.IRModule:
+    for name, function in module.functions_items():
+        if isinstance(function, tvm.tirx.PrimFunc):
+            module[name] = tvm_ffi.structural_map(function, (tvm.s_tir.SBlock, _without_rule))
+    return module
+
+
 def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     """Leaves calls of fused TIR functions."""
     is_cpu = target.kind.name == "llvm"
@@ -44,7 +61,12 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     passes += [_channels_last] if is_cpu else []
     passes += [transform.LegalizeOps(CPU_DEFINITIONS if is_cpu else None)]
     passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
-    passes += [transform.FuseOps(), transform.FuseTIR(), transform.DeadCodeElimination()]
+    passes += [
+        transform.FuseOps(),
+        transform.FuseTIR(),
+        transform.DeadCodeElimination(),
+        _without_rules,
+    ]
     return _run(module, target, passes)
 
 

@@ -1,6 +1,6 @@
 """float32 functions as plain arithmetic, which vectorizes where a call of libm cannot.
 
-The coefficients are minimax fits of the relative error. docs/models.md states the bounds.
+The coefficients are minimax fits of the relative error. docs/tuning.md states the bounds.
 """
 
 import math

@@ -167,7 +167,7 @@ def square_of_a_matrix():
 )
 def test_a_kernel_with_no_mapping_says_why(source, target, reason):
     sketches = sketches_of(source, target)
-    assert len(sketches) == 0 and reason in sketches.mappings["obstacle"]
+    assert not sketches.mappings["kept"] and reason in sketches.mappings["obstacle"]
 
 
 def fused_by_relax():

@@ -145,7 +145,7 @@ class TaskRun:
 
     def describe(self) -> dict[str, Any]:
         """Its entry in the summary, but for its share."""
-        search = self._session and self._session.report()
+        search = self._session.report() if self._session else None
         evidence = explain_absence(search, self.status if self.choice else "original")
         if choice := self.choice:
             module, library = choice.built.candidate.sch.mod, choice.built.build.path
