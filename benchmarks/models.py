@@ -11,7 +11,7 @@ from memory import peak_bytes
 from networks import SHAPES, network_file
 
 NETWORKS = ["resnet18", "mobilenet_v2", "minilm"]
-SECONDS, STOCK_SECONDS = 150, 300
+SECONDS = 200
 RUNS = ROOT / "runs" / "models"
 
 
@@ -34,7 +34,7 @@ def ours(name: str, threads: int, budget: str, amount: int) -> Path:
 def stock(name: str, threads: int) -> Path:
     folder = RUNS / f"stock-{name}-{threads}"
     if not (folder / "summary.json").exists():
-        script("stock_model.py", name, threads, STOCK_SECONDS, folder)
+        script("stock_model.py", name, threads, SECONDS, folder)
     return folder
 
 
@@ -76,7 +76,7 @@ def main() -> None:
     publish(
         "models",
         "Whole models",
-        f"Ours had `--time {SECONDS}`, and stock {STOCK_SECONDS} s; one seed each. A speed is the "
+        f"Both tuners had {SECONDS} s, and one seed. A speed is the "
         "median of the rounds' ratios, with their quartiles.",
         table([*start, "onnxruntime, ms", "Ours, ms", *leads], speeds + more_speeds),
         "The difference is the largest from onnxruntime's outputs, over the largest of those.",

@@ -1,31 +1,56 @@
-// The canonical form as text. Loops are i0, i1, ... by depth, and buffers b0, b1, ...
+// The canonical form as text. In a dump, loops are i0, i1, ... by depth, and buffers b0, b1, ...
+#include "nest/dump.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "nest/form.h"
 
 typedef struct printer {
   lc_text text;
-  bool with_names;
+  bool with_names;  // As comments.
+  bool is_natural;  // With the program's own names in the code, and infix operators.
 } printer;
 
-static void print_index(lc_text *text, lc_index index);
+// Loops that were merged, or are parts of one, get a mark.
+static void print_loop_name(printer *out, const lc_node *loop) {
+  if (!out->is_natural || !*loop->name) {
+    lc_text_add(&out->text, "i%d", loop->depth);
+    return;
+  }
+  const bool is_merged = loop->loop.first_source != loop->loop.last_source;
+  lc_text_add(&out->text, "%s%s", loop->name, is_merged ? "_etc" : "");
+  LC_FOR_ENCLOSING(outer, loop) {
+    lc_text_add(&out->text, "%s", strcmp(outer->name, loop->name) == 0 ? "'" : "");
+  }
+}
 
-static void print_term(lc_text *text, const lc_term *term, bool is_first) {
+static void print_buffer_name(printer *out, const lc_buffer *buffer) {
+  if (out->is_natural && *buffer->name) {
+    lc_text_add(&out->text, "%s", buffer->name);
+  } else {
+    lc_text_add(&out->text, "b%d", buffer->id);
+  }
+}
+
+static void print_index(printer *out, lc_index index);
+
+static void print_term(printer *out, const lc_term *term, bool is_first) {
+  lc_text *text = &out->text;
   lc_text_add(text, "%s", term->scale < 0 ? (is_first ? "-" : " - ") : (is_first ? "" : " + "));
   if (lc_abs(term->scale) != 1) {
     lc_text_add(text, "%" PRId64 "*", lc_abs(term->scale));
   }
   if (term->loop) {
-    lc_text_add(text, "i%d", term->loop->depth);
+    print_loop_name(out, term->loop);
     return;
   }
   static const char *const names[] = {
       [LC_ATOM_QUOTIENT] = "div", [LC_ATOM_REMAINDER] = "mod", [LC_ATOM_UNKNOWN] = "unknown"};
   lc_text_add(text, "%s(", names[term->atom]);
-  print_index(text, term->inner);
+  print_index(out, term->inner);
   lc_text_add(text, ", %" PRId64 ")", term->divisor);
 }
 
@@ -35,7 +60,8 @@ static uint64_t print_order(const lc_term *term) {
                     : lc_index_hash(lc_index_of_term(term)) | (uint64_t)1 << 63;
 }
 
-static void print_index(lc_text *text, lc_index index) {
+static void print_index(printer *out, lc_index index) {
+  lc_text *text = &out->text;
   uint64_t printed = 0;
   for (int done = 0; done < index.count; done++) {
     const lc_term *next = NULL;
@@ -46,7 +72,7 @@ static void print_index(lc_text *text, lc_index index) {
       }
     }
     if (next) {
-      print_term(text, next, done == 0);
+      print_term(out, next, done == 0);
       printed = print_order(next);
     }
   }
@@ -57,11 +83,13 @@ static void print_index(lc_text *text, lc_index index) {
   }
 }
 
-static void print_access(lc_text *text, const lc_access *access) {
-  lc_text_add(text, "b%d[", access->buffer->id);
+static void print_access(printer *out, const lc_access *access) {
+  lc_text *text = &out->text;
+  print_buffer_name(out, access->buffer);
+  lc_text_add(text, "[");
   for (int i = 0; i < access->buffer->rank; i++) {
     lc_text_add(text, "%s", i ? ", " : "");
-    print_index(text, access->indices[i]);
+    print_index(out, access->indices[i]);
     if (access->tile && access->tile[i] > 1) {
       lc_text_add(text, " +: %" PRId64, access->tile[i]);
     }
@@ -72,27 +100,58 @@ static void print_access(lc_text *text, const lc_access *access) {
 // Shared parts are printed at each use, which could take exponential room.
 enum { kMaxDumpBytes = 1 << 24 };
 
-static void print_expr(lc_text *text, const lc_expr *expr) {
+static void print_expr(printer *out, const lc_expr *expr);
+
+// How tightly the operator binds; 0 if it is not written between its operands.
+static int precedence(const lc_expr *expr) {
+  return expr->op == LC_OP_ADD || expr->op == LC_OP_SUB
+             ? 1
+             : 2 * (expr->op == LC_OP_MUL || expr->op == LC_OP_DIV);
+}
+
+static void print_infix(printer *out, const lc_expr *expr) {
+  static const char signs[] = {
+      [LC_OP_ADD] = '+', [LC_OP_SUB] = '-', [LC_OP_MUL] = '*', [LC_OP_DIV] = '/'};
+  for (int i = 0; i < 2; i++) {
+    const lc_expr *operand = expr->operands[i];
+    const bool is_wrapped = precedence(operand)
+                                ? precedence(operand) < precedence(expr) + i
+                                : operand->op == LC_OP_INDEX && operand->index.count > 0;
+    if (i) {
+      lc_text_add(&out->text, " %c ", signs[expr->op]);
+    }
+    lc_text_add(&out->text, "%s", is_wrapped ? "(" : "");
+    print_expr(out, operand);
+    lc_text_add(&out->text, "%s", is_wrapped ? ")" : "");
+  }
+}
+
+static void print_expr(printer *out, const lc_expr *expr) {
+  lc_text *text = &out->text;
   if (text->length > kMaxDumpBytes) {
     return;
   }
   if (expr->op == LC_OP_INDEX || expr->op == LC_OP_TEST) {
-    print_index(text, expr->index);
+    print_index(out, expr->index);
     lc_text_add(text, "%s", expr->op == LC_OP_TEST ? " < 0" : "");
   } else if (expr->op == LC_OP_CONSTANT || expr->op == LC_OP_SCALAR) {
     lc_text_add(text, "%s%g", expr->op == LC_OP_SCALAR ? "s" : "", expr->constant);
   } else if (expr->access) {
-    print_access(text, expr->access);
+    print_access(out, expr->access);
     if (expr->access->is_store) {
       lc_text_add(text, " = ");
-      print_expr(text, expr->operands[0]);
+      print_expr(out, expr->operands[0]);
     }
+  } else if (out->is_natural && precedence(expr)) {
+    print_infix(out, expr);
+  } else if (expr->callee && !*expr->callee && expr->count == 1) {  // A step of an approximation.
+    print_expr(out, expr->operands[0]);
   } else {
     const char *name = expr->op == LC_OP_CAST ? lc_dtypes[expr->dtype].text : lc_ops[expr->op].text;
     lc_text_add(text, "%s(", expr->callee ? expr->callee : name);
     for (int i = 0; i < expr->count; i++) {
       lc_text_add(text, "%s", i ? ", " : "");
-      print_expr(text, expr->operands[i]);
+      print_expr(out, expr->operands[i]);
     }
     lc_text_add(text, ")");
   }
@@ -103,23 +162,29 @@ static void end_line(printer *out, const char *name) {
   lc_text_add(&out->text, "%s%s\n", is_named ? "  # " : "", is_named ? name : "");
 }
 
-static void print_node(printer *out, const lc_node *node) {
+static void print_line(printer *out, const lc_node *node) {
   lc_text *text = &out->text;
-  lc_text_add(text, "%*s", 2 * node->depth, "");
   if (node->is_loop) {
-    lc_text_add(text, "for i%d in %s(%" PRId64 ")", node->depth,
-                lc_loop_kind_texts[node->loop.kind], node->loop.extent);
+    lc_text_add(text, "for ");
+    print_loop_name(out, node);
+    lc_text_add(text, " in %s(%" PRId64 ")", lc_loop_kind_texts[node->loop.kind],
+                node->loop.extent);
     if (node->loop.ahead) {
       lc_text_add(text, " filling %d ahead", node->loop.ahead);
     }
   } else {
-    print_expr(text, node->block.statement);
+    print_expr(out, node->block.statement);
     for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
       lc_text_add(text, "%s", guard == node->block.guards ? " if " : " and ");
-      print_index(text, guard->index);
+      print_index(out, guard->index);
       lc_text_add(text, " < 0");
     }
   }
+}
+
+static void print_node(printer *out, const lc_node *node) {
+  lc_text_add(&out->text, "%*s", 2 * node->depth, "");
+  print_line(out, node);
   end_line(out, node->name);
   for (const lc_node *child = node->first_child; child; child = child->next) {
     print_node(out, child);
@@ -155,4 +220,23 @@ char *lc_nest_dump(const lc_nest *nest, bool with_names) {
     return NULL;
   }
   return out.text.data;
+}
+
+static const char *into_arena(printer *out, lc_arena *arena) {
+  arena->failed |= out->text.failed;
+  const char *kept = lc_arena_copy_text(arena, out->text.failed ? NULL : out->text.data);
+  free(out->text.data);
+  return kept;
+}
+
+const char *lc_buffer_name(const lc_buffer *buffer, lc_arena *arena) {
+  printer out = {.is_natural = true};
+  print_buffer_name(&out, buffer);
+  return into_arena(&out, arena);
+}
+
+const char *lc_node_text(const lc_node *node, lc_arena *arena) {
+  printer out = {.is_natural = true};
+  print_line(&out, node);
+  return into_arena(&out, arena);
 }

@@ -123,6 +123,13 @@ lc_status lc_ffi_make_text(const char *text, TVMFFIAny *result) {
   return TVMFFIStringFromByteArray(&bytes, result) == 0 ? LC_OK : LC_FOREIGN;
 }
 
+lc_status lc_ffi_give_text(lc_text *text, TVMFFIAny *result, lc_error *error) {
+  const lc_status status =
+      text->failed ? LC_OUT_OF_MEMORY(error) : lc_ffi_make_text(text->data, result);
+  free(text->data);
+  return status;
+}
+
 lc_status lc_ffi_make_packed(lc_nest *nest, TVMFFIAny *result, lc_error *error) {
   char *bytes = NULL;
   size_t size = 0;

@@ -7,6 +7,7 @@
 #include <tvm/ffi/c_api.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "loopcast/nest.h"
 
 // Exports the function that follows to Python as `name`, and turns its status into an exception.
@@ -86,6 +87,9 @@ LC_CHECKED lc_status lc_ffi_make_map(TVMFFIAny *pairs, int count, TVMFFIAny *res
                                      lc_error *error);
 
 LC_CHECKED lc_status lc_ffi_make_text(const char *text, TVMFFIAny *result);
+
+// The same, and frees the text.
+LC_CHECKED lc_status lc_ffi_give_text(lc_text *text, TVMFFIAny *result, lc_error *error);
 
 // The bytes of lc_nest_pack.
 LC_CHECKED lc_status lc_ffi_make_packed(lc_nest *nest, TVMFFIAny *result, lc_error *error);

@@ -35,14 +35,6 @@ lc_status lc_add_mappings(lc_space *space, lc_ffi_list_view request, lc_gpu_limi
   return LC_OK;
 }
 
-// Frees the text.
-static lc_status give(lc_text *text, TVMFFIAny *result, lc_error *error) {
-  const lc_status status =
-      text->failed ? LC_OUT_OF_MEMORY(error) : lc_ffi_make_text(text->data, result);
-  free(text->data);
-  return status;
-}
-
 // () -> the records
 LC_EXPORT(intrinsics, 0) {
   lc_text text = {0};
@@ -60,7 +52,7 @@ LC_EXPORT(intrinsics, 0) {
     lc_text_add(&text, "}");
   }
   lc_text_add(&text, "]");
-  return give(&text, result, error);
+  return lc_ffi_give_text(&text, result, error);
 }
 
 // (space) -> {obstacle, block, sketches, enumerated, kept, pruned}
@@ -90,7 +82,7 @@ LC_EXPORT(describe_mappings, 1) {
                 mappings->pruned[rule]);
   }
   lc_text_add(&text, "}}");
-  return give(&text, result, error);
+  return lc_ffi_give_text(&text, result, error);
 }
 
 // (space, a mapping's sketch, decisions) -> {trace, notes}, or None if they make no program
@@ -122,5 +114,5 @@ LC_EXPORT(transcribe, 3) {
     free(text.data);
     return LC_OK;
   }
-  return give(&text, result, error);
+  return lc_ffi_give_text(&text, result, error);
 }

@@ -79,14 +79,15 @@ static lc_expr *read_branch(lc_reader *reader, TVMFFIAny call, const TVMFFIAny *
   return lc_expr_apply(reader->nest, LC_OP_BRANCH, dtype_of(call), NULL, 3, operands);
 }
 
-// As much work as the function's approximation, or NULL if it has none.
+// As much work as the function's approximation, or NULL if it has none. Its last step has the name.
 static lc_expr *approximate(lc_nest *nest, const char *name, lc_expr *value) {
   for (int i = 0; i < LC_COUNT_OF(approximations); i++) {
     if (strcmp(name, approximations[i].name) == 0) {
-      for (int step = 0; step < approximations[i].steps + approximations[i].divides; step++) {
-        const lc_op op = step < approximations[i].steps ? LC_OP_MUL : LC_OP_DIV;
-        value =
-            lc_expr_binary(nest, op, LC_FLOAT32, lc_expr_constant(nest, LC_FLOAT32, 2 + i), value);
+      if (approximations[i].divides) {
+        value = lc_expr_apply(nest, LC_OP_SQRT, LC_FLOAT32, "", 1, &value);
+      }
+      for (int left = approximations[i].steps; left-- > 0;) {
+        value = lc_expr_apply(nest, LC_OP_SIMPLE, LC_FLOAT32, left ? "" : name, 1, &value);
       }
       return value;
     }

@@ -38,6 +38,7 @@ def _write_summary(run: Run, entries: dict[str, Any]) -> dict[str, Any]:
         "threads": run.threads,
         "environment": {"TVM_NUM_THREADS": str(run.threads)} if run.threads else {},
         "seed": run.seed,
+        "approximations": run.approximates,
         "target": json.loads(str(run.target)),
         "hardware": run.machine.hardware,
     }

@@ -39,6 +39,12 @@ typedef struct lc_vector_plan {
   double chain_length;
 } lc_vector_plan;
 
+// The access that adds most to a term of cache misses.
+typedef struct lc_culprit {
+  const lc_access *access;
+  double misses;
+} lc_culprit;
+
 typedef struct lc_block_analysis {
   lc_op_mix mix;
   lc_loop_set *varies;  // For each expression, the loops that change it.
@@ -51,6 +57,7 @@ typedef struct lc_block_analysis {
   double l2_jumps;
   double busy_threads;
   double work[LC_TERM_COUNT];
+  lc_culprit culprits[LC_TERM_COUNT];
 } lc_block_analysis;
 
 typedef struct lc_loop_analysis {
@@ -75,7 +82,8 @@ typedef struct lc_analysis {
   bool *in_registers;  // For each buffer.
 } lc_analysis;
 
-// In this order. A failed allocation shows in the arena.
+// Runs the four steps below, in their order. A failed allocation shows in the arena.
+lc_analysis lc_cpu_analyse(const lc_nest *nest, const lc_cpu *device, lc_arena *arena);
 void lc_analyse_code_size(lc_analysis *analysis);
 void lc_analyse_instructions(lc_analysis *analysis);
 void lc_analyse_traffic(lc_analysis *analysis);

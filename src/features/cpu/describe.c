@@ -11,11 +11,10 @@ static const char *const block_names[] = {LC_TERMS(LC_TERM_TEXT) LC_BLOCK_FEATUR
 static const char *const loop_names[] = {LC_LOOP_FEATURES(LC_COLUMN_TEXT)};
 static const char *const buffer_names[] = {LC_BUFFER_FEATURES(LC_COLUMN_TEXT)};
 
-static void describe(const lc_nest *nest, const lc_device *device, lc_graph *graph,
-                     lc_arena *arena) {
+lc_analysis lc_cpu_analyse(const lc_nest *nest, const lc_cpu *device, lc_arena *arena) {
   lc_analysis analysis = {.arena = arena,
                           .nest = nest,
-                          .device = &device->cpu,
+                          .device = device,
                           .blocks = LC_NEW(arena, lc_block_analysis, nest->blocks.count),
                           .loops = LC_NEW(arena, lc_loop_analysis, nest->loops.count),
                           .program = LC_NEW(arena, lc_loop_analysis, 1),
@@ -25,6 +24,12 @@ static void describe(const lc_nest *nest, const lc_device *device, lc_graph *gra
   for (size_t i = 0; i < sizeof steps / sizeof *steps && !arena->failed; i++) {
     steps[i](&analysis);
   }
+  return analysis;
+}
+
+static void describe(const lc_nest *nest, const lc_device *device, lc_graph *graph,
+                     lc_arena *arena) {
+  const lc_analysis analysis = lc_cpu_analyse(nest, &device->cpu, arena);
   if (arena->failed) {
     return;
   }

@@ -161,6 +161,13 @@ static extent visit(traffic *state, const lc_node *loop) {
   return whole;
 }
 
+static void add_misses(lc_block_analysis *block, int term, const lc_access *access, double misses) {
+  block->work[term] += misses;
+  if (misses > block->culprits[term].misses) {
+    block->culprits[term] = (lc_culprit){access, misses};
+  }
+}
+
 void lc_analyse_traffic(lc_analysis *analysis) {
   const lc_nest *nest = analysis->nest;
   traffic state = {analysis, LC_NEW(analysis->arena, stream, nest->accesses.count),
@@ -178,12 +185,13 @@ void lc_analyse_traffic(lc_analysis *analysis) {
   for (int i = 0; i < nest->accesses.count; i++) {
     const stream *item = &state.streams[i];
     lc_block_analysis *block = &analysis->blocks[item->access->block->id];
-    block->work[LC_TERM_L2_LINES] += item->misses[kL1Lines];
-    block->work[LC_TERM_L3_LINES] += item->misses[kL2Lines];
-    block->work[LC_TERM_MEMORY_LINES] += item->misses[kL3Lines];
-    block->work[LC_TERM_PAGE_WALKS] += item->misses[kPages];
+    add_misses(block, LC_TERM_L2_LINES, item->access, item->misses[kL1Lines]);
+    add_misses(block, LC_TERM_L3_LINES, item->access, item->misses[kL2Lines]);
+    add_misses(block, LC_TERM_MEMORY_LINES, item->access, item->misses[kL3Lines]);
+    add_misses(block, LC_TERM_PAGE_WALKS, item->access, item->misses[kPages]);
     block->l1_jumps += item->misses[kL1Runs];
     block->l2_jumps += item->misses[kL2Runs];
-    block->work[LC_TERM_WRITE_BACKS] += item->access->is_store ? item->misses[kL1Lines] : 0;
+    add_misses(block, LC_TERM_WRITE_BACKS, item->access,
+               item->access->is_store ? item->misses[kL1Lines] : 0);
   }
 }

@@ -10,6 +10,7 @@ from typing import Any
 from loopcast.data.table import Measurement
 from loopcast.errors import InputError
 from loopcast.graph.tasks import ModelTask
+from loopcast.lowering.marks import unmarked
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.timing import BRISK, Stopwatch
 from loopcast.search.allocation import Turn
@@ -22,6 +23,7 @@ from loopcast.tuning.prediction import first_choice
 from loopcast.tuning.run import Run
 from loopcast.tuning.session import Session
 from loopcast.tuning.verify import Untunable, Verifier
+from loopcast.workloads.workload import Workload
 
 # The search's timing is good to a few percent, so a slower trial is no contender.
 _FINAL_REACH = 1.03
@@ -152,6 +154,7 @@ class TaskRun:
             evidence |= describe_winner(module, choice.mapping, library, self._run.target)
         return {
             "name": self.task.workload.name,
+            "digest": Workload("", unmarked(self.task.workload.module)).digest,
             "calls": self.task.calls,
             "status": self.status,
             "reason": self.reason,

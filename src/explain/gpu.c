@@ -1,0 +1,201 @@
+// The causes on a GPU.
+#include <math.h>
+
+#include "explain/account.h"
+#include "features/gpu/analysis.h"
+#include "nest/dump.h"
+
+// With under this share of an SM's warps, waiting is put down to there being too few of them.
+static const double kLowOccupancy = 0.25;
+
+// A term's group, and what its work is a count of.
+static const struct {
+  lc_cause_group group;
+  const char *unit;
+} kTerms[LC_GPU_TERM_COUNT] = {
+    [LC_GPU_ARITHMETIC] = {LC_GROUP_COMPUTE, "arithmetic instructions, over all warps"},
+    [LC_GPU_SPECIAL_FUNCTIONS] = {LC_GROUP_COMPUTE, "divisions, roots or exponentials"},
+    [LC_GPU_INDEX_ARITHMETIC] = {LC_GROUP_OVERHEAD, "instructions compute indices"},
+    [LC_GPU_GUARDS] = {LC_GROUP_OVERHEAD, "conditions are tested"},
+    [LC_GPU_LOOP_STEPS] = {LC_GROUP_OVERHEAD, "loop steps"},
+    [LC_GPU_MEMORY_INSTRUCTIONS] = {LC_GROUP_MEMORY, "loads and stores are issued"},
+    [LC_GPU_CODE_FETCH] = {LC_GROUP_OVERHEAD, "instructions are in a loop too long for the cache"},
+    [LC_GPU_TENSOR_CORE] = {LC_GROUP_COMPUTE, "multiply-adds on tensor cores"},
+    [LC_GPU_SHARED_LOADS] = {LC_GROUP_MEMORY, "loads from shared memory"},
+    [LC_GPU_SHARED_STORES] = {LC_GROUP_MEMORY, "stores to shared memory"},
+    [LC_GPU_BANK_CONFLICTS] = {LC_GROUP_MEMORY, "further passes over shared memory"},
+    [LC_GPU_GLOBAL_LINES] = {LC_GROUP_MEMORY, "cache lines are requested"},
+    [LC_GPU_GLOBAL_SECTORS] = {LC_GROUP_MEMORY, "sectors of 32 bytes are requested"},
+    [LC_GPU_SPILLS] = {LC_GROUP_MEMORY, "accesses to local memory"},
+    [LC_GPU_UNMARKED_ARRAYS] = {LC_GROUP_MEMORY,
+                                "accesses to an array that needs unrolling to be in registers"},
+    [LC_GPU_L2_SPILLS] = {LC_GROUP_MEMORY, "sectors of local memory go to L2"},
+    [LC_GPU_MEMORY_SPILLS] = {LC_GROUP_MEMORY, "sectors of local memory go to device memory"},
+    [LC_GPU_L2_LOADS] = {LC_GROUP_MEMORY, "sectors come from L2"},
+    [LC_GPU_L2_STORES] = {LC_GROUP_MEMORY, "sectors are written to L2"},
+    [LC_GPU_MEMORY_LOADS] = {LC_GROUP_MEMORY, "sectors come from device memory"},
+    [LC_GPU_MEMORY_STORES] = {LC_GROUP_MEMORY, "sectors are written to device memory"},
+    [LC_GPU_BLOCK_STARTS] = {LC_GROUP_OVERHEAD, "thread blocks are started"},
+    [LC_GPU_SERIAL_ISSUE] = {LC_GROUP_COMPUTE, "instructions lie on one warp's path"},
+    [LC_GPU_DEPENDENCIES] = {LC_GROUP_COMPUTE, "steps of a sum wait for the one before"},
+    [LC_GPU_SHARED_WAITS] = {LC_GROUP_MEMORY, "waits for shared memory on one warp's path"},
+    [LC_GPU_GLOBAL_WAITS] = {LC_GROUP_MEMORY, "waits for global memory on one warp's path"},
+    [LC_GPU_BARRIERS] = {LC_GROUP_OVERHEAD, "barriers on one warp's path"},
+    [LC_GPU_WAVES] = {LC_GROUP_OVERHEAD, "waves of thread blocks"},
+    [LC_GPU_COLD_CODE] = {LC_GROUP_OVERHEAD, "instructions are fetched for the first time"},
+    [LC_GPU_LAUNCHES] = {LC_GROUP_OVERHEAD, "kernel launches"},
+};
+
+typedef struct view {
+  lc_account *account;
+  const lc_gpu_analysis *analysis;
+  const lc_node *node;
+  const lc_gpu_block *block;
+} view;
+
+// The access that adds most to the term, or NULL.
+static const lc_access *find_culprit(const view *state, int term) {
+  const lc_access *culprit = NULL;
+  double most = 0;
+  for (int i = state->node->first_access; i < state->node->access_end; i++) {
+    const lc_access *access = state->analysis->nest->accesses.items[i];
+    const lc_gpu_access *own = &state->analysis->accesses[i];
+    const bool is_store = term == LC_GPU_L2_STORES || term == LC_GPU_MEMORY_STORES;
+    const double units = term == LC_GPU_BANK_CONFLICTS
+                             ? own->request.passes - own->request.least_passes
+                         : term == LC_GPU_GLOBAL_LINES ? own->request.lines
+                                                       : own->request.sectors;
+    if ((term < LC_GPU_L2_LOADS || access->is_store == is_store) && own->count * units > most) {
+      culprit = access;
+      most = own->count * units;
+    }
+  }
+  return culprit;
+}
+
+static const char *say_request(const view *state, int term) {
+  lc_account *account = state->account;
+  const lc_access *access = find_culprit(state, term);
+  if (!access) {
+    return NULL;
+  }
+  const lc_gpu_request *request = &state->analysis->accesses[access->id].request;
+  const char *subject = lc_say_access(account, access);
+  if (term == LC_GPU_BANK_CONFLICTS) {
+    return lc_say(account, "%s with %.3g-way bank conflicts", subject,
+                  request->passes / request->least_passes);
+  }
+  const double least = ceil(request->words * sizeof(float) / LC_SECTOR_BYTES);
+  if (request->sectors >= 2 * least) {
+    return lc_say(account, "%s uncoalesced: a warp touches %.3g sectors where %g would do", subject,
+                  request->sectors, least);
+  }
+  const double times = state->analysis->accesses[access->id].count * request->sectors *
+                       lc_gpu_warps(state->block) * LC_SECTOR_BYTES /
+                       lc_buffer_bytes(access->buffer);
+  return times < 1.5 ? lc_say(account, "%s once", subject)
+                     : lc_say(account, "%s %s times over in global memory", subject,
+                              lc_say_count(account, times));
+}
+
+static const char *say_reason(const view *state, int term) {
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  switch (term) {
+    case LC_GPU_BANK_CONFLICTS:
+    case LC_GPU_GLOBAL_LINES:
+    case LC_GPU_GLOBAL_SECTORS:
+    case LC_GPU_L2_LOADS:
+    case LC_GPU_L2_STORES:
+    case LC_GPU_MEMORY_LOADS:
+    case LC_GPU_MEMORY_STORES:
+      return say_request(state, term);
+    case LC_GPU_SPILLS:
+    case LC_GPU_L2_SPILLS:
+    case LC_GPU_MEMORY_SPILLS:
+      return lc_say(state->account, "%s of each thread's values spill out of its registers",
+                    lc_say_bytes(state->account, kernel->local_bytes));
+    default:
+      return NULL;
+  }
+}
+
+static const char *say_occupancy(const view *state) {
+  const lc_gpu *device = state->analysis->device;
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  if (!state->block->grid && !state->block->threads) {
+    return "No loop is bound to threads, so a single thread does all the work";
+  }
+  const char *limit =
+      kernel->resident >= kernel->blocks_on_sm                 ? "the grid has no more"
+      : kernel->resident >= floor(kernel->blocks_by_shared)    ? "shared memory holds no more"
+      : kernel->resident >= floor(kernel->blocks_by_registers) ? "registers hold no more"
+                                                               : "it takes no more blocks";
+  return lc_say(
+      state->account,
+      "%s%g thread%s a block, in warps of %g, and %.0f block%s for %g SMs: an SM runs %g of "
+      "its %g warps, as %s",
+      kernel->threads < device->warp_size ? "Only " : "", kernel->threads,
+      kernel->threads == 1 ? "" : "s", device->warp_size, kernel->grid,
+      kernel->grid == 1 ? "" : "s", device->sms, kernel->resident * kernel->warps,
+      device->threads_per_sm / device->warp_size, limit);
+}
+
+// Takes its part out of the terms: of the throughputs for idle SMs and lanes, and of the waits for
+// the warps that would have hidden them.
+static void add_low_occupancy(const view *state, double *seconds) {
+  const lc_gpu *device = state->analysis->device;
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  const int *pipes = lc_gpu_vocabulary.pipes;
+  const double slots = kernel->warps * device->warp_size;
+  const double sm_factor = device->sms * kernel->blocks_on_sm / kernel->grid;
+  const double occupancy = kernel->resident * slots / device->threads_per_sm;
+  double total = 0;
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    total += pipes[term] <= LC_GPU_PIPE_l2 ? seconds[term] : 0;
+  }
+  const double needed = seconds[LC_GPU_ARITHMETIC] + seconds[LC_GPU_TENSOR_CORE];
+  const double share = lc_idle_share(total, needed, sm_factor * slots / kernel->threads);
+  double idle = 0;
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    const bool waits = pipes[term] == LC_GPU_PIPE_latency && term != LC_GPU_COLD_CODE;
+    const double part = seconds[term] * (pipes[term] <= LC_GPU_PIPE_l2 ? share
+                                         : waits ? lc_fmax(1 - occupancy / kLowOccupancy, 0)
+                                                 : 0);
+    seconds[term] -= part;
+    idle += part;
+  }
+  lc_add_cause(state->account, state->node, "low_occupancy", LC_GROUP_COMPUTE, idle,
+               say_occupancy(state));
+}
+
+static void add_block(const view *state) {
+  lc_account *account = state->account;
+  double *seconds = account->seconds + (size_t)state->node->id * LC_GPU_TERM_COUNT;
+  add_low_occupancy(state, seconds);
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    if (seconds[term] > 0) {
+      const char *reason = say_reason(state, term);
+      lc_add_cause(account, state->node, lc_term_name(LC_GPU, term), kTerms[term].group,
+                   seconds[term],
+                   lc_say(account, "%s%s%s %s", reason ? reason : "", reason ? "; " : "",
+                          lc_say_count(account, state->block->work[term]), kTerms[term].unit));
+    }
+  }
+}
+
+void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scratch) {
+  const lc_gpu_analysis analysis = lc_gpu_analyse(account->nest, device, scratch);
+  if (scratch->failed) {
+    return;
+  }
+  double lanes = lc_nest_count(account->nest).operations[LC_FLOAT64] > 0 ? device->fp64_lanes
+                                                                         : device->fp32_lanes;
+  for (int b = 0; b < account->nest->blocks.count; b++) {
+    add_block(&(view){account, &analysis, account->nest->blocks.items[b], &analysis.blocks[b]});
+    lanes = analysis.blocks[b].work[LC_GPU_TENSOR_CORE] > 0 ? lc_fmax(device->tensor_lanes, lanes)
+                                                            : lanes;
+  }
+  account->roofline.operations_per_second = 2 * lanes * device->sms * device->clock_hz;
+  account->roofline.bytes_per_second = device->memory_bytes_per_second;
+  account->roofline.level = "memory";
+}
