@@ -26,6 +26,20 @@ SUITE = [
     "softmax",
 ]
 
+# None is in the training data, and each runs unscheduled within a tenth of a second.
+UNSEEN = [
+    "gemm:m=176,n=320,k=208",
+    "gemm:m=144,n=224,k=352,layout=nt",
+    "bmm",
+    "gemv",
+    "conv2d",
+    "conv3d",
+    "depthwise",
+    "layernorm",
+    "rmsnorm:rows=96,width=576",
+    "softmax",
+]
+
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]

@@ -17,6 +17,8 @@ _HOMES = {
     "Runner": "measure.runner",
     "Search": "search.strategy",
     "TaskScheduler": "search.scheduler",
+    "compare": "explaining.compare",
+    "explain": "explaining.explain",
     "register_intrinsics": "tensorize.intrinsics",
     "tune": "tuning.tune",
 }

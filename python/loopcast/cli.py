@@ -13,6 +13,7 @@ from loopcast.config import normal_key, read_yaml, settings_from
 from loopcast.data.sweep import Sweep
 from loopcast.errors import InputError, ToolchainError
 from loopcast.evaluation import report
+from loopcast.explaining import words
 from loopcast.files import make_folder
 from loopcast.measure.worker import shared_worker
 from loopcast.model.recipe import Recipe
@@ -41,6 +42,11 @@ DeviceName = Annotated[
 ]
 Rpc = Annotated[str | None, typer.Option(help="HOST:PORT of an RPC tracker, to measure through.")]
 RpcKey = Annotated[str | None, typer.Option(help="The key of the tracker's servers.")]
+Threads = Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")]
+Html = Annotated[Path | None, typer.Option(help="Also write a report, as one HTML file.")]
+TaskName = Annotated[
+    str | None, typer.Option(help="The kernel of a model's folder. [default: its heaviest]")
+]
 Weights = Annotated[str | None, typer.Option(help="Model weights. [default: the shipped ones]")]
 
 
@@ -77,7 +83,7 @@ def tune(
         typer.Option(help="Candidates to measure, or 0 for none. [default: 32; 8 a model's task]"),
     ] = None,
     time: Annotated[float | None, typer.Option(help="Seconds to search for.")] = None,
-    threads: Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")] = None,
+    threads: Threads = None,
     seed: Annotated[int, typer.Option(help="Of the search.")] = 0,
     target: TargetText = None,
     device: DeviceName = None,
@@ -95,6 +101,7 @@ def tune(
     reuse: Annotated[
         Path | None, typer.Option(help="An earlier run's folder, for a model to learn from.")
     ] = None,
+    html: Html = None,
     as_json: AsJson = False,
 ) -> None:
     """Make a faster, verified library of a kernel or a whole model."""
@@ -103,10 +110,66 @@ def tune(
     from loopcast.tuning.tune import tune as run
 
     options = _given(trials=trials, time=time, threads=threads, target=target, device=device)
-    options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights)
+    options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights, html=html)
     options |= _given(shapes=parse_shapes(shape) if shape else None, inputs=inputs, reuse=reuse)
     summary = run(workload, out=out, seed=seed, tensorize=tensorize, libm=libm, **options)
     _show(summary, summaries.tuning(summary, out), as_json)
+
+
+@app.command()
+def explain(
+    source: Annotated[str, typer.Argument(help=f"{_WORKLOAD_HELP} Or a tuning folder.")],
+    advice: Annotated[int, typer.Option(help="The most edits to suggest.")] = 3,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Check and time the schedule and the edits.")
+    ] = False,
+    task: TaskName = None,
+    threads: Threads = None,
+    target: TargetText = None,
+    device: DeviceName = None,
+    rpc: Rpc = None,
+    rpc_key: RpcKey = None,
+    weights: Weights = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a schedule takes its time, and which edits would shorten it."""
+    _start_tvm()
+    from loopcast.explaining.explain import explain as run
+
+    options = _given(task=task, threads=threads, target=target, device=device, html=html)
+    options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights)
+    result = run(source, advice=advice, measure=measure, **options)
+    _show(result, words.explanation(result), as_json)
+
+
+@app.command()
+def compare(
+    sources: Annotated[
+        list[str], typer.Argument(help="TVMScript .py files, which are run, and tuning folders.")
+    ],
+    baseline: Annotated[
+        str | None,
+        typer.Option(help="What to check and time them against. [default: them, unscheduled]"),
+    ] = None,
+    task: TaskName = None,
+    threads: Threads = None,
+    target: TargetText = None,
+    device: DeviceName = None,
+    rpc: Rpc = None,
+    rpc_key: RpcKey = None,
+    weights: Weights = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check and time schedules of one function, and explain their differences."""
+    _start_tvm()
+    from loopcast.explaining.compare import compare as run
+
+    options = _given(task=task, threads=threads, target=target, device=device, html=html)
+    options |= _given(rpc=rpc, rpc_key=rpc_key, weights=weights, baseline=baseline)
+    result = run(sources, **options)
+    _show(result, words.comparison(result), as_json)
 
 
 @app.command()

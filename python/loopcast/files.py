@@ -24,6 +24,17 @@ def make_folder(path: Path) -> None:
         raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from error
 
 
+def require_writable(path: str | os.PathLike[str] | None) -> None:
+    """Refuses a file's name now, and not once the work for it is done."""
+    if path is None:
+        return
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. Name a file in it.")
+    nearest = next(each for each in Path(path).absolute().parents if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"Cannot write {path}, as {nearest} is no folder that may be written to.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a path to write, which then takes the place of `path`: no reader sees half a file."""

@@ -54,13 +54,16 @@ def _task_row(task: dict[str, Any]) -> list[str]:
     outcome = task["status"] + (", tensorized" if task["tensorized"] else "")
     outcome += f": {task['reason']}" if task["reason"] else ""
     trials = f"{task['trials']}" + (f"+{task['earlier_trials']}" if task["earlier_trials"] else "")
-    name = task["name"] if len(task["name"]) <= 44 else task["name"][:41] + "..."
-    return [name, str(task["calls"]), f"{task['share']:.1%}", trials, *times, outcome]
+    return [task["name"], str(task["calls"]), f"{task['share']:.1%}", trials, *times, outcome]
+
+
+def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
+    header = ["Task", "Calls", "Share", "Trials", "Before", "After", "Outcome"]
+    return [header, *map(_task_row, sorted(tasks, key=lambda task: -task["share"]))]
 
 
 def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
-    rows = [["Task", "Calls", "Share", "Trials", "Before", "After", "Outcome"]]
-    rows += map(_task_row, sorted(tasks, key=lambda task: -task["share"]))
+    rows = [[n if len(n) <= 44 else n[:41] + "...", *rest] for n, *rest in coverage_rows(tasks)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]])
@@ -77,7 +80,7 @@ def _model(summary: dict[str, Any], effort: str) -> list[str]:
         result = duration(summary["seconds"])
     else:
         result = f"{duration(summary['predicted_seconds'])} predicted, and not measured"
-    lines = [*coverage_table(summary["tasks"]), "", f"{summary['workload']}: {result}; {effort}."]
+    lines = [f"{summary['workload']}: {result}; {effort}."]
     if summary["earlier_trials"]:
         lines.append(f"It took up {summary['earlier_trials']} trials of earlier runs.")
     lines.append(
@@ -104,14 +107,19 @@ def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
         lines = [
             f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."
         ]
-    lines.append(_tensorization(summary))
-    return lines + (_search(summary["search"]) if summary["search"] else [])
+    return [*lines, _tensorization(summary)]
+
+
+def headline(summary: dict[str, Any]) -> list[str]:
+    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
+    return (_model if "tasks" in summary else _kernel)(summary, effort)
 
 
 def tuning(summary: dict[str, Any], out: Path) -> str:
     library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
-    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
-    lines = (_model if is_model else _kernel)(summary, effort)
+    lines = [*coverage_table(summary["tasks"]), ""] if is_model else []
+    lines += headline(summary)
+    lines += _search(summary["search"]) if summary.get("search") else []
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
     use = " into a relax.VirtualMachine" if is_model else ""
     if summary["threads"]:

@@ -13,7 +13,7 @@ from loopcast.graph.tasks import constants_of, identity_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prepacking import split_packing
-from loopcast.tuning.database import read_records, suits
+from loopcast.tuning.database import read_records, record_seconds, suits
 
 
 class Applied(NamedTuple):
@@ -75,7 +75,7 @@ def apply_database(
 ) -> Applied:
     """Takes each kernel's fastest record for the target. Stock lookup ignores the target."""
     records = [each for each in read_records(folder) if suits(each, target)]
-    records.sort(key=lambda record: -sum(map(float, record.run_secs)) / len(record.run_secs))
+    records.sort(key=record_seconds, reverse=True)
     traces = {identity_of(record.workload.mod): record.trace for record in records}
     applier = _Applier(module, traces, approximate and target.kind.name == "llvm")
     for name, function in relax_functions(module):

@@ -1,21 +1,24 @@
 """From the options that name a target, a device and a tracker, to what is measured on."""
 
 import dataclasses
+import platform
 from typing import Any
 
 from tvm.target import Target
 
 from loopcast.errors import InputError, ToolchainError
-from loopcast.hardware import cpu_target, cuda_target, describe_local, target_settings
+from loopcast.hardware import cpu_target, cuda_target, describe_local, target_settings, usable_cores
 from loopcast.measure.site import LOCAL_CPU, Site
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
 from loopcast.model.devices import Description, Device, describe_device, gpu_table, nearest_gpu
 
+_WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86_64" else {}
+
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
-    """`device` is for the model, and `hardware` for the records. An absent GPU has no `site`."""
+    """`device` is for the model, and `hardware` for the records. An absent one has no `site`."""
 
     targets: list[Target]
     device: Description | None
@@ -51,6 +54,15 @@ def _cpu(
     targets = [cpu_target(target, count, told) for count in threads]
     require_toolchain(targets[0], site)
     return Machine(targets, device, {**device, "mcpu": told["mcpu"]}, site)
+
+
+def foreign_cpu(target: Any, device: Description, threads: int | None) -> Machine:
+    """A CPU that is only described. Its code has the description's vectors, if none are named."""
+    if target_settings(target or "llvm")["kind"] != "llvm":
+        raise InputError(f"The device {device['name']} is no cuda device.")
+    mcpu = device.get("mcpu") or _WITH_VECTORS.get(device["vector_bytes"], "generic")
+    targets = [cpu_target(target, threads, {"mcpu": mcpu, "cores": usable_cores()})]
+    return Machine(targets, device, device, None, f"The device {device['name']} is not this CPU.")
 
 
 def _gpu(settings: Description, device: Description | None, tracker: Tracker | None) -> Machine:

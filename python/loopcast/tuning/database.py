@@ -12,8 +12,8 @@ import tvm_ffi
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 
-from loopcast.errors import InputError, gist
-from loopcast.files import make_folder, replacing
+from loopcast.errors import TVM_ERRORS, InputError, gist
+from loopcast.files import make_folder, read_text, replacing
 from loopcast.lowering.marks import unmarked
 from loopcast.tensorize.intrinsics import named_in, register_intrinsics
 
@@ -78,12 +78,34 @@ def read_records(out: Path) -> list[ms.database.TuningRecord]:
     return records
 
 
+def read_workloads(out: Path) -> list[tvm.IRModule]:
+    """Those with no record too."""
+    paths = [folder / _FILES[0] for folder in (out, out / INTRINSIC_FOLDER)]
+    lines = [line for path in paths if path.exists() for line in read_text(path).splitlines()]
+    try:
+        return [ms.database.Workload.from_json(json.loads(line)).mod for line in lines if line]
+    except TVM_ERRORS as error:
+        raise InputError(f"Cannot open the database in {out}: {gist(error)}") from error
+
+
 def suits(record: ms.database.TuningRecord, target: tvm.target.Target) -> bool:
     """Whether it ran, or was chosen, for this kind of device and number of threads."""
     keys = ("kind", "mcpu", "mattr", "arch", "num-cores")
     own, wanted = (json.loads(str(each or "{}")) for each in (record.target, target))
     has_run = any(float(seconds) < _FAILED_SECONDS for seconds in record.run_secs or ())
     return has_run and all(own.get(key) == wanted.get(key) for key in keys)
+
+
+def record_seconds(record: ms.database.TuningRecord) -> float:
+    return sum(map(float, record.run_secs)) / len(record.run_secs)
+
+
+def fastest_record(
+    out: Path, module: tvm.IRModule, target: tvm.target.Target
+) -> ms.database.TuningRecord | None:
+    suitable = (each for each in read_records(out) if suits(each, target))
+    own = [each for each in suitable if tvm_ffi.structural_equal(each.workload.mod, module)]
+    return min(own, key=record_seconds, default=None)
 
 
 def _rewrite(folder: Path, records: Sequence[ms.database.TuningRecord]) -> None:

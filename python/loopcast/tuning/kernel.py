@@ -9,7 +9,7 @@ from typing import Any
 from loopcast.data.table import append_measurements
 from loopcast.files import replacing
 from loopcast.hardware import target_threads
-from loopcast.lowering.marks import marked
+from loopcast.lowering.marks import marked, unmarked
 from loopcast.measure.site import Site
 from loopcast.measure.timing import CAREFUL, Stopwatch
 from loopcast.measure.trial_log import TrialLog
@@ -111,6 +111,7 @@ def tune_kernel(workload: Workload, run: Run) -> dict[str, Any]:
     search = session.report()
     return {
         "workload": task.name,
+        "digest": Workload("", unmarked(task.module)).digest,
         **explain_absence(search, result.summary["status"]),
         **result.summary,
         "trials": len(session.trials),

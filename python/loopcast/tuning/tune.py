@@ -1,15 +1,14 @@
 """`loopcast tune`: from a workload to a folder with a verified library."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from loopcast.config import require_at_least
 from loopcast.errors import InputError
-from loopcast.files import make_folder, replacing
+from loopcast.explaining.explain import explain
+from loopcast.files import make_folder, require_writable
 from loopcast.measure.machine import find_machine
 from loopcast.measure.worker import shared_worker
 from loopcast.model.devices import Device
@@ -20,32 +19,11 @@ from loopcast.search.sketches import Breadth
 from loopcast.tuning.budget import Budget
 from loopcast.tuning.kernel import tune_kernel
 from loopcast.tuning.run import Run
+from loopcast.tuning.summary import write_summary
 from loopcast.tuning.whole.model import is_model, load_model, tune_model
 from loopcast.workloads.workload import Workload, load_workload
 
-SUMMARY_FORMAT = 1
 _KERNEL_TRIALS = 32
-
-
-def _write_summary(run: Run, entries: dict[str, Any]) -> dict[str, Any]:
-    summary = {
-        "format": SUMMARY_FORMAT,
-        **dict.fromkeys(["workload", "status", "reason", "seconds", "gflops", "original_seconds"]),
-        **dict.fromkeys(["speedup", "predicted_seconds"]),
-        **{"verified": False, "error": None, "tolerance": None},
-        **entries,
-        "wall_seconds": monotonic() - run.budget.start,
-        "threads": run.threads,
-        "environment": {"TVM_NUM_THREADS": str(run.threads)} if run.threads else {},
-        "seed": run.seed,
-        "approximations": run.approximates,
-        "target": json.loads(str(run.target)),
-        "hardware": run.machine.hardware,
-    }
-    text = json.dumps(summary, indent=2)
-    with replacing(run.folder / "summary.json") as partial:
-        partial.write_text(text + "\n")
-    return json.loads(text)
 
 
 def tune(
@@ -66,6 +44,7 @@ def tune(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     reuse: str | os.PathLike[str] | None = None,
+    html: str | os.PathLike[str] | None = None,
     quiet: bool = False,
 ) -> dict[str, Any]:
     """Tunes an operator's spelling, a .py or .onnx file, an IRModule or a PrimFunc into `out`.
@@ -73,6 +52,7 @@ def tune(
     Gives what it writes to summary.json. docs/tuning.md and docs/models.md describe the arguments.
     """
     require_at_least(0, trials=trials or 0, time=time or 0)
+    require_writable(html)
     is_whole = is_model(workload)
     if not is_whole and (shapes or inputs is not None or reuse):
         raise InputError(
@@ -91,5 +71,10 @@ def tune(
             progress.line(machine.absence)
         make_folder(run.folder)
         if isinstance(source, Workload):
-            return _write_summary(run, tune_kernel(source, run))
-        return _write_summary(run, tune_model(source, run, Path(reuse) if reuse else None))
+            summary = write_summary(run, tune_kernel(source, run))
+        else:
+            summary = write_summary(run, tune_model(source, run, Path(reuse) if reuse else None))
+    if html:
+        where = {"target": run.target, "device": machine.device}
+        explain(run.folder, **where, advice=0, html=html, weights=weights)
+    return summary

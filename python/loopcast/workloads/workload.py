@@ -45,7 +45,7 @@ def as_main(source: Any, name: str) -> tvm.IRModule:
     return tvm.IRModule({"main": functions[0].with_attr("global_symbol", "main")})
 
 
-def _run_script(path: Path) -> dict[str, Any]:
+def run_script(path: Path) -> dict[str, Any]:
     text = read_text(path)
     # TVMScript's decorators read their function's source again, through `inspect`.
     filename = str(path.resolve())
@@ -64,8 +64,8 @@ def _run_script(path: Path) -> dict[str, Any]:
     return vars(script)
 
 
-def _find_kernel(path: Path) -> Any:
-    names = _run_script(path)
+def find_kernel(names: dict[str, Any], path: Path) -> Any:
+    """Among the `names` that the script at `path` defines."""
     if isinstance(names.get("Module"), tvm.IRModule):
         return names["Module"]
     for kind in (tvm.IRModule, tirx.PrimFunc):
@@ -83,7 +83,7 @@ def load_workload(source: Any) -> Workload:
         return Workload("main", as_main(source, "The workload"))
     path = Path(source)
     if path.suffix.lower() == ".py":
-        return Workload(path.name, as_main(_find_kernel(path), str(path)))
+        return Workload(path.name, as_main(find_kernel(run_script(path), path), str(path)))
     if path.suffix.lower() == ".onnx":
         raise InputError(f"{path} is a whole model. Give an operator or a TVMScript file.")
     spec = parse_spec(str(source))

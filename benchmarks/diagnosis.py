@@ -1,0 +1,72 @@
+"""Whether a known flaw is the top cause, and whether the first advice helps."""
+
+import statistics
+
+from common import UNSEEN, publish, table
+from flawed import FLAWS, Flaw
+
+import loopcast
+
+SIZES = (384, 576)
+LEAST_GAIN = 1.05
+
+
+def where(flaw: Flaw) -> dict:
+    return {"threads": flaw.threads} if flaw.threads else {"device": "a100"}
+
+
+def cost(flaw: Flaw, size: int) -> str:
+    """Shows that the flaw is one on the hardware too."""
+    if not flaw.threads:
+        return "not run"
+    mended = flaw.mended(size)
+    result = loopcast.compare(flaw.flawed(size), baseline=mended, **where(flaw))
+    (entry,) = result["schedules"]
+    return f"{1 / entry['measured_speedup']:.1f}x" if entry["verified"] else "another function"
+
+
+def diagnoses() -> list[list[object]]:
+    rows = []
+    for flaw, size in ((flaw, size) for flaw in FLAWS for size in SIZES):
+        result, sound = (
+            loopcast.explain(make(size), advice=0, **where(flaw))
+            for make in (flaw.flawed, flaw.mended)
+        )
+        top = result["causes"][0]
+        cause = f"`{top['term']}`, {top['seconds'] / result['predicted_seconds']:.0%}"
+        predicted = f"{result['predicted_seconds'] / sound['predicted_seconds']:.1f}x"
+        device = "CPU" if flaw.threads else "A100"
+        found = "yes" if flaw.is_top_cause(result) else "**no**"
+        rows.append([flaw.name, device, size, cause, found, predicted, cost(flaw, size)])
+    return rows
+
+
+def first_advice(name: str, source: object, threads: int) -> tuple[list[object], float]:
+    advice = loopcast.explain(source, threads=threads, advice=1, measure=True)["advice"]
+    if not advice:
+        return [name, threads, "none", "", ""], 1
+    gains = [advice[0][f"{kind}_speedup"] or 0 for kind in ("predicted", "measured")]
+    return [name, threads, advice[0]["text"], *(f"{gain:.2f}x" for gain in gains)], gains[1]
+
+
+def main() -> None:
+    flaws = diagnoses()
+    cases = [(f"`{name}`", name, 1) for name in UNSEEN]
+    cases += [(f"`{name}`", name, 2) for name in UNSEEN[::3]]
+    cases += [(each.name, each.flawed(SIZES[0]), each.threads) for each in FLAWS if each.threads]
+    rows, gains = zip(*(first_advice(*case) for case in cases), strict=True)
+    found, helped = sum(row[4] == "yes" for row in flaws), sum(g >= LEAST_GAIN for g in gains)
+    publish(
+        "diagnosis",
+        "Flaws and advice",
+        f"The flaw is the top cause in **{found} of {len(flaws)}** kernels. The last columns are "
+        "the time with the flaw, over that without.",
+        table(["Flaw", "Device", "Size", "Top cause", "Found", "Predicted", "Measured"], flaws),
+        f"The first advice gains 5% or more in **{helped} of {len(gains)}** cases; the median "
+        f"speed-up is {statistics.median(gains):.1f}x.",
+        table(["Kernel", "Threads", "First advice", "Predicted", "Measured"], rows),
+    )
+
+
+if __name__ == "__main__":
+    main()

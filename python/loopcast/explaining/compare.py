@@ -1,0 +1,148 @@
+"""`loopcast compare`: schedules of one function, checked, timed, and told apart by cause."""
+
+import collections
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tvm
+
+from loopcast.errors import TVM_ERRORS, InputError, gist
+from loopcast.explaining.contest import Placing, hold_contest, speedup
+from loopcast.explaining.explainer import Explainer, choose_machine
+from loopcast.explaining.history import tuning_history
+from loopcast.explaining.subjects import Subject, load_subject, require_model
+from loopcast.files import require_writable
+from loopcast.lowering.marks import unmarked
+from loopcast.measure.worker import shared_worker
+from loopcast.model.devices import Device
+from loopcast.report.pages import write_comparison
+from loopcast.search.space import default_schedule
+from loopcast.tuning.verify import Untunable
+from loopcast.workloads.workload import Workload
+
+
+def _load_all(sources: tuple[Any, ...], task: str | None) -> list[Subject]:
+    given = sources[0] if len(sources) == 1 else None
+    if isinstance(given, Mapping):
+        named = [(str(name), source) for name, source in given.items()]
+    else:
+        listed = given if isinstance(given, list | tuple) else sources
+        named = [(f"schedule {number}", source) for number, source in enumerate(listed, 1)]
+    if not named:
+        raise InputError("Name the schedules to compare.")
+    return [load_subject(source, name, task) for name, source in named]
+
+
+def _find_baseline(subjects: list[Subject]) -> Workload:
+    known = next((each for each in subjects if each.origin), None)
+    for subject in [known] if known else subjects:
+        if plain := subject.plain:
+            return Workload(f"{subject.name}, unscheduled", plain)
+    return Workload(f"{subjects[0].name}, as it is", unmarked(subjects[0].module))
+
+
+def _parameters(module: tvm.IRModule) -> str:
+    types = [parameter.ty for parameter in module["main"].params]
+    return ", ".join(
+        f"{each.dtype}[{'x'.join(map(str, each.shape))}]" if hasattr(each, "shape") else "a scalar"
+        for each in types
+    )
+
+
+def _require_same_parameters(baseline: Workload, subjects: list[Subject]) -> None:
+    for subject in subjects:
+        if (own := _parameters(subject.module)) != (wanted := _parameters(baseline.module)):
+            raise InputError(
+                f"Only schedules of one function compare. {subject.name} takes {own}; "
+                f"the baseline ({baseline.name}) takes {wanted}."
+            )
+
+
+def _as_run(baseline: Workload, explainer: Explainer) -> tvm.IRModule:
+    try:
+        if explainer.threads:
+            return baseline.module
+        return default_schedule(baseline.module, explainer.target).mod
+    except TVM_ERRORS as error:
+        raise InputError(f"TVM cannot bind {baseline.name} to threads: {gist(error)}") from error
+
+
+def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, Any]]:
+    """By term, as blocks need not match. The words are those of the side that has more of it."""
+    seconds: dict[str, float] = collections.defaultdict(float)
+    largest: dict[tuple[str, int], dict[str, Any]] = {}
+    for sign, account in ((1, own), (-1, other)):
+        for cause in account["causes"]:
+            seconds[cause["term"]] += sign * cause["seconds"]
+            largest.setdefault((cause["term"], sign), cause)
+    changes = [
+        {**largest[term, 1 if change > 0 else -1], "seconds": change}
+        for term, change in seconds.items()
+        if change
+    ]
+    return sorted(changes, key=lambda change: -abs(change["seconds"]))
+
+
+def _rank(baseline: dict[str, Any], entries: list[dict[str, Any]], is_measured: bool) -> str | None:
+    """Fills in how each stands to the baseline and to the fastest, and gives that one's name."""
+    key = "measured_seconds" if is_measured else "predicted_seconds"
+    fastest = min((each for each in entries if each[key]), key=lambda e: e[key], default=None)
+    for entry in entries:
+        for kind in ("predicted", "measured"):
+            times = baseline[f"{kind}_seconds"], entry[f"{kind}_seconds"]
+            entry[f"{kind}_speedup"] = speedup(*times)
+        entry["from_baseline"] = differences(entry, baseline)
+        entry["from_fastest"] = differences(entry, fastest or entry)
+    return fastest["name"] if fastest else None
+
+
+def compare(
+    *sources: Any,
+    baseline: Any = None,
+    target: Any = None,
+    device: Device = None,
+    threads: int | None = None,
+    task: str | None = None,
+    html: str | os.PathLike[str] | None = None,
+    rpc: str | None = None,
+    rpc_key: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Compares Schedules, functions, .py files and tuning folders; or a list or dict of them.
+
+    docs/explaining.md describes the arguments and the result.
+    """
+    require_writable(html)
+    shared_worker().start()
+    subjects = _load_all(sources, task)
+    require_model(task, subjects)
+    if baseline is None:
+        reference = _find_baseline(subjects)
+    else:
+        given = load_subject(baseline, "baseline", task)
+        reference = Workload(given.name, unmarked(given.module))
+    _require_same_parameters(reference, subjects)
+    tuned = next((each.summary for each in subjects if each.summary), None)
+    explainer = Explainer(choose_machine(tuned, target, device, threads, rpc, rpc_key), weights)
+    modules = [each.module for each in subjects]
+    accounts = [explainer.explain(each) for each in (_as_run(reference, explainer), *modules)]
+    placings, reason = [Placing()] * len(accounts), None
+    try:
+        placings = hold_contest(reference, modules, explainer.machine)
+    except Untunable as obstacle:
+        reason = str(obstacle)
+    names = [reference.name, *(each.name for each in subjects)]
+    first, *entries = (
+        {"name": name, **account, **vars(placing)}
+        for name, account, placing in zip(names, accounts, placings, strict=True)
+    )
+    for entry, subject in zip(entries, subjects, strict=True):
+        entry["history"] = tuning_history(subject, explainer)
+    result = {**explainer.describe(), "measured": reason is None, "unmeasured_reason": reason}
+    result |= {"fastest": _rank(first, entries, reason is None)}
+    result |= {"baseline": first, "schedules": entries}
+    if html:
+        write_comparison(Path(html), result)
+    return result

@@ -1,0 +1,77 @@
+"""Checks schedules against a baseline, and times them in turn with it."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import tvm
+from tvm.s_tir import Schedule
+
+from loopcast.hardware import target_threads
+from loopcast.measure.artifacts import remove_artifact
+from loopcast.measure.machine import Machine
+from loopcast.measure.timing import FINAL, Kernel, race
+from loopcast.measure.trials import Built, build_candidates
+from loopcast.search.searcher import as_candidate
+from loopcast.tuning.original import Original
+from loopcast.tuning.verify import ORIGINAL_TIMEOUT, Untunable, Verifier
+from loopcast.workloads.workload import Workload
+
+# What a user has written by hand deserves more patience than one of a search's candidates.
+_BUILD_TIMEOUT = 300.0
+
+
+@dataclasses.dataclass
+class Placing:
+    """One with a `failure` has no time. `error` is the relative one against the baseline."""
+
+    measured_seconds: float | None = None
+    verified: bool = False
+    error: float | None = None
+    failure: str | None = None
+
+
+def _checked(built: Built, verifier: Verifier) -> Placing:
+    if built.build.failure:
+        return Placing(failure=f"it does not build ({built.build.failure.detail})")
+    error = verifier.error(built.kernel)
+    if error <= verifier.tolerance:
+        return Placing(verified=True, error=error)
+    if not math.isfinite(error):
+        return Placing(failure="it does not run, or its result is wrong beyond measure")
+    how = f"relative error {error:.3g}, tolerance {verifier.tolerance:.3g}"
+    return Placing(error=error, failure=f"its result is wrong ({how})")
+
+
+def hold_contest(
+    baseline: Workload, modules: Sequence[tvm.IRModule], machine: Machine
+) -> list[Placing]:
+    """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run."""
+    site, target = machine.site, machine.targets[0]
+    if site is None:
+        raise Untunable(machine.absence[0].lower() + machine.absence[1:].removesuffix("."))
+    with contextlib.ExitStack() as stack:
+        original = Original(baseline, target, stack)
+        verifier = original.run(site)
+        candidates = [as_candidate(Schedule(module, debug_mask=0)) for module in modules]
+        builds = build_candidates(candidates, target, _BUILD_TIMEOUT)
+        for each in builds:
+            stack.callback(remove_artifact, each.build.path)
+        placings = [Placing(verified=True, error=original.error)]
+        entrants: list[tuple[Placing, Kernel]] = [(placings[0], original.kernel)]
+        for built in builds:
+            placings.append(_checked(built, verifier))
+            entrants += [(placings[-1], built.kernel)] if placings[-1].verified else []
+        # A slow kernel's time matters as much here as the fastest's.
+        effort = FINAL._replace(loser_seconds=FINAL.contender_seconds)
+        kernels = [kernel for _, kernel in entrants]
+        outcomes = race(kernels, target_threads(target), effort, ORIGINAL_TIMEOUT, site=site)
+    for (placing, _), outcome in zip(entrants, outcomes, strict=True):
+        placing.measured_seconds = outcome.seconds
+        placing.failure = outcome.failure and f"it does not run ({outcome.detail})"
+    return placings
+
+
+def speedup(before: float | None, after: float | None) -> float | None:
+    return before / after if before and after else None

@@ -1,0 +1,67 @@
+"""The model's account of a program on one machine. src/explain makes it."""
+
+import json
+import os
+from typing import Any
+
+from tvm.target import Target
+
+from loopcast.errors import InputError
+from loopcast.hardware import describe_local, target_threads
+from loopcast.measure.machine import Machine, find_machine, foreign_cpu
+from loopcast.model.devices import Device, describe_device
+from loopcast.model.network import Network
+from loopcast.model.program import Program
+from loopcast.native import library
+
+
+def choose_machine(
+    tuned: dict[str, Any] | None,
+    target: Any,
+    device: Device,
+    threads: int | None,
+    rpc: str | None,
+    rpc_key: str | None,
+) -> Machine:
+    """`tuned` is a folder's summary, whose machine it is unless another is named."""
+    if tuned and not (target or device):
+        target, device = tuned["target"], tuned["hardware"]
+    described = describe_device(device or None)
+    if described and described.get("kind") != "gpu" and not rpc:
+        if described["name"] != describe_local()["name"]:
+            return foreign_cpu(target, described, threads)
+        described = None
+    return find_machine(target, described, [threads], rpc, rpc_key)
+
+
+class Explainer:
+    def __init__(self, machine: Machine, weights: str | os.PathLike[str] | None = None) -> None:
+        self.machine = machine
+        self.target: Target = machine.targets[0]
+        self.threads = target_threads(self.target)
+        self.device = machine.device or machine.hardware
+        self._network = Network.for_target(self.target, weights)
+
+    def account(self, program: Program) -> dict[str, Any]:
+        try:
+            text = library.explain(self._network.handle, program._nest, self.target, self.device)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        return json.loads(str(text))
+
+    def seconds(self, source: Any) -> float:
+        return self.account(Program(source))["predicted_seconds"]
+
+    def explain(self, source: Any) -> dict[str, Any]:
+        """The account, with the program's graph."""
+        program = Program(source)
+        account, graph = self.account(program), program.graph(self.target, self.device)
+        edges = [[int(a), int(b), graph.edge_kinds[kind]] for a, b, kind in graph.edges]
+        return {**account, "estimated": not program.counts().exact, "edges": edges}
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": self.device["name"],
+            "threads": self.threads,
+            "target": json.loads(str(self.target)),
+        }

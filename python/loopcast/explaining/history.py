@@ -1,0 +1,44 @@
+"""A tuning folder's trials in their order, each with the model's prediction."""
+
+import functools
+from typing import Any
+
+import tvm
+
+from loopcast.data.records import replay
+from loopcast.data.table import read_file
+from loopcast.explaining.explainer import Explainer
+from loopcast.explaining.subjects import Subject
+from loopcast.lowering.marks import unmarked
+from loopcast.workloads.workload import Workload
+
+
+def tuning_history(subject: Subject, explainer: Explainer) -> list[dict[str, Any]]:
+    """`best_seconds` is the best so far; for a whole model, the sum over its calls."""
+    summary, folder = subject.summary, subject.folder
+    if not summary or not folder or not (table := folder / "measurements.parquet").exists():
+        return []
+    tasks = {each["digest"]: each for each in summary.get("tasks", [summary])}
+    best = {digest: each["original_seconds"] or 0.0 for digest, each in tasks.items()}
+
+    @functools.cache
+    def digest_of(module: str) -> str:
+        return Workload("", unmarked(tvm.ir.load_json(module))).digest
+
+    trials = []
+    for row in read_file(table):
+        if row.threads != summary["threads"] or (digest := digest_of(row.module)) not in tasks:
+            continue
+        if row.seconds:
+            best[digest] = min(best[digest] or row.seconds, row.seconds)
+        predicted = explainer.seconds(row.nest or replay(row.module, row.trace))
+        total = sum(tasks[each].get("calls", 1) * seconds for each, seconds in best.items())
+        trials.append(
+            {
+                "task": row.workload,
+                "measured_seconds": row.seconds,
+                "predicted_seconds": predicted,
+                "best_seconds": total or None,
+            }
+        )
+    return trials

@@ -1,0 +1,99 @@
+"""What is explained or compared: a workload, a schedule, or a tuning folder's choice."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm.s_tir import Schedule
+
+from loopcast.errors import InputError, unknown_name
+from loopcast.explaining.plain import unscheduled
+from loopcast.lowering.marks import marked, unmarked
+from loopcast.tuning.database import fastest_record, read_workloads
+from loopcast.tuning.summary import read_summary
+from loopcast.workloads.workload import Workload, as_main, find_kernel, load_workload, run_script
+
+
+@dataclasses.dataclass(frozen=True)
+class Subject:
+    name: str
+    module: tvm.IRModule
+    origin: tvm.IRModule | None = None  # What it was scheduled from, if that is known.
+    folder: Path | None = None
+    summary: dict[str, Any] | None = None
+
+    @property
+    def plain(self) -> tvm.IRModule | None:
+        return self.origin or unscheduled(unmarked(self.module))
+
+
+def _chosen_task(summary: dict[str, Any], folder: Path, task: str | None) -> dict[str, Any]:
+    tasks = {each["name"]: each for each in summary["tasks"]}
+    if not tasks:
+        raise InputError(f"The model in {folder} has no kernel to explain.")
+    if task is None:
+        return max(tasks.values(), key=lambda each: each["share"])
+    if task not in tasks:
+        raise unknown_name("task", task, tasks)
+    return tasks[task]
+
+
+def _from_folder(folder: Path, task: str | None) -> Subject:
+    summary = read_summary(folder)
+    entry = _chosen_task(summary, folder, task) if "tasks" in summary else summary
+    name = f"{folder}, {entry.get('name') or summary['workload']}"
+    modules = read_workloads(folder)
+    origin = next((each for each in modules if Workload("", each).digest == entry["digest"]), None)
+    if origin is None:
+        raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
+    record = fastest_record(folder, origin, tvm.target.Target(summary["target"]))
+    if record is None or entry["status"] not in ("tuned", "predicted"):
+        return Subject(name, origin, origin, folder, summary)
+    schedule = Schedule(marked(origin, summary["approximations"]), debug_mask=0)
+    record.trace.apply_to_schedule(schedule, remove_postproc=False)
+    return Subject(name, schedule.mod, origin, folder, summary)
+
+
+def _from_script(path: Path) -> Subject:
+    """A script that makes a Schedule is taken for what that has become."""
+    names = run_script(path)
+    schedules = {name: value for name, value in names.items() if isinstance(value, Schedule)}
+    if not schedules:
+        return Subject(str(path), as_main(find_kernel(names, path), str(path)))
+    if len(schedules) > 1 and "sch" not in schedules:
+        raise InputError(f"{path} makes {', '.join(schedules)}. Call the one to take `sch`.")
+    module = schedules.get("sch", [*schedules.values()][0]).mod
+    try:
+        origin = as_main(find_kernel(names, path), str(path))
+    except InputError:  # It was imported, or is one of several.
+        origin = None
+    return Subject(str(path), as_main(module, str(path)), origin)
+
+
+def load_subject(source: Any, name: str, task: str | None = None) -> Subject:
+    """`name` is for an object, which has none. `task` picks from a model's folder."""
+    if not isinstance(source, str | os.PathLike):
+        return Subject(name, as_main(source.mod if isinstance(source, Schedule) else source, name))
+    path = Path(source)
+    if path.suffix.lower() == ".py" and not path.is_dir():
+        return _from_script(path)
+    if os.path.isfile(path / "summary.json"):
+        return _from_folder(path, task)
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} is a whole model. Tune it, and give the folder that it went to.")
+    try:
+        workload = load_workload(source)
+    except InputError:
+        if os.path.exists(path) or len(path.parts) > 1:
+            raise InputError(
+                f"{path} is neither a TVMScript .py file nor a folder that `loopcast tune` wrote."
+            ) from None
+        raise
+    return Subject(workload.name, workload.module, workload.module)
+
+
+def require_model(task: str | None, subjects: list[Subject]) -> None:
+    if task is not None and not any("tasks" in (each.summary or ()) for each in subjects):
+        raise InputError("--task picks a kernel from a model's folder, and none is given.")
