@@ -4,7 +4,9 @@ project(loopcast VERSION 0.1.0 LANGUAGES C)
 option(LOOPCAST_TVM "Build the TVM binding (needs apache-tvm-ffi)" OFF)
 option(LOOPCAST_TESTS "Build the C tests" ON)
 option(LOOPCAST_WERROR "Treat warnings as errors" OFF)
-option(LOOPCAST_SANITIZE "Build with ASan and UBSan" OFF)
+option(LOOPCAST_PLAIN "Never use the AVX2 kernels, as on other CPUs" OFF)
+option(LOOPCAST_FUZZ "Build the fuzzers with libFuzzer (needs clang)" OFF)
+set(LOOPCAST_SANITIZE "" CACHE STRING "Sanitizers, as in address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -25,8 +27,14 @@ if(LOOPCAST_WERROR)
   add_compile_options(-Werror)
 endif()
 if(LOOPCAST_SANITIZE)
-  add_compile_options(-g -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
+  add_compile_options(-g -O1 -fsanitize=${LOOPCAST_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${LOOPCAST_SANITIZE})
+endif()
+if(LOOPCAST_PLAIN)
+  add_compile_definitions(LC_PLAIN_KERNELS)
+endif()
+if(LOOPCAST_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
@@ -34,7 +42,8 @@ file(GLOB core_sources CONFIGURE_DEPENDS
      src/model/*.c src/train/*.c src/tensorize/*.c src/search/*.c src/explain/*.c)
 add_library(loopcast STATIC ${core_sources})
 target_include_directories(loopcast
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> 
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(loopcast PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 # The plain kernel's inner loop is so short that its speed otherwise depends on where it lands.
@@ -42,8 +51,7 @@ set_source_files_properties(src/model/kernels.c PROPERTIES COMPILE_OPTIONS -fali
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/model/kernels_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
 endif()
-install(TARGETS loopcast ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT core)
-install(DIRECTORY include/loopcast DESTINATION ${CMAKE_INSTALL_INCLUDEDIR} COMPONENT core)
+include(cmake/install.cmake)
 
 if(LOOPCAST_TVM)
   find_package(Python COMPONENTS Interpreter REQUIRED)

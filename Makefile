@@ -2,23 +2,49 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch])
-C_FILES := $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch] tests/c/*.[ch] tests/c/*/*.c)
+C_FILES := $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch] tests/c/*.[ch] tests/c/*/*.[ch] examples/c/*.c)
 JOBS := $(shell nproc)
+ADDRESS := address,undefined
+FUZZERS := weights packed nests schedules
+FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test test-c test-python lint format weights gpu-data gpu-weights bench gpu-bench clean
+.PHONY: demo test test-c test-python test-threads test-install aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
 
 test: test-c test-python
 
+# The folder in build, and CMake's options.
+build_c = $(BIN)/cmake -S . -B build/$(1) -DLOOPCAST_WERROR=ON $(2) && \
+  $(BIN)/cmake --build build/$(1) --parallel $(JOBS)
+CTEST := $(BIN)/ctest --output-on-failure --parallel $(JOBS) --test-dir
+
 test-c: .venv/tools
-	for sanitize in OFF ON; do \
-	  $(BIN)/cmake -S . -B build/sanitize-$$sanitize -DLOOPCAST_WERROR=ON -DLOOPCAST_SANITIZE=$$sanitize && \
-	  $(BIN)/cmake --build build/sanitize-$$sanitize --parallel $(JOBS) && \
-	  $(BIN)/ctest --test-dir build/sanitize-$$sanitize --output-on-failure --parallel $(JOBS) || exit 1; \
+	$(call build_c,release) && $(CTEST) build/release
+	$(call build_c,address,-DLOOPCAST_SANITIZE="$(ADDRESS)") && $(CTEST) build/address
+
+# With the plain kernels, so that all of training and the search is tested on those too.
+# ThreadSanitizer cannot map its memory where addresses are very random.
+test-threads: .venv/tools
+	$(call build_c,thread,-DLOOPCAST_SANITIZE=thread -DLOOPCAST_PLAIN=ON)
+	setarch -R $(CTEST) build/thread -L threads
+
+test-install: test-c
+	tests/install/run
+
+# Needs gcc-aarch64-linux-gnu.
+aarch64: .venv/tools
+	$(call build_c,aarch64,--toolchain $(abspath cmake/aarch64.cmake))
+
+# Needs clang with its runtime libraries. What a fuzzer finds is saved in build/fuzz.
+fuzz: .venv/tools
+	$(call build_c,fuzz,-DCMAKE_C_COMPILER=clang -DLOOPCAST_FUZZ=ON -DLOOPCAST_SANITIZE="$(ADDRESS)")
+	cd build/fuzz && for name in $(FUZZERS); do \
+	  mkdir -p corpus/$$name && tests/c/check_$$name corpus/$$name/seed && \
+	  tests/c/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=20 corpus/$$name || exit 1; \
 	done
 
 test-python: .venv/installed .venv/tools
@@ -58,10 +84,11 @@ gpu-weights: gpu-data
 	$(BIN)/loopcast train --config configs/gpu.yaml
 
 gpu-bench: gpu-data .venv/tools
-	for name in gpu_training gpu_ranking gpu_baseline ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 bench: .venv/installed .venv/tools
-	for name in ranking scoring searching repeatability memory online tensorization allocation models; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in ranking scoring searching repeatability memory online tensorization allocation models \
+	  fidelity diagnosis kills scaling; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
 	rm -rf .venv build

@@ -35,14 +35,22 @@ def _schedule(*tensors) -> tuple:
 
 
 def _product(n: int, is_transposed: bool = False) -> tuple:
-    a, b, k = te.placeholder((n, n), name="A"), te.placeholder((n, n), name="B"), te.reduce_axis((0, n), "k")
-    c = te.compute((n, n), lambda i, j: te.sum(a[i, k] * b[(j, k) if is_transposed else (k, j)], k), "C")
+    a, b, k = (
+        te.placeholder((n, n), name="A"),
+        te.placeholder((n, n), name="B"),
+        te.reduce_axis((0, n), "k"),
+    )
+    c = te.compute(
+        (n, n), lambda i, j: te.sum(a[i, k] * b[(j, k) if is_transposed else (k, j)], k), "C"
+    )
     return _schedule(a, b, c)
 
 
 def _elementwise(n: int, function=lambda x: 2 * x, is_transposed: bool = False) -> tuple:
     a = te.placeholder((n, n), name="A")
-    return _schedule(a, te.compute((n, n), lambda i, j: function(a[(j, i) if is_transposed else (i, j)]), "C"))
+    return _schedule(
+        a, te.compute((n, n), lambda i, j: function(a[(j, i) if is_transposed else (i, j)]), "C")
+    )
 
 
 def tiled(n, rows=4, columns=32, is_vector=True, is_transposed=False, is_parallel=False):
@@ -109,7 +117,11 @@ def gpu_tiled(n, threads=(16, 16), tile=4, depth=16, is_transposed=False, is_pad
     j_0, j_1, j_2 = sch.split(j, [None, threads[1], tile])
     k_0, k_1 = sch.split(k, [None, depth])
     sch.reorder(i_0, j_0, i_1, j_1, k_0, k_1, i_2, j_2)
-    for loop, axis in zip((i_0, j_0, i_1, j_1), ("blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"), strict=True):
+    for loop, axis in zip(
+        (i_0, j_0, i_1, j_1),
+        ("blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"),
+        strict=True,
+    ):
         sch.bind(loop, axis)
     sch.reverse_compute_at(sch.cache_write(block, 0, "local"), j_1)
     caches = [_stage(sch, block, position, k_0, threads) for position in (0, 1)]
@@ -124,8 +136,10 @@ def gpu_tiled(n, threads=(16, 16), tile=4, depth=16, is_transposed=False, is_pad
 def gpu_rows(n, threads):
     """The threads share out the rows, whose sums each takes alone."""
     a, k = te.placeholder((n, 256 * n), name="A"), te.reduce_axis((0, n), "k")
-    sch, block, (j, _) = _schedule(a, te.compute((256 * n,), lambda j: te.sum(a[k, j], k), "C"))
-    outer, inner, _ = sch.split(j, [None if threads > 32 else 4, threads, 1 if threads > 32 else None])
+    sch, _, (j, _) = _schedule(a, te.compute((256 * n,), lambda j: te.sum(a[k, j], k), "C"))
+    outer, inner, _ = sch.split(
+        j, [None if threads > 32 else 4, threads, 1 if threads > 32 else None]
+    )
     sch.bind(outer, "blockIdx.x")
     sch.bind(inner, "threadIdx.x")
     return sch
@@ -136,19 +150,62 @@ _SPILLS = {"spills", "l2_spills", "memory_spills"}
 
 FLAWS = [
     Flaw("strided access", partial(swept, by_columns=True), swept, MISSES, "stride"),
-    Flaw("gathered vectors", partial(tiled, is_transposed=True), tiled, {"lane_moves", "loads"}, "stride"),
-    Flaw("no vectorization", partial(tiled, rows=12, columns=1, is_vector=False), tiled, {"idle_lanes"}),
+    Flaw(
+        "gathered vectors",
+        partial(tiled, is_transposed=True),
+        tiled,
+        {"lane_moves", "loads"},
+        "stride",
+    ),
+    Flaw(
+        "no vectorization",
+        partial(tiled, rows=12, columns=1, is_vector=False),
+        tiled,
+        {"idle_lanes"},
+    ),
     Flaw("short vectors", partial(tiled, rows=12, columns=2), tiled, {"idle_lanes"}),
     Flaw("spills", partial(tiled, rows=24, columns=64), tiled, {"spills"}),
-    Flaw("vectors of an odd width", partial(tiled, columns=24), tiled, {"lane_moves"}, "power of two"),
+    Flaw(
+        "vectors of an odd width", partial(tiled, columns=24), tiled, {"lane_moves"}, "power of two"
+    ),
     Flaw("one sum at a time", partial(tiled, rows=1, columns=16), tiled, {"latency"}),
-    Flaw("a scalar reduction", partial(summed_rows, lanes=1), partial(summed_rows, lanes=32), {"latency", "idle_lanes"}),
+    Flaw(
+        "a scalar reduction",
+        partial(summed_rows, lanes=1),
+        partial(summed_rows, lanes=32),
+        {"latency", "idle_lanes"},
+    ),
     Flaw("libm in the loop", partial(swept, function=te.erf), swept, {"math_calls"}),
     Flaw("one core idle", tiled, partial(tiled, is_parallel=True), {"idle_cores"}, threads=2),
-    Flaw("a parallel inner loop", partial(forked, per_row=True), partial(forked, per_row=False), {"launches"}, threads=2),
-    Flaw("uncoalesced loads", partial(gpu_swept, by_columns=True), gpu_swept, SECTORS, "uncoalesced", 0),
+    Flaw(
+        "a parallel inner loop",
+        partial(forked, per_row=True),
+        partial(forked, per_row=False),
+        {"launches"},
+        threads=2,
+    ),
+    Flaw(
+        "uncoalesced loads",
+        partial(gpu_swept, by_columns=True),
+        gpu_swept,
+        SECTORS,
+        "uncoalesced",
+        0,
+    ),
     Flaw("bank conflicts", _wide, partial(_wide, is_padded=True), {"bank_conflicts"}, threads=0),
-    Flaw("four threads a block", partial(gpu_swept, threads=4), gpu_swept, {"low_occupancy"}, threads=0),
-    Flaw("four blocks in all", partial(gpu_rows, threads=32), partial(gpu_rows, threads=128), {"low_occupancy"}, threads=0),
+    Flaw(
+        "four threads a block",
+        partial(gpu_swept, threads=4),
+        gpu_swept,
+        {"low_occupancy"},
+        threads=0,
+    ),
+    Flaw(
+        "four blocks in all",
+        partial(gpu_rows, threads=32),
+        partial(gpu_rows, threads=128),
+        {"low_occupancy"},
+        threads=0,
+    ),
     Flaw("register spills", partial(gpu_tiled, tile=24, depth=4), gpu_tiled, _SPILLS, threads=0),
 ]

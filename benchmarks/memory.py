@@ -21,18 +21,22 @@ def proportional_bytes(root: psutil.Process) -> int:
     return total
 
 
-def peak_bytes(name: str, *options: str, interval: float = 0.1) -> int:
-    """`options` may name another folder."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "loopcast", "tune", name, "--out", folder, *options]
-        run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        peak = 0
-        while run.poll() is None:
-            peak = max(peak, proportional_bytes(run))
-            time.sleep(interval)
+def peak_of(*arguments: object, interval: float) -> int:
+    command = [sys.executable, "-m", "loopcast", *map(str, arguments)]
+    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
+    while run.poll() is None:
+        peak = max(peak, proportional_bytes(run))
+        time.sleep(interval)
     if run.returncode != 0:
-        raise SystemExit(f"Tuning {name} failed.")
+        raise SystemExit(f"This failed: {' '.join(command)}")
     return peak
+
+
+def peak_bytes(name: str, *options: str, interval: float = 0.1) -> int:
+    """Of `tune`. `options` may name another folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        return peak_of("tune", name, "--out", folder, *options, interval=interval)
 
 
 if __name__ == "__main__":

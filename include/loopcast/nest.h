@@ -20,6 +20,7 @@ typedef struct lc_expr lc_expr;
 enum {
   LC_MAX_DEPTH = 64,  // Loops of more than one iteration around a block.
   LC_MAX_RANK = 32,
+  LC_MAX_BLOCKS = 4096,
   LC_ASSUMED_EXTENT = 64,  // Stands in for a size that is known only at run time.
 };
 

@@ -45,6 +45,14 @@ LC_CHECKED lc_status lc_trainer_create(lc_model *model, const lc_dataset *datase
                                        lc_error *error);
 // Takes up to `steps` of the remaining steps, and gives their mean loss.
 LC_CHECKED lc_status lc_trainer_run(lc_trainer *trainer, int steps, double *loss, lc_error *error);
+// All that the steps so far have changed, the model too, in bytes that the caller frees.
+LC_CHECKED lc_status lc_trainer_pack(const lc_trainer *trainer, char **bytes, size_t *size,
+                                     lc_error *error);
+// Goes on from such bytes as if it had never stopped. They must be from this version of the
+// library, with the same dataset and options; only their size and step can be checked here.
+LC_CHECKED lc_status lc_trainer_unpack(lc_trainer *trainer, const char *bytes, size_t size,
+                                       lc_error *error);
+int lc_trainer_steps_done(const lc_trainer *trainer);
 // Accepts NULL.
 void lc_trainer_destroy(lc_trainer *trainer);
 

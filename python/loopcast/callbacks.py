@@ -10,6 +10,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.data.records import make_row
 from loopcast.data.table import append_measurements
+from loopcast.database.stock import commit
 from loopcast.errors import InputError
 from loopcast.hardware import describe_local, target_threads
 from loopcast.measure.artifacts import remove_artifact
@@ -19,7 +20,6 @@ from loopcast.measure.site import Site
 from loopcast.measure.trial_log import TrialLog
 from loopcast.model.devices import Device, describe_device
 from loopcast.model.program import Program
-from loopcast.tuning.database import commit
 from loopcast.workloads.workload import Workload
 
 __all__ = [

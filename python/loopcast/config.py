@@ -37,6 +37,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         document = yaml.load(read_text(path), _Loader)
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be settings.") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold settings, as 'name: value' lines.")
     return document

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 
 # What TVM raises, from C++ and from Python.
-TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError, AssertionError)
+TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError, AssertionError, AttributeError)
 
 
 class InputError(ValueError):

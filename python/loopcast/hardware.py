@@ -50,7 +50,10 @@ def target_threads(target: Target) -> int:
 
 def target_settings(target: Any) -> dict[str, Any]:
     """Of a tag, a kind, JSON or a Target. A CUDA target that names no `arch` gets none."""
-    given: Any = {"kind": target} if isinstance(target, str) and target == "cuda" else target
+    given: Any = target
+    if isinstance(target, str) and "{" not in target:
+        name = target.strip().lower()
+        given = {"kind": name} if name == "cuda" else name
     with contextlib.suppress(TypeError, ValueError):
         given = json.loads(given)
     # TVM would start CUDA to find one, and guess sm_50 if that fails.

@@ -9,8 +9,9 @@ import tvm
 from tvm.ir.transform import Pass
 
 from loopcast.config import require_at_least
+from loopcast.database.storage import read_database
 from loopcast.errors import InputError
-from loopcast.files import make_folder
+from loopcast.files import writing_to
 from loopcast.graph.apply import apply_database
 from loopcast.graph.prepare import prepare
 from loopcast.graph.tasks import extract_tasks
@@ -88,8 +89,8 @@ def Tune(
             _given(target), search._device_under(cost_model), [None], rpc, rpc_key
         )
         settings = search._settings(machine.targets[0], cost_model, machine.device)
-        make_folder(Path(work_dir))
         with Progress(quiet) as progress, contextlib.ExitStack() as stack:
+            stack.enter_context(writing_to(Path(work_dir)))
             options = seed, libm, progress, scheduler._policy
             run = Run(Path(work_dir), machine, settings, budget, *options)
             tasks = tune_tasks(module, run, Path(reuse) if reuse else None, stack)
@@ -107,7 +108,10 @@ def ApplyDatabase(
 
     def transform(module: tvm.IRModule) -> tvm.IRModule:
         _require_tasks(module)
-        applied = apply_database(module, Path(work_dir), _target(target), not libm)
+        database = read_database(Path(work_dir))
+        for fault in database.faults:
+            Progress(quiet).line(f"Left out {fault}.")
+        applied = apply_database(module, database, _target(target), not libm)
         if not applied.hits:
             raise InputError(
                 f"{work_dir} has a schedule for none of the module's {applied.kernels} kernels. "

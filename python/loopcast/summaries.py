@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from loopcast.columns import columns, printable
 from loopcast.progress import duration
 
 
@@ -35,6 +36,8 @@ def _search(search: dict[str, Any]) -> list[str]:
 
 
 def _tensorization(summary: dict[str, Any]) -> str:
+    if summary["tensorized"] is None:
+        return "tensorized: not checked, as the run was interrupted."
     if not summary["tensorized"]:
         return f"tensorized: no, because {summary['untensorized_reason']}."
     mapping = summary["mapping"]
@@ -53,8 +56,8 @@ def _task_row(task: dict[str, Any]) -> list[str]:
         times[1] = f"~{duration(task['predicted_seconds'])}"
     outcome = task["status"] + (", tensorized" if task["tensorized"] else "")
     outcome += f": {task['reason']}" if task["reason"] else ""
-    trials = f"{task['trials']}" + (f"+{task['earlier_trials']}" if task["earlier_trials"] else "")
-    return [task["name"], str(task["calls"]), f"{task['share']:.1%}", trials, *times, outcome]
+    counts = [str(task["calls"]), f"{task['share']:.1%}", str(task["trials"])]
+    return [task["name"], *counts, *times, outcome]
 
 
 def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
@@ -64,11 +67,7 @@ def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
 
 def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
     rows = [[n if len(n) <= 44 else n[:41] + "...", *rest] for n, *rest in coverage_rows(tasks)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:-1], widths[1:]), row[-1]])
-        for row in rows
-    ]
+    return columns(rows, {1, 2, 3, 4, 5})
 
 
 def _model(summary: dict[str, Any], effort: str) -> list[str]:
@@ -81,11 +80,9 @@ def _model(summary: dict[str, Any], effort: str) -> list[str]:
     else:
         result = f"{duration(summary['predicted_seconds'])} predicted, and not measured"
     lines = [f"{summary['workload']}: {result}; {effort}."]
-    if summary["earlier_trials"]:
-        lines.append(f"It took up {summary['earlier_trials']} trials of earlier runs.")
-    lines.append(
-        f"The database had schedules for {summary['hits']} of {summary['kernels']} kernels."
-    )
+    if summary["finished"]:
+        hits = f"{summary['hits']} of {summary['kernels']}"
+        lines.append(f"The database had schedules for {hits} kernels.")
     return lines if summary["status"] == "original" else [*lines, _verification(summary)]
 
 
@@ -104,20 +101,25 @@ def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
             _verification(summary),
         ]
     else:
-        lines = [
-            f"{summary['workload']}: kept the original, because {summary['reason']}; {effort}."
-        ]
+        kept = "kept the original" + ("" if summary["measured"] else ", unmeasured")
+        lines = [f"{summary['workload']}: {kept}, because {summary['reason']}; {effort}."]
+    if summary["values"] and summary["status"] != "original":
+        values = ", ".join(f"{name}={value}" for name, value in summary["values"].items())
+        lines.append(f"That is for {values}. With other sizes or integers, it runs the original.")
     return [*lines, _tensorization(summary)]
 
 
 def headline(summary: dict[str, Any]) -> list[str]:
     effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
-    return (_model if "tasks" in summary else _kernel)(summary, effort)
+    lines = (_model if "tasks" in summary else _kernel)(summary, effort)
+    if summary["earlier_trials"]:
+        lines.append(f"It took up {summary['earlier_trials']} trials of earlier runs.")
+    return lines if summary["finished"] else ["This is the best of an unfinished run.", *lines]
 
 
 def tuning(summary: dict[str, Any], out: Path) -> str:
     library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
-    lines = [*coverage_table(summary["tasks"]), ""] if is_model else []
+    lines = [*coverage_table(summary["tasks"]), ""] if summary.get("tasks") else []
     lines += headline(summary)
     lines += _search(summary["search"]) if summary.get("search") else []
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
@@ -127,7 +129,7 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     elif not is_model:
         use = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}"
     lines.append(f"Load {library} with tvm.runtime.load_module{use}.")
-    return "\n".join(lines)
+    return printable(lines)
 
 
 def plan(sweep: dict[str, Any]) -> str:

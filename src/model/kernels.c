@@ -40,7 +40,7 @@ static void dot_heads(float *restrict dots, const float *a, const float *b) {
 const lc_kernels lc_plain_kernels = {multiply, add_weighted, dot_heads};
 
 const lc_kernels *lc_find_avx2_kernels(void) {
-#if defined(__x86_64__)
+#if defined(__x86_64__) && !defined(LC_PLAIN_KERNELS)
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
     return &lc_avx2_kernels;
   }

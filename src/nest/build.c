@@ -217,6 +217,10 @@ void lc_nest_add_block(lc_nest *nest, const char *name, lc_expr *statement) {
   if (lc_nest_is_stuck(nest)) {
     return;
   }
+  if (++nest->source_block_count > LC_MAX_BLOCKS) {
+    lc_nest_refuse(nest, "it has more than 4096 statements");
+    return;
+  }
   lc_node *node = lc_node_create(nest, false, lc_arena_copy_text(&nest->arena, name));
   if (node) {
     node->block = (lc_block){.statement = statement, .guards = frame ? frame->guards : NULL};

@@ -129,6 +129,7 @@ struct lc_nest {
   lc_node **tail;  // Where the next node goes.
   int node_count;
   int source_loop_count;
+  int source_block_count;
   int expr_count;
   int visits;
   bool has_guarded_block;

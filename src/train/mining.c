@@ -180,6 +180,12 @@ void lc_miner_destroy(lc_miner *miner) {
   }
 }
 
+lc_mined *lc_miner_members(const lc_miner *miner, int *count) {
+  const pool *last = &miner->pools[miner->pool_count - 1];
+  *count = (int)(last->members + last->count - miner->pools->members);
+  return miner->pools->members;
+}
+
 static lc_mined *draw_any(const pool *items, lc_random *random) {
   return member_at(items, lc_random_uniform(random) * chance_before(items, items->count));
 }

@@ -23,6 +23,9 @@ lc_miner *lc_miner_create(const lc_dataset *dataset, const lc_train_options *opt
 // Accepts NULL.
 void lc_miner_destroy(lc_miner *miner);
 
+// Those of all groups, side by side.
+lc_mined *lc_miner_members(const lc_miner *miner, int *count);
+
 // Fills in `2 * pairs` members of one group. `progress` runs from 0 to 1.
 void lc_miner_draw(const lc_miner *miner, lc_random *random, double progress, lc_mined **members,
                    int pairs);

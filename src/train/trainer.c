@@ -82,6 +82,54 @@ void lc_trainer_destroy(lc_trainer *trainer) {
   free(trainer);
 }
 
+static size_t copy_part(void *own, size_t size, size_t offset, char *to, const char *from) {
+  if (to) {
+    memcpy(to + offset, own, size);
+  } else if (from) {
+    memcpy(own, from + offset, size);
+  }
+  return offset + size;
+}
+
+// Copies the state in one direction, or with neither only counts its bytes.
+static size_t copy_state(lc_trainer *trainer, char *to, const char *from) {
+  const size_t block = trainer->model->layout.floats * sizeof(float);
+  size_t offset = copy_part(&trainer->step, sizeof trainer->step, 0, to, from);
+  offset = copy_part(&trainer->random, sizeof trainer->random, offset, to, from);
+  offset = copy_part(trainer->model->parameters, block, offset, to, from);
+  offset = copy_part(block_of(trainer, kMomentum), block, offset, to, from);
+  offset = copy_part(block_of(trainer, kVariance), block, offset, to, from);
+  int count = 0;
+  lc_mined *members = lc_miner_members(trainer->miner, &count);
+  for (int i = 0; i < count; i++) {
+    offset = copy_part(&members[i].predicted, sizeof members[i].predicted, offset, to, from);
+  }
+  return offset;
+}
+
+lc_status lc_trainer_pack(const lc_trainer *trainer, char **bytes, size_t *size, lc_error *error) {
+  *size = copy_state((lc_trainer *)trainer, NULL, NULL);
+  *bytes = malloc(*size);
+  copy_state((lc_trainer *)trainer, *bytes, NULL);
+  return *bytes ? LC_OK : LC_OUT_OF_MEMORY(error);
+}
+
+lc_status lc_trainer_unpack(lc_trainer *trainer, const char *bytes, size_t size, lc_error *error) {
+  int step = -1;
+  if (size == copy_state(trainer, NULL, NULL)) {
+    memcpy(&step, bytes, sizeof step);
+  }
+  if (step < 0 || step > trainer->options.steps) {
+    return LC_FAIL(error, LC_INVALID, "the state is of another training run");
+  }
+  copy_state(trainer, NULL, bytes);
+  return LC_OK;
+}
+
+int lc_trainer_steps_done(const lc_trainer *trainer) {
+  return trainer->step;
+}
+
 static lc_status learn_list(void *context, int item, int thread, lc_error *error) {
   lc_trainer *trainer = context;
   list *own = &trainer->lists[item];

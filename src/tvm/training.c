@@ -79,25 +79,40 @@ static lc_status select_all(const TVMFFIAny *args, lc_dataset **dataset, lc_erro
   return LC_OK;
 }
 
-static lc_status run_reporting(lc_trainer *trainer, int steps, TVMFFIAny report, lc_error *error) {
-  // About a second at most, which is also how soon Ctrl-C is noticed.
+static lc_status report_state(const lc_trainer *trainer, double loss, TVMFFIAny report,
+                              lc_error *error) {
+  char *bytes = NULL;
+  size_t size = 0;
+  LC_TRY(lc_trainer_pack(trainer, &bytes, &size, error));
+  TVMFFIByteArray state = {bytes, size};
+  TVMFFIAny progress[] = {lc_ffi_int(lc_trainer_steps_done(trainer)),
+                          lc_ffi_float(loss),
+                          {.type_index = kTVMFFIByteArrayPtr, .v_ptr = &state}};
+  TVMFFIAny ignored = {0};
+  const int failed = TVMFFIFunctionCall(report.v_obj, progress, LC_COUNT_OF(progress), &ignored);
+  free(bytes);
+  lc_ffi_release(&ignored);
+  return failed ? LC_FOREIGN : LC_OK;
+}
+
+static lc_status run_reporting(lc_trainer *trainer, int steps, TVMFFIByteArray state,
+                               TVMFFIAny report, lc_error *error) {
+  // About a second at most, which is also how soon Python can notice Ctrl-C.
   enum { kStepsPerReport = 50 };
-  for (int done = 0; done < steps;) {
+  if (state.size) {
+    LC_TRY(lc_trainer_unpack(trainer, state.data, state.size, error));
+  }
+  while (lc_trainer_steps_done(trainer) < steps) {
     double loss = 0;
     LC_TRY(lc_trainer_run(trainer, kStepsPerReport, &loss, error));
-    done += steps - done < kStepsPerReport ? steps - done : kStepsPerReport;
-    TVMFFIAny progress[] = {lc_ffi_int(done), lc_ffi_float(loss)};
-    TVMFFIAny ignored = {0};
-    if (TVMFFIFunctionCall(report.v_obj, progress, LC_COUNT_OF(progress), &ignored) != 0) {
-      return LC_FOREIGN;
-    }
-    lc_ffi_release(&ignored);
+    LC_TRY(report_state(trainer, loss, report, error));
   }
   return LC_OK;
 }
 
-// (model, corpus, selection, {lc_train_options' field: number}, report(steps done, loss))
-LC_EXPORT(train, 5) {
+// (model, corpus, selection, {lc_train_options' field: number}, state to go on from,
+//  report(steps done, loss, state))
+LC_EXPORT(train, 6) {
   LC_TRY(lc_reflect_init(error));
 #define LC_OPTION(type, name) .name = (type)lc_tvm_number(args[3], #name)
   const lc_train_options options = {
@@ -113,7 +128,9 @@ LC_EXPORT(train, 5) {
   if (status == LC_OK) {
     status = lc_trainer_create(args[0].v_ptr, dataset, &options, &trainer, error);
   }
-  status = status == LC_OK ? run_reporting(trainer, options.steps, args[4], error) : status;
+  if (status == LC_OK) {
+    status = run_reporting(trainer, options.steps, lc_ffi_as_bytes(&args[4]), args[5], error);
+  }
   lc_trainer_destroy(trainer);
   lc_dataset_destroy(dataset);
   return status;

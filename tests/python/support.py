@@ -10,6 +10,7 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.script import tirx as T
 
 from loopcast.hardware import cpu_target
+from loopcast.lifetime.cleanup import scratch_folder
 from loopcast.search.space import without_intrinsics
 from loopcast.workloads.workload import load_workload
 
@@ -83,6 +84,11 @@ def tune_tir(module, folder, trials, **pieces):
         return ms.tune_tir(
             module, CPU, str(folder), trials, num_trials_per_iter=4, space=space, seed=1, **pieces
         )
+
+
+def scratch_entries():
+    """But for what TVM's own export leaves when a build is stopped."""
+    return {each for each in scratch_folder().iterdir() if not each.name.startswith("tmp")}
 
 
 def python(*arguments, **options):

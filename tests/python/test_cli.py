@@ -12,7 +12,10 @@ from loopcast.versions import PINNED, VERSION
 from support import CASES, ROOT, cli, python
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["tune", "--help"], ["collect", "--dry-run"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [["--help"], ["tune", "--help"], ["db", "merge", "--help"], ["collect", "--dry-run"]],
+)
 def test_help_and_dry_runs_do_not_import_tvm(arguments):
     run = python("-X", "importtime", "-m", "loopcast", *arguments)
     assert run.returncode == 0 and run.stdout
@@ -53,6 +56,8 @@ def test_a_wrong_tvm_ffi_gives_the_command_that_mends_it(tmp_path, command):
             ["tune", "gemm", "--out", "out", "--target", '{"kind":"llvm","mcpu":"x"}'],
             "Unknown mcpu",
         ),
+        (["tune", "gemm", "--out", "out", "--target", "llvm -num-cores 2"], '{"kind": "llvm"'),
+        (["db", "check", "mistyped"], "is no MetaSchedule database"),
         (["collect", "gemm"], "--out"),
         (["train", "--config", "missing.yaml"], "Cannot read missing.yaml"),
     ],
@@ -77,16 +82,15 @@ def test_a_noisy_script_with_a_library_name_leaves_the_json_and_the_worker_alone
     assert b"Trial   3:" in run.stderr
 
 
-def test_termination_leaves_no_temporary_files(tmp_path):
-    scratch = tmp_path / "scratch"
-    scratch.mkdir()
-    command = [sys.executable, "-m", "loopcast", "tune", "bmm", "--out", tmp_path / "out"]
-    environment = {**os.environ, "TMPDIR": str(scratch)}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as run:
-        assert any(line.startswith(b"Trial") for line in run.stderr)
-        run.terminate()
-    assert run.returncode == 143 and list(scratch.iterdir()) == []
-    assert (tmp_path / "out" / "measurements.parquet").exists()
+def test_doctor_finds_this_machine_fit_and_one_with_no_compiler_not():
+    run = cli("doctor", "--json")
+    checks = {each["name"]: each for each in json.loads(run.stdout)["checks"]}
+    assert run.returncode == 0 and PINNED["apache-tvm"] in checks["versions"]["text"]
+    assert checks["build and run"]["status"] == "ok" and "%" in checks["timing noise"]["text"]
+    environment = {key: value for key, value in os.environ.items() if key not in ("CC", "CXX")}
+    run = cli("doctor", env={**environment, "PATH": ""})
+    assert run.returncode == 1 and re.search(r"failed +compiler .*install g\+\+", run.stdout)
+    assert re.search(r"ok +device", run.stdout) and "Traceback" not in run.stderr
 
 
 def test_the_shipped_sweeps_keep_test_workloads_out_of_training():

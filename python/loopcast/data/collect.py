@@ -13,8 +13,8 @@ from tvm.s_tir import meta_schedule as ms
 from loopcast.data.records import make_row, replay
 from loopcast.data.sweep import Sweep
 from loopcast.data.table import Measurement, read_measurements, write_measurements
-from loopcast.errors import InputError, gist
-from loopcast.files import make_folder
+from loopcast.errors import TVM_ERRORS, InputError, gist
+from loopcast.files import writing_to
 from loopcast.hardware import target_threads
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import default_build_timeout
@@ -26,7 +26,6 @@ from loopcast.model.network import Network
 from loopcast.model.program import Program
 from loopcast.progress import Progress
 from loopcast.search.searcher import Settings, as_candidate
-from loopcast.search.sketches import TVM_ERRORS
 from loopcast.search.space import make_searcher, mapped_candidates, random_candidates
 from loopcast.workloads.workload import Workload, load_workload
 
@@ -171,16 +170,16 @@ def collect(sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress)
     workloads = [load_workload(source) for source in sources]
     machine = find_machine(sweep.target, sweep.device, [*sweep.threads], sweep.rpc, sweep.rpc_key)
     machine.require_site(_NO_GPU_ADVICE)
-    make_folder(out)
     added = {"workloads": len(workloads), "measurements": 0, "failures": 0}
-    for number, workload in enumerate(workloads, 1):
-        progress.stage("Collecting", number - 1, len(workloads))
-        for rows in _Collector(workload, sweep, machine, out, progress).batches():
-            failures = sum(row.failure is not None for row in rows)
-            added["measurements"] += len(rows)
-            added["failures"] += failures
-            progress.line(
-                f"[{number}/{len(workloads)}] {workload.name}: {len(rows)} {rows[0].origin} "
-                f"measurements, {failures} failed"
-            )
+    with writing_to(out):
+        for number, workload in enumerate(workloads, 1):
+            progress.stage("Collecting", number - 1, len(workloads))
+            for rows in _Collector(workload, sweep, machine, out, progress).batches():
+                failures = sum(row.failure is not None for row in rows)
+                added["measurements"] += len(rows)
+                added["failures"] += failures
+                progress.line(
+                    f"[{number}/{len(workloads)}] {workload.name}: {len(rows)} {rows[0].origin} "
+                    f"measurements, {failures} failed"
+                )
     return added

@@ -21,20 +21,29 @@ def _plain(value: Any) -> Any:
     return value.value if isinstance(value, tvm.tirx.IntImm | tvm.tirx.FloatImm) else list(value)
 
 
+def json_text(value: Any) -> str:
+    """Of what TVM's `as_json` gives."""
+    return json.dumps(value, default=_plain, separators=(",", ":"))
+
+
 def trace_text(schedule: Schedule) -> str:
     """The whole trace, post-processing included, so that replaying it needs no search space."""
-    return json.dumps(schedule.trace.as_json(), default=_plain, separators=(",", ":"))
+    return json_text(schedule.trace.as_json())
 
 
 _load_module = functools.lru_cache(maxsize=8)(tvm.ir.load_json)
 
 
-def replay(module: str, trace: str) -> Schedule:
-    schedule = Schedule(_load_module(module), debug_mask=0, enable_check=False)
-    steps = json.loads(trace)
+def apply_steps(module: tvm.IRModule, steps: Any, checks: bool = True) -> Schedule:
+    """`steps` is a trace in JSON form. TVM's checks that each is legal take most of the time."""
+    schedule = Schedule(module, debug_mask=0, enable_check=checks)
     register_named(steps[0])
     Trace.apply_json_to_schedule(steps, schedule)
     return schedule
+
+
+def replay(module: str, trace: str) -> Schedule:
+    return apply_steps(_load_module(module), json.loads(trace), checks=False)
 
 
 def packed_nest(schedule: Schedule) -> bytes:

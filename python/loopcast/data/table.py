@@ -139,7 +139,7 @@ def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
 
 
 def append_measurements(path: Path, rows: Sequence[Measurement]) -> None:
-    write_measurements(path, [*(read_file(path) if path.exists() else ()), *rows])
+    write_measurements(path, itertools.chain(read_file(path) if path.exists() else (), rows))
 
 
 def merge(sources: Sequence[Path], out: Path) -> int:

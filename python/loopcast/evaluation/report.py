@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.errors import InputError
-from loopcast.files import read_text, replacing
+from loopcast.files import read_text, replacing, write_text
 
 Report = dict[str, Any]
 
@@ -87,8 +87,7 @@ def plot(report: Report, path: Path) -> None:
 def write(report: Report, out: Path) -> bool:
     """Gives whether the plot was drawn, which needs matplotlib."""
     for name, text in (("eval.json", json.dumps(report, indent=1)), ("eval.md", table(report))):
-        with replacing(out / name) as partial:
-            partial.write_text(text + "\n", encoding="utf-8")
+        write_text(out / name, text + "\n")
     if not importlib.util.find_spec("matplotlib"):
         return False
     with replacing(out / "eval.png") as partial:

@@ -8,12 +8,20 @@ from typing import Any
 import tvm
 from tvm.s_tir import Schedule
 
+from loopcast.data.records import apply_steps
+from loopcast.database.storage import read_database
 from loopcast.errors import InputError, unknown_name
 from loopcast.explaining.plain import unscheduled
 from loopcast.lowering.marks import marked, unmarked
-from loopcast.tuning.database import fastest_record, read_workloads
 from loopcast.tuning.summary import read_summary
-from loopcast.workloads.workload import Workload, as_main, find_kernel, load_workload, run_script
+from loopcast.workloads.workload import (
+    Workload,
+    as_main,
+    find_kernel,
+    identity_of,
+    load_workload,
+    run_script,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Subject:
 def _chosen_task(summary: dict[str, Any], folder: Path, task: str | None) -> dict[str, Any]:
     tasks = {each["name"]: each for each in summary["tasks"]}
     if not tasks:
-        raise InputError(f"The model in {folder} has no kernel to explain.")
+        raise InputError(f"The model in {folder} has no tuned kernel to explain.")
     if task is None:
         return max(tasks.values(), key=lambda each: each["share"])
     if task not in tasks:
@@ -44,15 +52,15 @@ def _from_folder(folder: Path, task: str | None) -> Subject:
     summary = read_summary(folder)
     entry = _chosen_task(summary, folder, task) if "tasks" in summary else summary
     name = f"{folder}, {entry.get('name') or summary['workload']}"
-    modules = read_workloads(folder)
+    database = read_database(folder)
+    modules = (each.module for each in database.workloads.values())
     origin = next((each for each in modules if Workload("", each).digest == entry["digest"]), None)
     if origin is None:
         raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
-    record = fastest_record(folder, origin, tvm.target.Target(summary["target"]))
+    record = database.fastest(tvm.target.Target(summary["target"])).get(identity_of(origin))
     if record is None or entry["status"] not in ("tuned", "predicted"):
         return Subject(name, origin, origin, folder, summary)
-    schedule = Schedule(marked(origin, summary["approximations"]), debug_mask=0)
-    record.trace.apply_to_schedule(schedule, remove_postproc=False)
+    schedule = apply_steps(marked(origin, summary["approximations"]), record.steps)
     return Subject(name, schedule.mod, origin, folder, summary)
 
 
@@ -64,7 +72,7 @@ def _from_script(path: Path) -> Subject:
         return Subject(str(path), as_main(find_kernel(names, path), str(path)))
     if len(schedules) > 1 and "sch" not in schedules:
         raise InputError(f"{path} makes {', '.join(schedules)}. Call the one to take `sch`.")
-    module = schedules.get("sch", [*schedules.values()][0]).mod
+    module = schedules.get("sch", next(iter(schedules.values()))).mod
     try:
         origin = as_main(find_kernel(names, path), str(path))
     except InputError:  # It was imported, or is one of several.

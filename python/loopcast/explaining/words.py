@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from loopcast.columns import columns, printable
 from loopcast.progress import duration
 
 Result = dict[str, Any]
@@ -12,18 +13,6 @@ _MOST_CAUSES, _MOST_DIFFERENCES = 8, 3
 _WIDEST_STATEMENT = 150
 
 
-def _printable(lines: list[str]) -> str:
-    """A name in the user's program must not start a line of its own, or steer the terminal."""
-    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in x) for x in lines)
-
-
-def _columns(rows: list[list[str]], right: set[int]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pads = [str.rjust if place in right else str.ljust for place in range(len(widths))]
-    cells = (zip(pads, row, widths, strict=True) for row in rows)
-    return ["  " + "  ".join(pad(text, n) for pad, text, n in row).rstrip() for row in cells]
-
-
 def machine(result: Result) -> str:
     threads = result["threads"]
     return result["device"] + (f", {threads} thread{'s' * (threads > 1)}" if threads else "")
@@ -31,7 +20,9 @@ def machine(result: Result) -> str:
 
 def times(entry: Result) -> str:
     predicted, measured = entry["predicted_seconds"], entry["measured_seconds"]
-    text = f"{duration(predicted)} predicted" + (f", {duration(measured)} measured" if measured else "")
+    text = f"{duration(predicted)} predicted" + (
+        f", {duration(measured)} measured" if measured else ""
+    )
     return text + (f"; not timed, as {entry['failure']}" if entry["failure"] else "")
 
 
@@ -57,7 +48,10 @@ def signed(seconds: float) -> str:
 
 
 def roofline(account: Result) -> str:
-    roofs, seconds = account["roofline"], account["measured_seconds"] or account["predicted_seconds"]
+    roofs, seconds = (
+        account["roofline"],
+        account["measured_seconds"] or account["predicted_seconds"],
+    )
     peak, rate = roofs["operations_per_second"], roofs["bytes_per_second"]
     memory = f"{rate / 1e9:,.0f} GB/s from {roofs['level']}"
     if not roofs["operations"] or not roofs["bytes"]:
@@ -88,16 +82,20 @@ def _nest(account: Result) -> list[str]:
         text, is_loop = line["text"], following and following["depth"] > line["depth"]
         text = text if len(text) <= _WIDEST_STATEMENT else text[: _WIDEST_STATEMENT - 3] + "..."
         share = f"{line['seconds'] / account['predicted_seconds']:.1%}"
-        rows.append([share, "  " * line["depth"] + text + ("" if is_loop else f"  # {line['name']}")])
-    return _columns(rows, {0})
+        rows.append(
+            [share, "  " * line["depth"] + text + ("" if is_loop else f"  # {line['name']}")]
+        )
+    return columns(rows, {0})
 
 
 def _causes(account: Result) -> list[str]:
     total, shown = account["predicted_seconds"], main_causes(account)
     parts = [[c["seconds"], c["group"], c["term"], c["block"], c["text"]] for c in shown]
     if others := account["causes"][len(shown) :]:
-        parts.append([sum(each["seconds"] for each in others), "", "", "", f"{len(others)} smaller"])
-    return _columns([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
+        parts.append(
+            [sum(each["seconds"] for each in others), "", "", "", f"{len(others)} smaller"]
+        )
+    return columns([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
 
 
 def _advice(advice: list[Result]) -> list[str]:
@@ -105,7 +103,11 @@ def _advice(advice: list[Result]) -> list[str]:
         return ["", "No single edit is predicted to gain 5%."]
     lines = ["", "Advice. Each edit is on its own, for `sch = tvm.s_tir.Schedule(Module)`:"]
     for number, each in enumerate(advice, 1):
-        lines += ["", f"# {number}. {each['block']}: {each['text']}. {gains(each)}.", *each["lines"]]
+        lines += [
+            "",
+            f"# {number}. {each['block']}: {each['text']}. {gains(each)}.",
+            *each["lines"],
+        ]
     return lines
 
 
@@ -113,7 +115,7 @@ def explanation(result: Result) -> str:
     lines = [f"{result['name']} on {machine(result)}: {times(result)}.", *caveats(result)]
     lines += ["", "Loops, with their shares of the time:", *_nest(result)]
     lines += ["", "Causes:", *_causes(result), "", f"Roofline: {roofline(result)}"]
-    return _printable(lines + ([] if result["advice"] is None else _advice(result["advice"])))
+    return printable(lines + ([] if result["advice"] is None else _advice(result["advice"])))
 
 
 def standings(result: Result) -> list[list[str]]:
@@ -141,10 +143,10 @@ def contrasts(result: Result) -> list[tuple[str, list[Result]]]:
 
 
 def comparison(result: Result) -> str:
-    lines = [f"On {machine(result)}:", *_columns(standings(result), {1, 2, 3, 4})]
+    lines = [f"On {machine(result)}:", *columns(standings(result), {1, 2, 3, 4})]
     lines += caveats(result)
     for title, changes in contrasts(result):
         rows = [[signed(each["seconds"]), each["term"], each["text"]] for each in changes]
         lines += ["", f"{title} (+ is time that it adds, - time that it saves):"]
-        lines += _columns(rows, {0})
-    return _printable(lines)
+        lines += columns(rows, {0})
+    return printable(lines)

@@ -1,19 +1,21 @@
 """Puts a database's schedules into a prepared model, and packs its constants."""
 
 import functools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax, tirx
 from tvm.target import Target
 
+from loopcast.data.records import apply_steps
+from loopcast.database.contents import Database, Record
+from loopcast.errors import TVM_ERRORS, InputError
 from loopcast.graph.bindings import relax_functions
-from loopcast.graph.tasks import constants_of, identity_of, kernel_of
+from loopcast.graph.tasks import constants_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prepacking import split_packing
-from loopcast.tuning.database import read_records, record_seconds, suits
+from loopcast.workloads.workload import identity_of
 
 
 class Applied(NamedTuple):
@@ -44,16 +46,23 @@ class _Scheduled:
 
 @relax.expr_functor.mutator
 class _Applier(relax.PyExprMutator):
-    def __init__(self, module: tvm.IRModule, traces: dict[object, Any], approximate: bool) -> None:
+    def __init__(
+        self, module: tvm.IRModule, records: dict[object, Record], approximate: bool
+    ) -> None:
         super().__init__(module)
-        self._module, self._traces, self._approximate = module, traces, approximate
+        self._module, self._records, self._approximate = module, records, approximate
         self.kernels: dict[object, _Scheduled | None] = {}
 
     def _scheduled(self, kernel: tvm.IRModule) -> _Scheduled | None:
         key = identity_of(kernel)
-        if self.kernels.setdefault(key) is None and key in self._traces:
-            schedule = tvm.s_tir.Schedule(marked(kernel, self._approximate), debug_mask=0)
-            self._traces[key].apply_to_schedule(schedule, remove_postproc=False)
+        if self.kernels.setdefault(key) is None and key in self._records:
+            record = self._records[key]
+            try:
+                schedule = apply_steps(marked(kernel, self._approximate), record.steps)
+            except TVM_ERRORS as error:
+                raise InputError(
+                    f"TVM cannot replay {record.place}. Mend the database with loopcast db repair."
+                ) from error
             self.kernels[key] = _Scheduled(expand_approximations(schedule.mod["main"]))
         return self.kernels[key]
 
@@ -71,13 +80,10 @@ class _Applier(relax.PyExprMutator):
 
 
 def apply_database(
-    module: tvm.IRModule, folder: Path, target: Target, approximate: bool
+    module: tvm.IRModule, database: Database, target: Target, approximate: bool
 ) -> Applied:
-    """Takes each kernel's fastest record for the target. Stock lookup ignores the target."""
-    records = [each for each in read_records(folder) if suits(each, target)]
-    records.sort(key=record_seconds, reverse=True)
-    traces = {identity_of(record.workload.mod): record.trace for record in records}
-    applier = _Applier(module, traces, approximate and target.kind.name == "llvm")
+    """Takes each kernel's fastest record for the target."""
+    applier = _Applier(module, database.fastest(target), approximate and target.kind.name == "llvm")
     for name, function in relax_functions(module):
         applier.builder_.update_func(name, applier.visit_expr(function))
     module = relax.transform.DeadCodeElimination()(applier.builder_.get())

@@ -1,6 +1,7 @@
 """From a model's operators to fused kernels, and from those to an executable."""
 
 import logging
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from tvm.target import Target
 from loopcast.errors import TVM_ERRORS, gist
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
+from loopcast.lifetime.cleanup import scratch_folder
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 _CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}
@@ -82,4 +84,5 @@ def export(module: tvm.IRModule, target: Target, path: Path) -> None:
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
     with target:
         executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
-    executable.export_library(str(path))
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
+        executable.export_library(str(path), workspace_dir=objects)

@@ -4,12 +4,11 @@ import dataclasses
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import relax, tirx
 
 from loopcast.graph.bindings import is_constant, operator_of, relax_functions
 from loopcast.lowering.marks import marked
-from loopcast.workloads.workload import Workload, as_main
+from loopcast.workloads.workload import Workload, as_main, identity_of
 
 
 @dataclasses.dataclass
@@ -31,14 +30,6 @@ def kernel_of(module: tvm.IRModule, call: Any) -> tvm.IRModule | None:
 
 def constants_of(call: Any) -> tuple[int, ...]:
     return tuple(i for i, each in enumerate(call.args[1].fields) if is_constant(each))
-
-
-def identity_of(kernel: tvm.IRModule) -> object:
-    """Equal for kernels that one trace serves: alike but for the names of variables."""
-    blocks: list[str] = []
-    note = (tvm.s_tir.SBlock, lambda block: blocks.append(str(block.name_hint)))
-    tvm_ffi.structural_walk(kernel["main"], note)
-    return tvm_ffi.StructuralKey(kernel["main"]), tuple(blocks)
 
 
 def _obstacle(function: tirx.PrimFunc) -> str | None:

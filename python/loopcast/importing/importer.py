@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.data.table import UNKNOWN_HARDWARE, Measurement, read_file, write_measurements
-from loopcast.errors import InputError, gist
+from loopcast.errors import TVM_ERRORS, InputError, gist
 from loopcast.hardware import usable_cores
 from loopcast.importing import ansor, metaschedule
-from loopcast.importing.logs import FAILED, Dropped, Record, plain_name, read_lines
+from loopcast.importing.logs import FAILED, Dropped, Record
+from loopcast.lines import find_file, plain_name, read_lines
 from loopcast.model.devices import Device, describe_device
 from loopcast.progress import Progress
 from loopcast.versions import PINNED, VERSION
@@ -23,15 +24,6 @@ Parser = Callable[[Any], Record]
 # Records in hand at a time.
 _BATCH = 256
 _REPEATED = "it repeats an earlier schedule"
-
-
-def _only(folder: Path, name: str) -> Path:
-    found = [path for path in sorted(folder.iterdir()) if plain_name(path) == name]
-    if len(found) != 1:
-        raise InputError(
-            f"{folder} must hold one {name}, plain or compressed; it has {len(found)}."
-        )
-    return found[0]
 
 
 def _find_logs(source: Path, workloads: Path | None) -> tuple[str, Parser, list[Path]]:
@@ -46,7 +38,9 @@ def _find_logs(source: Path, workloads: Path | None) -> tuple[str, Parser, list[
         if len(logs) > 1:
             raise InputError(f"{source} holds {', '.join(log.name for log in logs)}. Name one.")
         (log,) = logs or [source]
-        partner = workloads or _only(folder, plain_name(log).replace("tuning_record", "workload"))
+        name = plain_name(log).replace("tuning_record", "workload")
+        if not (partner := workloads or find_file(folder, name)):
+            raise InputError(f"{folder} must hold one {name}, plain or compressed; it has none.")
         return "metaschedule", metaschedule.Database(partner).parse, [log]
     if source.is_dir():
         files = [path for path in files if plain_name(path).endswith((".json", ".log"))]
@@ -112,7 +106,7 @@ class _Import:
                     raise Dropped(_REPEATED)
             except Dropped as cause:
                 self._drop(place, cause)
-            except (*metaschedule.TVM_ERRORS, ArithmeticError) as error:
+            except (*TVM_ERRORS, ArithmeticError) as error:
                 self._drop(place, Dropped(f"it is no {self._origin} record", gist(error)))
             else:
                 yield place, record, row

@@ -1,18 +1,12 @@
 """What the readers of both kinds of log share."""
 
 import dataclasses
-import gzip
-import lzma
 import statistics
-import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
-from loopcast.errors import InputError
 from loopcast.workloads.workload import Workload
 
-_OPENERS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
 # Tuners mark a failure with 1e10 s, and `tune` an unmeasured choice with 1e9 s.
 _NO_TIME = 1e9
 
@@ -48,23 +42,3 @@ def valid_times(times: Any) -> list[float]:
     if not samples or not all(0 < each < _NO_TIME for each in samples):
         raise Dropped(FAILED)
     return samples
-
-
-def plain_name(path: Path) -> str:
-    """Without the suffix of its compression."""
-    return (path.stem if path.suffix.lower() in _OPENERS else path.name).lower()
-
-
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """The lines that are not blank, with their numbers. A cut archive ends in an empty one."""
-    opener = _OPENERS.get(path.suffix.lower(), open)
-    number = 0
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield number, line
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
-        if number == 0:
-            raise InputError(f"Cannot read {path}: {error}") from error
-        yield number + 1, ""

@@ -5,6 +5,8 @@ import re
 import tempfile
 from pathlib import Path
 
+from loopcast.lifetime.cleanup import scratch_folder
+
 _FOLDER_PREFIX = "loopcast-build-"
 
 
@@ -13,7 +15,8 @@ def new_artifact(threads: int) -> Path:
 
     The name carries the thread count, which TVM's interface does not pass to a runner.
     """
-    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX)) / f"kernel-{threads}-threads.so"
+    folder = tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=scratch_folder())
+    return Path(folder, f"kernel-{threads}-threads.so")
 
 
 def artifact_threads(path: Path) -> int | None:

@@ -5,6 +5,7 @@ status, so one bad kernel would take down every server that it was tried on. Aft
 session goes on in a child of that process, which itself only waits and then ends with status 0.
 """
 
+import os
 import signal
 import tempfile
 from pathlib import Path
@@ -12,14 +13,12 @@ from pathlib import Path
 import tvm
 from tvm.script import tirx as T
 
-from loopcast.files import replacing
-
 _PR_SET_PDEATHSIG = 1
 
 
 def guard_library(threads: int) -> Path:
     """Its `start` also sets the session's thread count, unless that is 0."""
-    path = Path(tempfile.gettempdir()) / f"guard-{threads}.so"  # The fork server's own folder.
+    path = Path(tempfile.gettempdir()) / f"guard-{threads}.so"  # The run's scratch folder.
     if path.exists():
         return path
     setting, kill = f"TVM_NUM_THREADS={threads}", int(signal.SIGKILL)
@@ -37,7 +36,7 @@ def guard_library(threads: int) -> Path:
     def end_after(seconds: T.int32) -> None:
         T.call_extern("int32", "alarm", seconds)
 
-    with replacing(path) as partial:
-        module = tvm.IRModule({"start": start, "end_after": end_after})
-        tvm.tirx.build(module, "llvm").export_library(str(partial))
-    return path
+    own = path.with_stem(f"guard-of-{os.getpid()}")  # Other children may be making it too.
+    module = tvm.IRModule({"start": start, "end_after": end_after})
+    tvm.tirx.build(module, "llvm").export_library(str(own))
+    return own.replace(path)

@@ -42,6 +42,8 @@ def _run(job: Job, link: Link, signed: bool, timed: bool = False) -> tuple[list[
         position, (dtype, shape) = job["packed"]
         arguments[position] = tvm.runtime.empty(shape, dtype, link.device)
         library["pack"](tensors[position], arguments[position])
+    for position, value in job["scalars"]:
+        arguments.insert(position, value)
     seconds = _call(function, arguments, link)
     arrays = [tensor.numpy().ravel() for tensor in tensors]
     if timed and seconds < _LONG_CALL:

@@ -7,7 +7,6 @@ import os
 import select
 import signal
 import sys
-import tempfile
 import time
 from typing import Any
 
@@ -33,7 +32,6 @@ class _Child:
         self.pid = os.fork()
         if self.pid == 0:
             try:
-                signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 with os.fdopen(write_end, "w") as pipe:
                     json.dump(self._work(job), pipe)
             finally:
@@ -105,15 +103,10 @@ def _serve(request: Job) -> list[Job]:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The caller decides what Ctrl-C means.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # Whatever TVM or a kernel prints stays out of the replies.
-    # A child that is killed cannot remove its temporary files, so they all go in one folder.
-    scratch = tempfile.TemporaryDirectory(prefix="loopcast-worker-", ignore_cleanup_errors=True)
-    with scratch as folder, contextlib.suppress(SystemExit, BrokenPipeError):
-        tempfile.tempdir = os.environ["TMPDIR"] = folder
+    with contextlib.suppress(SystemExit, BrokenPipeError):
         jobs.warm_up()
         for line in sys.stdin:
             print(json.dumps(_serve(json.loads(line))), file=replies, flush=True)
-    os._exit(0)  # TVM's tear-down is slow, and the caller waits for it.
+    os._exit(0)  # TVM's tear-down is slow.

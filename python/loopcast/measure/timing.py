@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from loopcast.lifetime.cleanup import scratch_folder
 from loopcast.measure import board
 from loopcast.measure.arguments import Signature
 from loopcast.measure.outcome import Outcome
@@ -51,6 +52,7 @@ class Kernel:
     index_bound: int | None = None  # As in Counts; None if the program is unknown.
     probe: float = 0.0  # The time of a call, if one is known.
     packed: int | None = None  # The argument that the library's `pack` makes of a constant.
+    scalars: Sequence[tuple[int, float]] = ()  # Arguments, by position, that only a check passes.
 
 
 def signature_of(args_info: Sequence[Any]) -> Signature:
@@ -136,7 +138,7 @@ class Stopwatch:
         self._reference: tuple[Kernel, float] | None = None
 
     def set_reference(self, kernel: Kernel, seconds: float) -> None:
-        folder = tempfile.mkdtemp(prefix="loopcast-reference-")
+        folder = tempfile.mkdtemp(prefix="reference-", dir=scratch_folder())
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         self._reference = (
             dataclasses.replace(kernel, path=Path(shutil.copy(kernel.path, folder))),

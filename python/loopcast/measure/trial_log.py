@@ -1,16 +1,17 @@
 """One line of statistics for each trial."""
 
 import math
+from collections.abc import Sequence
 
 from loopcast.measure.outcome import Outcome
 from loopcast.progress import duration
 
 
 class TrialLog:
-    def __init__(self, operations: float) -> None:
+    def __init__(self, operations: float, earlier: Sequence[float | None] = ()) -> None:
         self._operations = operations
-        self._trials = 0
-        self._best = math.inf
+        self._trials = len(earlier)
+        self._best = min(filter(None, earlier), default=math.inf)
 
     def _speed(self, seconds: float) -> str:
         return f"{duration(seconds):>9} {self._operations / seconds / 1e9:8.2f} GFLOP/s"

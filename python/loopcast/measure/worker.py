@@ -5,12 +5,14 @@ import contextlib
 import functools
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
 from typing import Any
 
 from loopcast.errors import ToolchainError
+from loopcast.lifetime.cleanup import require_room, scratch_folder, watch_group
 
 Job = dict[str, Any]
 
@@ -38,23 +40,27 @@ class Worker:
     def start(self) -> subprocess.Popen[str]:
         with self._lock:
             if self._server is None or self._server.poll() is not None:
+                self.stop()
+                # NumPy's BLAS would otherwise start threads in a process that forks.
+                settings = {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(scratch_folder())}
                 self._server = subprocess.Popen(
                     [sys.executable, "-c", _START],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
-                    # NumPy's BLAS would otherwise start threads in a process that forks.
-                    env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+                    env={**os.environ, **settings},
+                    start_new_session=True,  # So that it ends as one, with its linkers too.
                 )
+                watch_group(self._server.pid)
             return self._server
 
     def stop(self) -> None:
-
         server, self._server = self._server, None
         if server is not None:
-            server.terminate()
-            with contextlib.suppress(OSError, ValueError):
-                server.communicate()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+            watch_group(server.pid, is_live=False)
 
     def run(self, jobs: list[Job], timeout: float, parallel: int = 1) -> list[Job]:
         """A reply for each job: its "value", or else a "failure" with its "detail" and "board".
@@ -77,7 +83,10 @@ class Worker:
                     self.stop()
         if not reply:
             raise ToolchainError("The measuring process ended unexpectedly; see its output above.")
-        return json.loads(reply)
+        replies = json.loads(reply)
+        if any("failure" in each for each in replies):
+            require_room()
+        return replies
 
 
 @functools.cache

@@ -63,11 +63,16 @@ class Network:
         groups: Sequence["Group"],
         weights: Mapping[str, float],
         options: Mapping[str, float],
-        report: Callable[[int, float], None],
+        state: bytes,
+        report: Callable[[int, float, bytes], None],
     ) -> None:
-        """`weights` are of the groups, by their origin. See lc_train_options for the `options`."""
+        """`weights` are of the groups, by their origin. See lc_train_options for the `options`.
+
+        `state` is empty, or one that `report` was given, to go on from.
+        """
+        selection = _selection(groups, weights)
         with _refusals():
-            library.train(self.handle, corpus.handle, _selection(groups, weights), options, report)
+            library.train(self.handle, corpus.handle, selection, options, state, report)
 
     def adapted(self, corpus: "Corpus", groups: Sequence["Group"]) -> "Network":
         copy = Network(library.copy_model, self.handle)

@@ -1,13 +1,16 @@
 """Trains weights from Parquet measurements."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from loopcast.errors import InputError
 from loopcast.evaluation.metrics import compare, mean_of
-from loopcast.files import make_folder
+from loopcast.files import replacing
 from loopcast.hardware import usable_cores
+from loopcast.lifetime.cleanup import scratch_folder
+from loopcast.model.checkpoint import Checkpoint
 from loopcast.model.corpus import Corpus, Group, load_corpus
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from loopcast.model.recipe import Recipe
@@ -15,7 +18,12 @@ from loopcast.progress import Progress
 
 
 def fit(
-    corpus: Corpus, groups: Sequence[Group], recipe: Recipe, progress: Progress, stage: str
+    corpus: Corpus,
+    groups: Sequence[Group],
+    recipe: Recipe,
+    progress: Progress,
+    stage: str,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[Network, float]:
     """Also gives the last loss."""
     if recipe.start_from:
@@ -27,12 +35,16 @@ def fit(
         raise InputError("All of the data is Ansor's, so 'ansor_weight' must be above 0.")
     losses = []
 
-    def report(done: int, loss: float) -> None:
+    def report(done: int, loss: float, state: bytes) -> None:
         losses.append(loss)
+        if checkpoint and done < recipe.steps:
+            checkpoint.offer(bytes(state))
         progress.stage(stage, done, recipe.steps)
 
     options = {**recipe.options(), "threads": usable_cores()}
-    network.train(corpus, groups, {"ansor": recipe.ansor_weight}, options, report)
+    if state := checkpoint.read() if checkpoint else b"":
+        progress.line("Resuming from the checkpoint.")
+    network.train(corpus, groups, {"ansor": recipe.ansor_weight}, options, state, report)
     return network, losses[-1]
 
 
@@ -46,15 +58,18 @@ def train(recipe: Recipe, progress: Progress) -> dict[str, Any]:
     out = Path(recipe.out)
     if not recipe.out or out.is_dir():
         raise InputError("Name the weights file to write, with 'out' or --out.")
-    make_folder(out.parent)
     corpus = load_corpus(recipe.data, progress)
     groups = [group for group in corpus.groups() if group.lot >= recipe.test]
     training = [group for group in groups if group.lot >= recipe.test + recipe.validation]
     validation = [group for group in groups if group.lot < recipe.test + recipe.validation]
     if not training:
         raise InputError("All workloads fall among those held out. Lower 'validation' or 'test'.")
-    network, loss = fit(corpus, training, recipe, progress, "Training")
-    network.save(out)
+    checkpoint = Checkpoint(out, recipe, training)
+    with replacing(out) as partial:  # It refuses a second writer, or a bad path, before the work.
+        network, loss = fit(corpus, training, recipe, progress, "Training", checkpoint)
+        network.save(scratch_folder() / "weights")
+        shutil.copyfile(scratch_folder() / "weights", partial)
+    checkpoint.remove()
     return {
         "weights": str(out),
         "workloads": len({group.workload for group in training}),

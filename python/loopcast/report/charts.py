@@ -123,7 +123,9 @@ def roofline(roofs: dict[str, Any], entries: Sequence[dict[str, Any]]) -> Elemen
         if each[f"{kind}_seconds"]
     ]
     title = f"Operations a byte, from {roofs['level']}"
-    across = _Axis.around(title, [intensity / 2, intensity * 2, ridge / 4, ridge * 4], "{:g}".format)
+    across = _Axis.around(
+        title, [intensity / 2, intensity * 2, ridge / 4, ridge * 4], "{:g}".format
+    )
     speeds = [peak, rate * across.low, *(speed for speed, _, _ in dots)]
     chart = _Chart(across, _Axis.around("GFLOP/s", speeds, "{:,g}".format))
     chart.line([(across.low, rate * across.low), (ridge, peak), (across.high, peak)], "roof")

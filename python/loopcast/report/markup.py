@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 Part = Element | str | None
 
 
-def tag(name: str, *parts: Part, **attributes: str | float) -> Element:
+def tag(name: str, /, *parts: Part, **attributes: str | float) -> Element:
     """An attribute's `_` is a hyphen, and a last one is dropped, as in `class_`."""
     element = Element(name)
     for key, value in attributes.items():

@@ -77,13 +77,17 @@ def write_explanation(path: Path, result: Result, summary: Result | None) -> Non
         section("Program graph", program.program_graph(result)),
         _tasks(summary),
     ]
-    _write(path, result["name"], [*(summaries.headline(summary) if summary else ()), *lead], sections)
+    _write(
+        path, result["name"], [*(summaries.headline(summary) if summary else ()), *lead], sections
+    )
 
 
 def _contrasts(result: Result) -> Element | None:
     parts: list[Part] = []
     for title, changes in words.contrasts(result):
-        rows = [[words.signed(c["seconds"]), c["term"].replace("_", " "), c["text"]] for c in changes]
+        rows = [
+            [words.signed(c["seconds"]), c["term"].replace("_", " "), c["text"]] for c in changes
+        ]
         parts += [tag("h3", title), table(["Change", "Term", "Why"], rows, (0,))]
     return section("Differences", *parts) if parts else None
 

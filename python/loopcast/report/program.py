@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from loopcast.explaining.words import main_causes
 from loopcast.progress import duration
-from loopcast.report.markup import legend, table, tag
+from loopcast.report.markup import Part, legend, table, tag
 
 Account = dict[str, Any]
 
@@ -34,7 +34,7 @@ def stacked_bars(bars: Sequence[tuple[str, list[dict[str, Any]]]], is_shared: bo
 
 
 def causes_table(account: Account) -> Element:
-    rows = [
+    rows: list[list[Part]] = [
         [
             f"{cause['seconds'] / account['predicted_seconds']:.1%}",
             duration(cause["seconds"]),

@@ -9,14 +9,19 @@ from typing import Any
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
+from loopcast.database.contents import UNMEASURED_SECONDS
+from loopcast.database.stock import commit
+from loopcast.errors import ToolchainError
+from loopcast.measure.outcome import Outcome
 from loopcast.model.program import Program
 from loopcast.search.allocation import Allocator, Share, policy_number, spent_share, turn_size
 from loopcast.search.strategy import find_search, seconds_of
-from loopcast.tuning.database import UNMEASURED_SECONDS, commit
 
 _LOGGER = logging.getLogger("loopcast")
 # A stock strategy gives nothing when all that it drew for a small batch was invalid.
 _DRAWS = 4
+# If this many trials fail before any works, the fault is not theirs.
+_HOPELESS_TRIALS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +45,12 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
         self.failed: list[list[int]] = [[] for _ in run.tasks]  # Fingerprints.
         self.allocator: Allocator | None = None
         self.running: int | None = None
+        self.first_fault = ""
+
+    @property
+    def fruitless_trials(self) -> int:
+        """0 once any has worked."""
+        return sum(self.trials) if sum(self.trials) == sum(map(len, self.failed)) else 0
 
     def _start(self) -> Allocator:
         """The searches exist only once TVM has called `pre_tuning`."""
@@ -70,6 +81,9 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
                 self.failed[number].append(Program(candidate).fingerprint)
         self.trials[number] += len(results)
 
+    def note_fault(self, message: str) -> None:
+        self.first_fault = self.first_fault or message
+
     def _settle(self, allocator: Allocator, number: int) -> None:
         if self._outer().tasks_[number].is_terminated:
             allocator.close(number)
@@ -83,6 +97,8 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
         if self.running is not None:
             self._settle(allocator, self.running)
         self.running = None
+        if self.fruitless_trials >= _HOPELESS_TRIALS:
+            return -1
         spent = spent_share(sum(self.trials), self.run.budget, len(self.trials))
         while self.running is None and (turn := allocator.next_turn()):
             search = self.searches[turn.task]
@@ -106,10 +122,10 @@ class _Charges(ms.measure_callback.PyMeasureCallback):
     def __init__(self, turns: Any) -> None:
         self._turns = turns
 
-    def apply(
-        self, _scheduler: Any, task: int, candidates: Any, _builds: Any, results: Any
-    ) -> None:
+    def apply(self, _scheduler: Any, task: int, candidates: Any, builds: Any, results: Any) -> None:
         self._turns.charge(task, candidates, results)
+        faults = filter(None, (each.message for each in map(Outcome.from_tvm, builds, results)))
+        self._turns.note_fault(next(faults, ""))
 
 
 def _file_unmeasured(
@@ -168,6 +184,8 @@ class TaskScheduler(ms.task_scheduler.PyTaskScheduler):
         limits = (max_trials_global, max_trials_per_task, run.batch)
         callbacks = [*measure_callbacks, _Charges(weakref.proxy(turns))]  # No cycle through C++.
         turns.tune(tasks, weights, *limits, builder, runner, callbacks, database, cost_model)
+        if count := turns.fruitless_trials:
+            raise ToolchainError(f"All {count} trials failed. The first: {turns.first_fault}")
         for number, task in enumerate(tasks):
             if database is not None and turns.trials[number] == len(turns.failed[number]):
                 _file_unmeasured(task, turns.failed[number], database, cost_model)

@@ -1,10 +1,13 @@
 """Chooses the winner: the fastest trials are verified, then timed again beside the original."""
 
 import dataclasses
+import functools
+import json
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from loopcast.data.records import trace_text
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import Site
 from loopcast.measure.timing import FINAL, Effort, race
@@ -12,7 +15,7 @@ from loopcast.measure.trials import Built
 from loopcast.tuning.original import Original
 from loopcast.tuning.verify import Verifier
 
-_FINALISTS = 4
+FINALISTS = 4
 # A smaller gain may be noise, and then the original might be the faster one.
 _LEAST_GAIN = 1.03
 
@@ -25,10 +28,18 @@ class Trial:
     error: float | None = None
     predicted_seconds: float | None = None
 
+    @functools.cached_property
+    def trace(self) -> str:
+        return trace_text(self.built.candidate.sch)
+
+    @property
+    def steps(self) -> Any:
+        return json.loads(self.trace)
+
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """`winner` is None if the original stays. The times are from the final race."""
+    """`winner` is None if the original stays."""
 
     winner: Trial | None
     seconds: float
@@ -36,21 +47,35 @@ class Verdict:
     finalists: list[tuple[Trial, float]]
 
 
-def _verified(trials: Sequence[Trial], verifier: Verifier, reach: float) -> list[Trial]:
+def _verified(trials: Sequence[Trial], verifier: Verifier, count: int, reach: float) -> list[Trial]:
     """Marks the wrong ones that it meets as failed."""
     passed: list[Trial] = []
     for trial in sorted(trials, key=lambda each: each.outcome.seconds or math.inf):
-        if len(passed) == _FINALISTS or trial.outcome.failure:
+        if len(passed) == count or trial.outcome.failure:
             break
         if passed and (trial.outcome.seconds or 0) > reach * (passed[0].outcome.seconds or 0):
             break
-        trial.error = verifier.error(trial.built.kernel)
+        if trial.error is None:
+            trial.error = verifier.error(trial.built.kernel)
         if trial.error <= verifier.tolerance:
             passed.append(trial)
         else:
             detail = f"relative error {trial.error:.3g}, tolerance {verifier.tolerance:.3g}"
             trial.outcome = Outcome(failure="wrong_result", detail=detail)
     return passed
+
+
+def _verdict(finalists: list[tuple[Trial, float]], original_seconds: float) -> Verdict:
+    best, seconds = min(finalists, key=lambda entry: entry[1], default=(None, math.inf))
+    if seconds * _LEAST_GAIN > original_seconds:
+        best, seconds = None, original_seconds
+    return Verdict(best, seconds, original_seconds, finalists)
+
+
+def standing(trials: Sequence[Trial], original: Original, verifier: Verifier) -> Verdict:
+    """Before the final, by the search's own times. The leader is verified all the same."""
+    leaders = _verified(trials, verifier, 1, math.inf)
+    return _verdict([(each, each.outcome.seconds or 0) for each in leaders], original.seconds)
 
 
 def hold_final(
@@ -63,7 +88,7 @@ def hold_final(
     reach: float = math.inf,
 ) -> Verdict:
     """A finalist may be `reach` times as slow as the first."""
-    entrants = _verified(trials, verifier, reach)
+    entrants = _verified(trials, verifier, FINALISTS, reach)
     # A slow original has been timed already. If it is in contention it runs again anyway.
     known = original.seconds
     probed = dataclasses.replace(
@@ -78,7 +103,4 @@ def hold_final(
             finalists.append((trial, outcome.seconds))
         else:
             trial.outcome = outcome
-    best, seconds = min(finalists, key=lambda entry: entry[1], default=(None, math.inf))
-    if seconds * _LEAST_GAIN > original_seconds:
-        best, seconds = None, original_seconds
-    return Verdict(best, seconds, original_seconds, finalists)
+    return _verdict(finalists, original_seconds)

@@ -3,16 +3,20 @@
 import contextlib
 import dataclasses
 import math
+import os
+import resource
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
+from tvm import s_tir, tirx
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import InputError, gist
+from loopcast.errors import TVM_ERRORS, InputError
 from loopcast.hardware import cpu_target, target_threads
+from loopcast.lifetime.cleanup import scratch_folder
 from loopcast.lowering.marks import unmarked
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
@@ -22,7 +26,40 @@ from loopcast.measure.trials import require_toolchain
 from loopcast.model.program import Program
 from loopcast.search.space import default_schedule
 from loopcast.tuning.verify import ORIGINAL_TIMEOUT, Untunable, Verifier
+from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
+
+# A check holds the arguments, a copy of them, and one more of the largest.
+_COPIES_OF_ARGUMENTS = 4
+
+
+def _on_one_thread(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Its own buffers stay outside the kernel, in the GPU's memory."""
+    root = function.body.block if isinstance(function.body, s_tir.SBlockRealize) else None
+    is_outside = root and not (root.reads or root.writes or root.match_buffers)
+    body, buffers = (root.body, root.alloc_buffers) if root and is_outside else (function.body, [])
+    for name in ("threadIdx.x", "blockIdx.x"):
+        axis = tirx.IterVar(None, tirx.Var("axis", "int32"), tirx.IterVar.ThreadIndex, name)
+        body = tirx.For(tirx.Var("only", "int32"), 0, 1, tirx.ForKind.THREAD_BINDING, body, axis)
+    block = s_tir.SBlock([], [], [], "root", body, alloc_buffers=buffers)
+    return function.with_body(s_tir.SBlockRealize([], True, block))
+
+
+def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
+    """For a GPU, with TVM's default thread bindings; or where it has none, on a single thread."""
+    if target.kind.name != "cuda":
+        return module
+    with contextlib.suppress(*TVM_ERRORS):
+        bound = default_schedule(module, target).mod
+        if "threadIdx" in bound.script():
+            return bound
+    return tvm.IRModule({"main": _on_one_thread(module["main"])})
+
+
+def _memory_bytes() -> float:
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
 
 
 def build_originals(
@@ -38,7 +75,7 @@ def build_originals(
 
 
 class Original:
-    """Builds the workload as it is, or with TVM's default thread bindings. `stack` owns files."""
+    """Builds the workload with the least schedule that runs. `stack` owns the files."""
 
     seconds = math.inf
     error = 0.0
@@ -50,30 +87,27 @@ class Original:
         stack: contextlib.ExitStack,
         library: Path | None = None,
     ) -> None:
-        self._workload, self._target, self._stack = workload, target, stack
+        self._workload, self.target, self._stack = workload, target, stack
         self.counts = Program(unmarked(workload.module)).counts()
+        self.operations = sum(self.counts.operations.values())
         self.library = library or self._build(target)
 
     def _build(self, target: tvm.target.Target) -> Path:
-        refusal = f"TVM cannot build {self._workload.name} as it is"
-        module = unmarked(self._workload.module)
-        try:
-            module = default_schedule(module, target).mod if target.kind.name == "cuda" else module
-        except (RuntimeError, ValueError, TypeError, LookupError) as error:
-            raise InputError(f"{refusal}, nor bind it to GPU threads: {gist(error)}") from error
+        module = as_runnable(unmarked(self._workload.module), target)
         (build,) = build_all([(module, target)], math.inf)
         if build.failure:
             require_toolchain(target)
-            raise InputError(f"{refusal}: {build.failure.detail}")
+            raise InputError(f"TVM cannot build {self._workload.name}: {build.failure.detail}")
         self._stack.callback(remove_artifact, build.path)
         return build.path
 
     def describe_arguments(self) -> Any:
-        types = [parameter.ty for parameter in self._workload.module["main"].params]
-        if not all(isinstance(each, tvm.tirx.BufferType) for each in types):
-            raise Untunable("it has a scalar parameter, whose value is unknown")
-        if not all(isinstance(extent, tvm.tirx.IntImm) for each in types for extent in each.shape):
-            raise Untunable("it has a symbolic size, whose value is unknown")
+        function = self._workload.module["main"]
+        if names := unknowns(function):
+            flags = " ".join(f"--value {name}=..." for name in names)
+            raise Untunable(f"a symbolic size or scalar parameter has no value; tune takes {flags}")
+        if not all(isinstance(each.ty, tirx.BufferType) for each in function.params):
+            raise Untunable("it has a parameter that is neither a buffer nor a number")
         if self.counts.exact and not self.counts.stored_bytes:
             raise Untunable("it does no work")
         return ms.arg_info.ArgInfo.from_entry_func(self._workload.module)
@@ -87,17 +121,38 @@ class Original:
     def call_timeout(self) -> float:
         return 1 + 3 * self.seconds
 
+    def _require_memory(self, kernel: Kernel) -> None:
+        sizes = (
+            tvm.DataType(dtype).itemsize * math.prod(shape) for dtype, shape in kernel.signature
+        )
+        needed, most = sum(sizes), _memory_bytes() / _COPIES_OF_ARGUMENTS
+        if needed > most:
+            raise InputError(
+                f"The arguments of {self._workload.name} take {needed / 1e9:,.1f} GB. The limit "
+                f"is a quarter of the memory here, {most / 1e9:.1f} GB. Tune a smaller size."
+            )
+
+    def _verifier(self, reference: Kernel, site: Site) -> Verifier:
+        self._require_memory(reference)
+        folder = self._stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="expected-", dir=scratch_folder())
+        )
+        try:
+            return Verifier(reference, self.counts, target_threads(self.target), Path(folder), site)
+        except Untunable:
+            require_toolchain(self.target, site)
+            raise
+
     def run(self, site: Site) -> Verifier:
         """Finds `seconds` and `error`, and gives what checks other kernels at the site."""
-        kernel, threads = self.kernel, target_threads(self._target)
-        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="loopcast-")))
+        kernel, threads = self.kernel, target_threads(self.target)
         if not site.gpu:
-            verifier = Verifier(kernel, self.counts, threads, folder, site)
+            verifier = self._verifier(kernel, site)
             self.seconds = verifier.reference_seconds
             return verifier
         # Bindings are a schedule too, so only a CPU can run the function as it is written.
         reference = dataclasses.replace(kernel, path=self._build(cpu_target()))
-        verifier = Verifier(reference, self.counts, threads, folder, site)
+        verifier = self._verifier(reference, site)
         (outcome,) = race([kernel], threads, SURVEY, ORIGINAL_TIMEOUT, site=site)
         if not outcome.seconds:
             raise Untunable(f"its default GPU schedule does not run ({outcome.detail})")

@@ -1,9 +1,10 @@
 """One kernel's search: rounds of proposing, building, timing and learning."""
 
+import dataclasses
 import functools
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from loopcast.measure.builder import default_build_timeout
 from loopcast.measure.machine import Machine
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.timing import Stopwatch
-from loopcast.measure.trial_log import TrialLog
 from loopcast.measure.trials import build_candidates, time_batch
 from loopcast.model.program import Program
 from loopcast.progress import Progress
@@ -29,6 +29,8 @@ from loopcast.workloads.workload import Workload
 
 # A build may take this long even past the deadline, or the first round could give nothing.
 _LEAST_BUILD_SECONDS = 3.0
+# If this many trials fail before any works, the rest would too.
+_HOPELESS_TRIALS = 16
 
 
 class Session:
@@ -43,30 +45,39 @@ class Session:
         self.incumbents: list[Trial] = []  # From an earlier run.
         self._hardware = machine.hardware
         self._table = table
-        self._recalled: Sequence[Measurement] = ()
+        self.rows: dict[str, Measurement] = {}  # By trace. Those of earlier runs too.
+
+    @property
+    def entrants(self) -> list[Trial]:
+        return self.incumbents + self.trials
 
     def close(self) -> None:
-        for trial in self.incumbents + self.trials:
+        for trial in self.entrants:
             remove_artifact(trial.built.build.path)
 
     @functools.cached_property
     def _searcher(self) -> Searcher:
         searcher = make_searcher(self.workload.module, self.target, self._seed, self._settings)
-        programs = (Program(row.nest or replay(row.module, row.trace)) for row in self._recalled)
+        programs = (Program(r.nest or replay(r.module, r.trace)) for r in self.rows.values())
         searcher.exclude(program.fingerprint for program in programs)
         return searcher
 
-    def recall(self, rows: Sequence[Measurement]) -> None:
-        """Takes up earlier rows: none is measured again, and the fastest defends its place."""
-        self._recalled = rows
+    def recall(self, rows: Sequence[Measurement], count: int, watch: Stopwatch) -> None:
+        """Takes up earlier rows: none is a trial again, and the `count` fastest stay in."""
+        self.rows = {row.trace: row for row in rows}
         self._seed += len(rows)  # The same chains would only find what is known.
-        best = min(rows, key=lambda row: row.seconds or math.inf, default=None)
-        if best and best.seconds:
-            candidate = as_candidate(replay(self.workload.serialized, best.trace))
-            (built,) = build_candidates([candidate], self.target, math.inf)
+        best = sorted((row.seconds, row.trace) for row in rows if row.seconds)[:count]
+        candidates = [as_candidate(replay(self.workload.serialized, trace)) for _, trace in best]
+        builds = build_candidates(candidates, self.target, math.inf)
+        for (seconds, trace), built in zip(best, builds, strict=True):
             if not built.build.failure:
-                mapping = json.loads(best.mapping or "null")
-                self.incumbents.append(Trial(built, Outcome((best.seconds,)), mapping))
+                trial = Trial(
+                    built, Outcome((seconds,)), json.loads(self.rows[trace].mapping or "null")
+                )
+                trial.trace = trace  # Replaying may spell it in another way.
+                self.incumbents.append(trial)
+        for each in self.incumbents[:1]:
+            watch.set_reference(each.built.kernel, each.outcome.seconds or 0)
 
     def _ask(self, question: Callable[[Searcher], list[Any]]) -> list[Any]:
         try:
@@ -74,7 +85,7 @@ class Session:
         except (InputError, ToolchainError):
             raise
         except TVM_ERRORS as error:
-            if self.trials or self.incumbents:
+            if self.rows:
                 return []
             raise Untunable(f"TVM's rules cannot schedule it ({gist(error)})") from error
 
@@ -83,7 +94,7 @@ class Session:
 
     def propose(self, count: int, spent: float | None = None, arm: int = ANY_ARM) -> list[Proposal]:
         proposals = self._ask(lambda searcher: searcher.propose(count, spent, arm))
-        if not (proposals or self.trials or self.incumbents) and arm == ANY_ARM:
+        if not (proposals or self.rows) and arm == ANY_ARM:
             raise Untunable("TVM's post-processors reject every schedule of it")
         return proposals
 
@@ -100,8 +111,12 @@ class Session:
 
     def amend(self) -> None:
         """Marks the rows of trials that failed after their round, in the check or the final."""
-        failed = [self._row(each) for each in self.incumbents + self.trials if each.outcome.failure]
-        amended = {(row.group, row.trace): row for row in failed}
+        amended = {}
+        for each in self.entrants:
+            if each.outcome.failure and not (row := self.rows[each.trace]).failure:
+                cause = {"failure": each.outcome.failure, "failure_detail": each.outcome.detail}
+                row = dataclasses.replace(row, seconds=None, samples=[], **cause)  # type: ignore[arg-type]
+                self.rows[row.trace] = amended[row.group, row.trace] = row
         if amended:
             rows = [amended.get((row.group, row.trace), row) for row in read_file(self._table)]
             write_measurements(self._table, rows)
@@ -120,18 +135,26 @@ class Session:
             raise
         fresh = [*map(Trial, batch, outcomes, (each.mapping for each in proposals))]
         self.trials += fresh
-        append_measurements(self._table, [self._row(trial) for trial in fresh])
+        rows = [self._row(trial) for trial in fresh]
+        append_measurements(self._table, rows)
+        self.rows |= {row.trace: row for row in rows}
         for proposal, outcome in zip(proposals, outcomes, strict=True):
             self._searcher.tell(proposal, outcome.seconds)
         return outcomes
 
-    def search(self, budget: Budget, watch: Stopwatch, log: TrialLog, progress: Progress) -> None:
-        """Stops at the budget, or when the search finds nothing new."""
-        while count := budget.next_batch(done := len(self.trials)):
+    def _is_hopeless(self) -> bool:
+        has_time = any(row.seconds for row in self.rows.values())
+        return len(self.trials) >= _HOPELESS_TRIALS and not has_time
+
+    def search(
+        self, budget: Budget, watch: Stopwatch, progress: Progress
+    ) -> Iterator[list[Outcome]]:
+        """Gives each round's outcomes, until the budget is spent or nothing new is found."""
+        budget.resume(len(self.rows))
+        while (count := budget.next_batch(done := len(self.rows))) and not self._is_hopeless():
             progress.stage("Searching", done, budget.trials)
             proposals = self.propose(count, budget.spent(done))
             if not proposals:
                 break
             progress.stage("Measuring", done, budget.trials)
-            for outcome in self.measure(proposals, watch, budget.seconds_left()):
-                progress.line(log.describe(outcome))
+            yield self.measure(proposals, watch, budget.seconds_left())

@@ -1,4 +1,4 @@
-"""A tuning folder's summary.json. docs/formats.md describes it."""
+"""A tuning folder's library and summary.json. docs/formats.md describes them."""
 
 import json
 from pathlib import Path
@@ -6,20 +6,28 @@ from time import monotonic
 from typing import Any
 
 from loopcast.errors import InputError
-from loopcast.files import read_text, replacing
+from loopcast.files import copy_file, read_text, write_text
+from loopcast.lifetime.interruption import publishing
 from loopcast.tuning.run import Run
 
 _FORMAT = 1
 _NAME = "summary.json"
 
 
-def write_summary(run: Run, entries: dict[str, Any]) -> dict[str, Any]:
+def has_result(folder: Path) -> bool:
+    return (folder / _NAME).exists()
+
+
+def publish(run: Run, library: Path, entries: dict[str, Any], is_finished: bool) -> dict[str, Any]:
+    """Gives the summary, as it is written."""
     summary = {
         "format": _FORMAT,
         **dict.fromkeys(["workload", "status", "reason", "seconds", "gflops", "original_seconds"]),
         **dict.fromkeys(["speedup", "predicted_seconds"]),
         **{"verified": False, "error": None, "tolerance": None},
         **entries,
+        "measured": entries.get("seconds") is not None,
+        "finished": is_finished,
         "wall_seconds": monotonic() - run.budget.start,
         "threads": run.threads,
         "environment": {"TVM_NUM_THREADS": str(run.threads)} if run.threads else {},
@@ -28,10 +36,13 @@ def write_summary(run: Run, entries: dict[str, Any]) -> dict[str, Any]:
         "target": json.loads(str(run.target)),
         "hardware": run.machine.hardware,
     }
-    text = json.dumps(summary, indent=2)
-    with replacing(run.folder / _NAME) as partial:
-        partial.write_text(text + "\n")
-    return json.loads(text)
+    text, source = json.dumps(summary, indent=2), library.with_suffix(".cu")
+    with publishing(summary := json.loads(text)):
+        copy_file(library, run.folder / "module.so")
+        if source.exists():
+            copy_file(source, run.folder / "kernel.cu")
+        write_text(run.folder / _NAME, text + "\n")
+    return summary
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -44,6 +55,4 @@ def read_summary(folder: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not the summary of a run of `loopcast tune`.")
     if summary["format"] != _FORMAT:
         raise InputError(f"{path} has format {summary['format']}. Upgrade loopcast.")
-    if "digest" not in summary and not all("digest" in t for t in summary.get("tasks", [{}])):
-        raise InputError(f"{path} does not name its kernels. Tune again, to write it anew.")
     return summary

@@ -8,7 +8,7 @@ from typing import Any
 from loopcast.config import require_at_least
 from loopcast.errors import InputError
 from loopcast.explaining.explain import explain
-from loopcast.files import make_folder, require_writable
+from loopcast.files import require_writable, writing_to
 from loopcast.measure.machine import find_machine
 from loopcast.measure.worker import shared_worker
 from loopcast.model.devices import Device
@@ -19,7 +19,6 @@ from loopcast.search.sketches import Breadth
 from loopcast.tuning.budget import Budget
 from loopcast.tuning.kernel import tune_kernel
 from loopcast.tuning.run import Run
-from loopcast.tuning.summary import write_summary
 from loopcast.tuning.whole.model import is_model, load_model, tune_model
 from loopcast.workloads.workload import Workload, load_workload
 
@@ -41,6 +40,7 @@ def tune(
     weights: str | os.PathLike[str] | None = None,
     tensorize: bool = True,
     libm: bool = False,
+    values: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     reuse: str | os.PathLike[str] | None = None,
@@ -58,6 +58,8 @@ def tune(
         raise InputError(
             "--shape, --inputs and --reuse are for whole models, and this is a kernel."
         )
+    if is_whole and values:
+        raise InputError("--value is for kernels. A model's sizes come from --shape.")
     takes_default = trials is None and time is None and not is_whole
     budget = Budget(_KERNEL_TRIALS if takes_default else trials, time)
     shared_worker().start()
@@ -69,11 +71,11 @@ def tune(
         run = Run(Path(out), machine, settings, budget, seed, libm, progress)
         if not run.site and machine.absence:
             progress.line(machine.absence)
-        make_folder(run.folder)
-        if isinstance(source, Workload):
-            summary = write_summary(run, tune_kernel(source, run))
-        else:
-            summary = write_summary(run, tune_model(source, run, Path(reuse) if reuse else None))
+        with writing_to(run.folder):
+            if isinstance(source, Workload):
+                summary = tune_kernel(source, run, dict(values or {}))
+            else:
+                summary = tune_model(source, run, Path(reuse) if reuse else None)
     if html:
         where = {"target": run.target, "device": machine.device}
         explain(run.folder, **where, advice=0, html=html, weights=weights)

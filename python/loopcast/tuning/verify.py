@@ -64,7 +64,7 @@ class Verifier:
     def _job(self, kind: str, kernel: Kernel, threads: int) -> Job:
         packed = None if kernel.packed is None else (kernel.packed, kernel.signature[kernel.packed])
         own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
-        return self._settings | own
+        return self._settings | own | {"scalars": kernel.scalars}
 
     def error(self, kernel: Kernel) -> float:
         """To hold against `tolerance`. Infinite if the kernel does not run."""

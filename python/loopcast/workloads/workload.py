@@ -6,16 +6,19 @@ import functools
 import hashlib
 import linecache
 import os
+import re
 import sys
 import types
 from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from loopcast.errors import InputError, gist
 from loopcast.files import read_text
+from loopcast.workloads.old_spelling import renames_in
 from loopcast.workloads.operators import define
 from loopcast.workloads.spec import parse_spec
 
@@ -33,6 +36,31 @@ class Workload:
     def digest(self) -> str:
         """The same in every process, and wherever the source file lies."""
         return hashlib.sha256(self.module.script(show_meta=True).encode()).hexdigest()[:16]
+
+
+def identity_of(kernel: tvm.IRModule) -> object:
+    """Equal for kernels that one trace serves: alike but for the names of variables."""
+    blocks: list[str] = []
+    note = (tvm.s_tir.SBlock, lambda block: blocks.append(str(block.name_hint)))
+    functions = [*kernel.functions.values()]
+    for function in functions:
+        tvm_ffi.structural_walk(function, note)
+    return *map(tvm_ffi.StructuralKey, functions), *blocks
+
+
+def _size_text(size: Any) -> str:
+    return str(size.value) if isinstance(size, tirx.IntImm) else "n"
+
+
+def name_of(module: tvm.IRModule) -> str:
+    """For a database's workload, which has none. Its main block stands in for its operator."""
+    anchor = tvm.s_tir.analysis.find_anchor_sblock(module)
+    operator = (
+        re.sub(r"^T_|_n[chwd]+$|\d+$", "", str(anchor.name_hint)) if anchor else "elementwise"
+    )
+    parameters = (each for function in module.functions.values() for each in function.params)
+    shapes = (getattr(each.ty, "shape", ()) for each in parameters)
+    return f"{operator}:{'_'.join('x'.join(map(_size_text, shape)) for shape in shapes)}"
 
 
 def as_main(source: Any, name: str) -> tvm.IRModule:
@@ -57,7 +85,8 @@ def run_script(path: Path) -> dict[str, Any]:
         with contextlib.redirect_stdout(sys.stderr):  # Standard output may be JSON.
             exec(compile(text, filename, "exec", dont_inherit=True), vars(script))
     except (Exception, SystemExit) as error:
-        raise InputError(f"Cannot load {path}: {type(error).__name__}: {gist(error)}") from error
+        cause = f"Cannot load {path}: {type(error).__name__}: {gist(error)}"
+        raise InputError("\n".join([cause, *renames_in(text)])) from error
     finally:
         del sys.modules[script.__name__]
         linecache.cache.pop(filename, None)

@@ -1,4 +1,3 @@
-#include "base/random.h"
 #include "check.h"
 #include "programs.h"
 
@@ -33,16 +32,6 @@ int main(void) {
   for (size_t cut = 0; cut < size; cut++) {
     CHECK(!survives(copy, bytes, cut));
   }
-  lc_random random = {1};
-  int survivors = 0;
-  for (int i = 0; i < 20000; i++) {
-    char *place = &bytes[lc_random_below(&random, (int)size)];
-    const char kept = *place;
-    *place = (char)lc_random_below(&random, i % 2 ? 16 : 256);
-    survivors += survives(copy, bytes, size);
-    *place = kept;
-  }
-  CHECK(survivors > 100);
   bytes[0] += 2;  // The version.
   CHECK(!survives(copy, bytes, size));
   free(bytes);

@@ -81,6 +81,18 @@ static lc_model *train(const lc_dataset *dataset, lc_encoder encoder, int thread
   double losses[2];
   CHECK_OK(lc_trainer_create(model, dataset, &options, &trainer, NULL));
   CHECK_OK(lc_trainer_run(trainer, 10, &losses[0], NULL));
+  if (threads > 1) {  // This run is also stopped, and taken up by a fresh trainer.
+    char *state = NULL;
+    size_t size = 0;
+    CHECK_OK(lc_trainer_pack(trainer, &state, &size, NULL));
+    lc_trainer_destroy(trainer);
+    lc_model_destroy(model);
+    model = lc_model_create(LC_CPU, encoder, 1);
+    CHECK_OK(lc_trainer_create(model, dataset, &options, &trainer, NULL));
+    CHECK(lc_trainer_unpack(trainer, state, size - 1, NULL) == LC_INVALID);
+    CHECK_OK(lc_trainer_unpack(trainer, state, size, NULL));
+    free(state);
+  }
   CHECK_OK(lc_trainer_run(trainer, 1000, &losses[1], NULL));
   CHECK(losses[1] < losses[0]);
   lc_trainer_destroy(trainer);

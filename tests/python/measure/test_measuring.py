@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,18 +10,13 @@ import loopcast
 from loopcast.measure import timing
 from loopcast.measure.outcome import Outcome
 from loopcast.measure.worker import shared_worker
-from support import CPU, calling, case, module_of, tune_tir
+from support import CPU, calling, case, module_of, scratch_entries, tune_tir
 
 
 @T.prim_func(s_tir=True)
 def unbuildable(x: T.Buffer((8,), "float32")):
     for i in T.vectorized(T.Cast("int32", x[0])):
         x[i] = T.float32(0)
-
-
-@pytest.fixture(autouse=True)
-def private_temporary_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
 
 def build(modules, **options):
@@ -50,14 +44,15 @@ def test_a_crash_or_a_hang_costs_only_its_candidate():
     assert 0 < float(results[0].run_secs[0]) < 1e-3
 
 
-def test_failed_builds_name_their_cause_and_leave_nothing(tmp_path):
+def test_failed_builds_name_their_cause_and_leave_nothing():
+    before = scratch_entries()
     bad, good = build([module_of(unbuildable), module_of("vecadd:n=8")])
     assert bad.error_msg.startswith("build_error: ") and "vectorize" in bad.error_msg
     slow = tvm.s_tir.Schedule(module_of("gemm:m=32,n=32,k=32"))
     for loop in slow.get_loops(slow.get_sblock("matmul")):
         slow.unroll(loop)
     assert build([slow.mod], timeout_sec=0.2)[0].error_msg.startswith("build_timeout")
-    assert list(tmp_path.iterdir()) == [Path(good.artifact_path).parent]
+    assert scratch_entries() - before == {Path(good.artifact_path).parent}
 
 
 def test_a_gather_is_timed_on_valid_indices():

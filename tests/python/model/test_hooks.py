@@ -165,3 +165,18 @@ def test_shipped_weights_fit_the_features_that_the_code_computes():
     corpus, network = Corpus().add(rows), Network.load(SHIPPED_WEIGHTS["cpu"])
     taus = [compare(g.seconds, network.predict(corpus, g))["kendall_tau"] for g in corpus.groups()]
     assert np.mean(taus) > 0.75
+
+
+def test_one_thread_may_update_a_model_while_another_predicts(context, candidates):
+    alone, shared = loopcast.CostModel(), loopcast.CostModel()
+    batches = [(candidates[i : i + 4], results([1e-3, 2e-3, 4e-3, 3e-3])) for i in range(0, 24, 4)]
+    states = [list(alone.predict(context, candidates))]
+    for batch in batches:
+        alone.update(context, *batch)
+        states.append(list(alone.predict(context, candidates)))
+    with ThreadPoolExecutor(1) as pool:
+        updating = pool.submit(lambda: [shared.update(context, *batch) for batch in batches])
+        while not updating.done():
+            assert list(shared.predict(context, candidates)) in states
+        updating.result()
+    assert list(shared.predict(context, candidates)) == states[-1]

@@ -11,9 +11,9 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
+from loopcast.database.contents import UNMEASURED_SECONDS
 from loopcast.search.allocation import POLICIES, Allocator, Share
 from loopcast.search.space import without_intrinsics
-from loopcast.tuning.database import UNMEASURED_SECONDS
 from support import HASWELL, ROOT, ZEN3, module_of
 
 AVX2 = tvm.target.Target({**HASWELL, "num-cores": 1})
@@ -106,11 +106,20 @@ def test_a_mistyped_policy_names_the_nearest():
 
 @derived_object
 class NoBuilder(ms.builder.PyBuilder):
-    def __init__(self, error=None):
-        self.result = (None, error) if error else ("nothing", None)
+    """It builds the first `successes`, and fails from then on."""
+
+    def __init__(self, successes=math.inf):
+        self.successes, self.asked = successes, []
 
     def build(self, build_inputs):
-        return [ms.builder.BuilderResult(*self.result) for _ in build_inputs]
+        results = []
+        for each in build_inputs:
+            self.asked.append(each)
+            parts = (
+                ("nothing", None) if len(self.asked) <= self.successes else (None, "no compiler")
+            )
+            results.append(ms.builder.BuilderResult(*parts))
+        return results
 
 
 @derived_object
@@ -133,7 +142,7 @@ class BySize(ms.runner.PyRunner):
         ]
 
 
-def tune_tasks(budget, strategy, policy="gain", most=None, error=None):
+def tune_tasks(budget, strategy, policy="gain", most=None, builder=None):
     """Gives each task's recorded times."""
     modules = [
         *map(module_of, ["gemm:m=64,n=96,k=32", "gemm:m=8,n=16,k=24", "softmax:rows=8,width=32"])
@@ -159,7 +168,7 @@ def tune_tasks(budget, strategy, policy="gain", most=None, error=None):
         work_dir="",
         max_trials_global=budget,
         max_trials_per_task=most,
-        builder=NoBuilder(error),
+        builder=builder or NoBuilder(),
         runner=BySize(),
         database="memory",
         cost_model="random",
@@ -192,8 +201,16 @@ def test_stock_tuning_keeps_to_the_budget_and_covers_every_task(strategy, budget
 
 
 def test_a_task_whose_trials_all_fail_gets_an_untried_schedule():
-    times = tune_tasks(3, search, error="no compiler")
-    assert [sorted(own) for own in times] == [[UNMEASURED_SECONDS, 1e10]] * 3
+    times = tune_tasks(3, search, builder=NoBuilder(successes=1))
+    assert [sorted(own) for own in times].count([UNMEASURED_SECONDS, 1e10]) == 2
+
+
+@pytest.mark.parametrize("budget", [3, 1000])
+def test_when_every_trial_fails_it_stops_early_with_the_cause(budget):
+    builder = NoBuilder(successes=0)
+    with pytest.raises(RuntimeError, match=r"trials failed\. The first: build_error: no compiler"):
+        tune_tasks(budget, search, builder=builder)
+    assert len(builder.asked) <= 32
 
 
 @pytest.mark.parametrize("policy", POLICIES)

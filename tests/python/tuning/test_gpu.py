@@ -16,13 +16,13 @@ import loopcast
 from loopcast.data.collect import collect
 from loopcast.data.sweep import Sweep
 from loopcast.data.table import read_measurements
+from loopcast.database.contents import UNMEASURED_SECONDS
 from loopcast.measure import jobs
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.machine import find_machine
 from loopcast.measure.site import LOCAL_CPU, Site
 from loopcast.progress import Progress
 from loopcast.search.space import default_schedule
-from loopcast.tuning.database import UNMEASURED_SECONDS
 from loopcast.tuning.original import Original
 from loopcast.workloads.workload import load_workload
 from support import (
@@ -118,10 +118,23 @@ def test_options_that_contradict_the_gpu_are_refused(tmp_path, options, message)
 
 
 @needs_no_gpu
-def test_what_cannot_be_tuned_keeps_default_thread_bindings(tmp_path):
-    summary = loopcast.tune(CASES / "symbolic_dim.py", out=tmp_path, device=A100, trials=0)
-    assert (summary["status"], summary["verified"]) == ("original", False)
-    assert "threadIdx.x" in (tmp_path / "kernel.cu").read_text()
+@pytest.mark.parametrize(
+    "name", [p.stem for p in sorted(CASES.glob("*.py")) if p.stem != "bare_call"]
+)
+def test_every_awkward_kernel_gets_a_library_for_a_gpu(tmp_path, name):
+    summary = loopcast.tune(CASES / f"{name}.py", out=tmp_path, device=A100, trials=0, quiet=True)
+    assert summary["status"] == "predicted" or summary["reason"]
+    assert not summary["verified"] and "__global__" in (tmp_path / "kernel.cu").read_text()
+
+
+@needs_no_gpu
+def test_a_gpu_library_for_a_given_size_has_a_kernel_for_other_sizes_too(tmp_path):
+    options = {"device": A100, "trials": 0, "values": {"rows": 64}}
+    assert (
+        loopcast.tune(CASES / "symbolic_dim.py", out=tmp_path, **options)["status"] == "predicted"
+    )
+    source = (tmp_path / "kernel.cu").read_text()
+    assert "int rows" in source and "__shared__" in source
 
 
 @needs_no_gpu

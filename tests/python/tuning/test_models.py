@@ -95,10 +95,10 @@ def test_a_second_run_resumes(tuned, tmp_path):
     model, folder, _ = tuned
     write_measurements(tmp_path / "measurements.parquet", rows_in(folder))
     summary = tune(model, tmp_path, trials=5)
-    assert (summary["trials"], summary["earlier_trials"]) == (2, 3)
+    assert (summary["trials"], summary["earlier_trials"]) == (5, 3)
     assert len({loopcast.Program(row.nest).fingerprint for row in rows_in(tmp_path)}) == 5
     summary = tune(model, tmp_path, trials=5)
-    assert (summary["status"], summary["trials"]) == ("tuned", 0)
+    assert (summary["status"], summary["trials"], summary["earlier_trials"]) == ("tuned", 5, 5)
     assert len(ms.database.JSONDatabase(work_dir=str(tmp_path))) == 1
 
 

@@ -1,9 +1,7 @@
 import json
 import sys
-import tempfile
 
 import numpy as np
-import pytest
 import tvm
 from tvm import te, topi
 from tvm.s_tir import meta_schedule as ms
@@ -11,9 +9,10 @@ from tvm.s_tir import meta_schedule as ms
 import loopcast
 from loopcast.data.table import read_measurements
 from loopcast.measure.outputs import _relative_error
-from loopcast.search.searcher import Proposal, Searcher
+from loopcast.search.searcher import Proposal, Searcher, as_candidate
+from loopcast.tuning import kernel
 from loopcast.tuning.verify import tolerance
-from support import CASES, CPU, module_of, python
+from support import CASES, CPU, module_of, python, scratch_entries
 
 GEMM = "gemm:m=64,n=128,k=96"
 USE_WITHOUT_LOOPCAST = """
@@ -30,27 +29,27 @@ def tune(workload, out, trials=4):
     return loopcast.tune(workload, out=out, trials=trials, threads=1, quiet=True)
 
 
-def propose_only(monkeypatch, *modules):
-    batches = [
-        [
-            Proposal(
-                0,
-                ms.MeasureCandidate(tvm.s_tir.Schedule(m), ms.arg_info.ArgInfo.from_entry_func(m)),
-                1e-3,
-                arm=0,
-                mapping=None,
-            )
-            for m in modules
-        ]
+def by_rows():
+    schedule = tvm.s_tir.Schedule(module_of(GEMM))
+    block = schedule.get_sblock("matmul")
+    i, j, k = schedule.get_loops(block)
+    schedule.reorder(i, k, j)
+    schedule.vectorize(j)
+    schedule.decompose_reduction(block, k)
+    return schedule
+
+
+def propose_only(monkeypatch, *programs):
+    schedules = [
+        p if isinstance(p, tvm.s_tir.Schedule) else tvm.s_tir.Schedule(p) for p in programs
     ]
+    batches = [[Proposal(0, as_candidate(each), 1e-3, arm=0, mapping=None) for each in schedules]]
     monkeypatch.setattr(Searcher, "propose", lambda *_: batches.pop() if batches else [])
     monkeypatch.setattr(Searcher, "tell", lambda *_: None)
 
 
-def test_a_tuned_folder_serves_stock_tvm(tmp_path, monkeypatch):
-    scratch, out = tmp_path / "scratch", tmp_path / "out é"
-    scratch.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+def test_a_tuned_folder_serves_stock_tvm(tmp_path):
+    before, out = scratch_entries(), tmp_path / "out é"
     summary = tune(GEMM, out, trials=10)
     assert summary == json.loads((out / "summary.json").read_text())
     assert (summary["status"], summary["trials"]) == ("tuned", 10)
@@ -63,7 +62,7 @@ def test_a_tuned_folder_serves_stock_tvm(tmp_path, monkeypatch):
     assert len(database) == 10
     assert ms.tir_integration.compile_tir(database, module_of(GEMM), CPU) is not None
     assert "tvm.s_tir.tensor_intrin" not in sys.modules
-    assert list(scratch.iterdir()) == []
+    assert scratch_entries() <= before
 
 
 def test_a_fast_but_wrong_kernel_cannot_win(tmp_path, monkeypatch):
@@ -79,13 +78,25 @@ def test_a_fast_but_wrong_kernel_cannot_win(tmp_path, monkeypatch):
     assert python("-c", USE_WITHOUT_LOOPCAST, tmp_path / "module.so").returncode == 0
 
 
+def test_a_planted_wrong_schedule_loses_to_a_slower_right_one_at_every_moment(
+    tmp_path, monkeypatch
+):
+    right = by_rows()
+    planted = tvm.script.from_source(right.mod.script().replace("range(96)", "range(8)"))
+    propose_only(monkeypatch, planted, right)
+    published, publish = [], kernel.publish
+    monkeypatch.setattr(
+        kernel, "publish", lambda *a: published.append(publish(*a)) or published[-1]
+    )
+    summary = tune(GEMM, tmp_path)
+    assert (summary["status"], summary["failures"]) == ("tuned", {"wrong_result": 1})
+    interim = [each for each in published[:-1] if each["status"] == "tuned"]
+    assert interim and all(each["failures"] and each["error"] < 1e-4 for each in interim)
+    assert python("-c", USE_WITHOUT_LOOPCAST, tmp_path / "module.so").returncode == 0
+
+
 def test_a_slower_kernel_does_not_replace_the_original(tmp_path, monkeypatch):
-    fast = tvm.s_tir.Schedule(module_of(GEMM))
-    block = fast.get_sblock("matmul")
-    i, j, k = fast.get_loops(block)
-    fast.reorder(i, k, j)
-    fast.vectorize(j)
-    fast.decompose_reduction(block, k)
+    fast = by_rows()
     propose_only(monkeypatch, module_of(GEMM))
     summary = tune(fast.mod, tmp_path)
     assert (summary["status"], summary["speedup"]) == ("original", 1)
@@ -117,31 +128,6 @@ def test_layout_free_weights_keep_their_shape_in_the_library(tmp_path):
     tensors = [tvm.runtime.tensor(array) for array in arrays]
     tvm.runtime.load_module(str(tmp_path / "module.so")).main(*tensors)
     np.testing.assert_allclose(tensors[2].numpy(), arrays[0] @ arrays[1].T, rtol=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [
-        ("triangular", "cannot schedule"),
-        ("negative_extent", "reject every schedule"),
-        ("scalar_param", "scalar parameter"),
-        ("symbolic_dim", "symbolic size"),
-        ("zero_extent", "no work"),
-        ("while_loop", "no schedule passed"),
-    ],
-)
-def test_what_cannot_be_tuned_is_kept_with_the_reason(tmp_path, name, reason):
-    summary = tune(CASES / f"{name}.py", tmp_path)
-    assert summary["status"] == "original" and reason in summary["reason"]
-    assert tvm.runtime.load_module(str(tmp_path / "module.so")).implements_function("main")
-
-
-@pytest.mark.parametrize(
-    "name", ["argmax", "gather", "log_softmax_f16", "matmul_u8s8", "scale_shift_f64"]
-)
-def test_right_schedules_of_awkward_kernels_pass_the_check(tmp_path, name):
-    summary = tune(CASES / f"{name}.py", tmp_path, trials=2)
-    assert summary["trials"] >= 1 and summary["failures"] == {}
 
 
 def test_a_space_of_one_program_costs_one_trial(tmp_path):

@@ -97,3 +97,28 @@ def test_a_script_saved_on_windows_is_the_same_workload(tmp_path):
     path.write_text(text.replace("T.sblock", "T.nothing"))
     with pytest.raises(InputError, match="Cannot load"):
         load_workload(path)
+
+
+def test_a_script_in_the_older_spelling_gets_the_renames_that_mend_it(tmp_path):
+    today, path = (CASES / "log_softmax_f16.py").read_text(), tmp_path / "old.py"
+    renames = {
+        "import tirx as T": "import tir as T",
+        "@T.prim_func(s_tir=True)": "@T.prim_func",
+        "T.sblock(": "T.block(",
+        "T.sblock_alloc_buffer(": "T.alloc_buffer(",
+    }
+    old = today
+    for new, former in renames.items():
+        old = old.replace(new, former)
+    path.write_text(old)
+    with pytest.raises(InputError, match="older spelling") as refusal:
+        load_workload(path)
+    assert [line.split(": ")[1] for line in str(refusal.value).splitlines()[2:]] == [
+        "tvm.script.tir is now tvm.script.tirx",
+        "@T.prim_func is now @T.prim_func(s_tir=True)",
+        "T.block is now T.sblock",
+        "T.alloc_buffer is now T.sblock_alloc_buffer",
+    ]
+    path.write_text(today + "1 / 0")
+    with pytest.raises(InputError, match=r"division by zero$"):
+        load_workload(path)

@@ -34,7 +34,10 @@ def _spare(block: Block, axes: tuple[str, ...]) -> str | None:
 
 def _further_bindings(block: Block, last: Loop) -> Iterator[Edit]:
     """New threads take threadIdx.x, so that a warp's elements lie side by side."""
-    inside, grid_axis, thread_axis = block.after(last), *map(_spare, [block] * 2, (_BLOCKS, _THREADS))
+    inside, grid_axis, thread_axis = (
+        block.after(last),
+        *map(_spare, [block] * 2, (_BLOCKS, _THREADS)),
+    )
     displaced = [f"sch.bind({loop}, {thread_axis!r})" for loop in block.marked(_THREADS[0])]
     for place, loop in enumerate(inside):
         if loop.reduces or loop.mark:

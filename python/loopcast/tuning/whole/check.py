@@ -34,10 +34,9 @@ class ModelCheck:
     def __init__(self, module: tvm.IRModule, inputs: Sequence[np.ndarray], folder: Path) -> None:
         self._folder = folder
         np.savez(folder / "inputs.npz", *inputs)
-        target, library = cpu_target(threads=1), folder / "plain.so"
-        export(lower_plainly(module, target), target, library)
-        reply = self._run(library, LOCAL_CPU, 1, "expected.npz")
-        library.unlink()
+        target, self.library = cpu_target(threads=1), folder / "plain.so"
+        export(lower_plainly(module, target), target, self.library)
+        reply = self._run(self.library, LOCAL_CPU, 1, "expected.npz")
         if "value" not in reply:
             raise InputError(
                 f"The untuned model does not run on its inputs ({reply['detail']}). "

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import math
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,22 +14,30 @@ from typing import Any, NamedTuple
 import numpy as np
 import tvm
 
+from loopcast.database.storage import read_database
 from loopcast.errors import TVM_ERRORS, InputError, ToolchainError, gist
-from loopcast.files import replacing
 from loopcast.graph.apply import apply_database
 from loopcast.graph.bindings import relax_functions
 from loopcast.graph.inputs import complete_inputs, read_inputs
 from loopcast.graph.onnx_file import Shapes, read_onnx
 from loopcast.graph.prepare import export, lower_plainly, prepare
 from loopcast.hardware import cpu_target
+from loopcast.lifetime.cleanup import scratch_folder
 from loopcast.measure.trials import require_toolchain
 from loopcast.tuning.run import Run
+from loopcast.tuning.summary import has_result, publish
 from loopcast.tuning.whole.check import ModelCheck
 from loopcast.tuning.whole.task import TaskRun
 from loopcast.tuning.whole.tasks import describe_tasks, model_seconds, tune_tasks
 
 # For the rounding in what was folded, and in tasks with no tolerance of their own.
 _LEAST_TOLERANCE = 1e-5
+# Compiling a model takes far longer than anyone waits after Ctrl-C.
+_CUT_SHORT = {
+    "status": "original",
+    "reason": "the run was interrupted; --trials 0 compiles the best of its trials",
+    **{"trials": 0, "earlier_trials": 0, "failures": {}, "tasks": [], "hits": 0, "kernels": 0},
+}
 
 
 class Model(NamedTuple):
@@ -98,7 +105,7 @@ def _coverage(tasks: Sequence[TaskRun]) -> dict[str, Any]:
     return {
         "status": "tuned" if any(each.status == "tuned" for each in tasks) else "predicted",
         "predicted_seconds": model_seconds(tasks),
-        "trials": len(trials),
+        "trials": sum(each.spent for each in tasks),
         "earlier_trials": sum(len(each.rows) for each in tasks),
         "failures": collections.Counter(filter(None, (each.outcome.failure for each in trials))),
         "tasks": describe_tasks(tasks),
@@ -106,9 +113,9 @@ def _coverage(tasks: Sequence[TaskRun]) -> dict[str, Any]:
 
 
 def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
-    """Gives its entries of the summary."""
+    """Gives the summary."""
     with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="loopcast-")))
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
         library = scratch / "module.so"
         run.progress.stage("Running the untuned model", 0, None)
         start = monotonic()
@@ -116,11 +123,15 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
             check = ModelCheck(model.module, model.inputs, scratch)
             closing_seconds = monotonic() - start  # The tuned one goes through as much.
             prepared = prepare(model.module, run.target)
+        if not has_result(run.folder) and run.threads and not (run.site and run.site.tracker):
+            publish(run, check.library, {"workload": model.name, **_CUT_SHORT}, False)
         tasks = tune_tasks(prepared, run, reuse, stack, closing_seconds)
         run.progress.stage("Compiling the model", 0, None)
         with ThreadPoolExecutor(1) as pool:  # The kernels' assembly is checked on another core.
             coverage = pool.submit(_coverage, tasks)
-            applied = apply_database(prepared, run.folder, run.target, run.approximates)
+            applied = apply_database(
+                prepared, read_database(run.folder), run.target, run.approximates
+            )
             export(applied.module, run.target, library)
         summary = {"workload": model.name, **coverage.result()}
         summary |= {"hits": applied.hits, "kernels": applied.kernels}
@@ -129,6 +140,4 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
             export(lower_plainly(model.module, run.target), run.target, library)
         elif not applied.hits:
             summary |= {"status": "original", "reason": "none of its tasks got a schedule"}
-        with replacing(run.folder / "module.so") as partial:
-            shutil.copy(library, partial)
-    return summary
+        return publish(run, library, summary, True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.data.table import Measurement
+from loopcast.database.contents import UNMEASURED_SECONDS
 from loopcast.errors import InputError
 from loopcast.graph.tasks import ModelTask
 from loopcast.lowering.marks import unmarked
@@ -16,8 +17,8 @@ from loopcast.measure.timing import BRISK, Stopwatch
 from loopcast.search.allocation import Turn
 from loopcast.search.searcher import Proposal
 from loopcast.tensorize.evidence import describe_winner, explain_absence
-from loopcast.tuning.database import UNMEASURED_SECONDS, Record
 from loopcast.tuning.finals import Trial, hold_final
+from loopcast.tuning.history import REUSED
 from loopcast.tuning.original import Original
 from loopcast.tuning.prediction import first_choice
 from loopcast.tuning.run import Run
@@ -62,15 +63,13 @@ class TaskRun:
         self._stack.callback(session.close)
         with self._contained():
             original = self._original = Original(workload, run.target, self._stack, library)
-            self.operations = sum(original.counts.operations.values())
+            self.operations = original.operations
             self._arguments = original.describe_arguments()
             if site := run.machine.site:
                 self.verifier = original.run(site)
                 self.original_seconds = original.seconds
-                session.recall(self.rows)
                 self._watch = Stopwatch(run.threads, BRISK, original.call_timeout, site)
-                for each in session.incumbents:
-                    self._watch.set_reference(each.built.kernel, each.outcome.seconds or 0)
+                session.recall(self.rows, 1, self._watch)
             if run.site:
                 self.prospects = session.prospects()
 
@@ -80,7 +79,7 @@ class TaskRun:
 
     @property
     def _entrants(self) -> list[Trial]:
-        return self._session.incumbents + self.trials if self._session else []
+        return self._session.entrants if self._session else []
 
     @property
     def best_seconds(self) -> float | None:
@@ -130,14 +129,15 @@ class TaskRun:
                 self.status = "predicted"
 
     @property
-    def record(self) -> Record | None:
-        if not self.choice:
-            return None
-        return (
-            self.choice.built.candidate.sch.trace,
-            self._arguments,
-            self.seconds or UNMEASURED_SECONDS,
-        )
+    def records(self) -> list[tuple[str, Any, float]]:
+        """Its choice, if it has one."""
+        seconds = self.seconds or UNMEASURED_SECONDS
+        return [(self.choice.trace, self._arguments, seconds)] if self.choice else []
+
+    @property
+    def spent(self) -> int:
+        """Trials in this folder."""
+        return len(self.trials) + sum(row.origin != REUSED for row in self.rows)
 
     @property
     def build_seconds(self) -> float:
@@ -158,7 +158,7 @@ class TaskRun:
             "calls": self.task.calls,
             "status": self.status,
             "reason": self.reason,
-            "trials": len(self.trials),
+            "trials": self.spent,
             "earlier_trials": len(self.rows),
             "original_seconds": self.original_seconds,
             "seconds": self.seconds,

@@ -10,14 +10,15 @@ from typing import Any
 
 import tvm
 
+from loopcast.database.storage import take_over, write_database
 from loopcast.graph.tasks import extract_tasks
+from loopcast.lowering.marks import unmarked
 from loopcast.model.program import Program
 from loopcast.progress import duration
 from loopcast.search.allocation import Allocator, Share, spent_share
-from loopcast.tuning.database import read_records, replace_records
+from loopcast.tuning.history import History
 from loopcast.tuning.original import build_originals
 from loopcast.tuning.run import Run
-from loopcast.tuning.whole.history import REUSED, History
 from loopcast.tuning.whole.task import TaskRun
 
 _DEFAULT_TRIALS_A_TASK = 8
@@ -59,7 +60,7 @@ class _Rounds:
     def __init__(self, tasks: Sequence[TaskRun], run: Run, closing_seconds: float) -> None:
         self._all, self._run, self._closing_seconds = tasks, run, closing_seconds
         self._tasks = [each for each in tasks if each.status == "open" and each.prospects]
-        self._done = sum(row.origin != REUSED for each in tasks for row in each.rows)
+        self._done = sum(each.spent for each in tasks)
         self._trials = run.budget.trials
         if self._trials is None and math.isinf(run.budget.seconds_left()):
             self._trials = _DEFAULT_TRIALS_A_TASK * len(self._tasks)
@@ -121,7 +122,7 @@ def tune_tasks(
 
     `closing_seconds` of the time are left over, beside what the kernels take to compile.
     """
-    history, records = History(run, reuse), read_records(run.folder)
+    history, database = History(run, reuse), take_over(run.folder, run.progress)
     settings = dataclasses.replace(run.settings, network=history.adapted(run.settings.network))
     run = dataclasses.replace(run, settings=settings)
     found = extract_tasks(module, run.threads > 0, run.approximates)
@@ -138,6 +139,10 @@ def tune_tasks(
     for number, task in enumerate(tunable):
         run.progress.stage("Verifying the tasks", number, len(tunable))
         task.settle()
-    choices = [(each.task.workload.module, each.record) for each in tunable]
-    replace_records(run.folder, run.target, records, choices)
+    # Tasks that differ only in which arguments are constant are one workload to the database.
+    earlier = set(database.records)
+    for each in tunable:
+        module = unmarked(each.task.workload.module)
+        database.file(module, run.target, each.records, lambda record: record not in earlier)
+    write_database(run.folder, database)
     return tasks

@@ -11,12 +11,11 @@ import tvm
 from loopcast.data.records import make_row
 from loopcast.data.table import Measurement, append_measurements, read_file
 from loopcast.errors import InputError
-from loopcast.graph.tasks import identity_of
 from loopcast.measure.outcome import Outcome
 from loopcast.model.corpus import Corpus
 from loopcast.model.network import Network
 from loopcast.tuning.run import Run
-from loopcast.workloads.workload import Workload, load_workload
+from loopcast.workloads.workload import Workload, identity_of, load_workload
 
 REUSED = "reused"
 

@@ -156,11 +156,20 @@ class _Graph:
         return tvm.IRModule({f"function{i}": each for i, each in enumerate(functions)})
 
 
+def _graph_text(line: str) -> str:
+    return base64.b64decode(json.loads(line)[1])[8:].decode()  # After its length.
+
+
+def is_current(line: str) -> bool:
+    """Whether stock TVM reads this line of database_workload.json."""
+    return '"tirx.BufferType"' in _graph_text(line)
+
+
 def load_module(line: str) -> tuple[tvm.IRModule, str]:
     """From a line of database_workload.json. Also gives the version of TVM that wrote it."""
-    text = base64.b64decode(json.loads(line)[1])[8:].decode()  # After its length.
+    text = _graph_text(line)
     graph = json.loads(text)
     version = (graph.get("metadata") or graph.get("attrs") or {}).get("tvm_version", "")
-    if any(node.get("type") == "tirx.BufferType" for node in graph["nodes"]):  # Today's form.
+    if is_current(line):
         return tvm.ir.load_json(text), version
     return _Graph(graph["nodes"]).build(graph.get("root_index") or graph["root"]), version

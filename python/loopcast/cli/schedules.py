@@ -1,0 +1,128 @@
+"""The commands that make and explain schedules."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from loopcast import summaries
+from loopcast.cli.options import (
+    WORKLOAD_HELP,
+    AsJson,
+    DeviceName,
+    Html,
+    Rpc,
+    RpcKey,
+    TargetText,
+    TaskName,
+    Threads,
+    Weights,
+    given,
+    rendered,
+    show,
+    start_tvm,
+)
+from loopcast.explaining import words
+from loopcast.lifetime.interruption import print_result_with
+
+
+def tune(
+    workload: Annotated[str, typer.Argument(help=f"{WORKLOAD_HELP} Or an .onnx model.")],
+    out: Annotated[Path, typer.Option(help="The folder for the library and the records.")],
+    trials: Annotated[
+        int | None,
+        typer.Option(help="Candidates to measure, or 0 for none. [default: 32; 8 a model's task]"),
+    ] = None,
+    time: Annotated[float | None, typer.Option(help="Seconds to search for.")] = None,
+    threads: Threads = None,
+    seed: Annotated[int, typer.Option(help="Of the search.")] = 0,
+    target: TargetText = None,
+    device: DeviceName = None,
+    rpc: Rpc = None,
+    rpc_key: RpcKey = None,
+    weights: Weights = None,
+    tensorize: Annotated[bool, typer.Option(help="Search mappings onto intrinsics too.")] = True,
+    libm: Annotated[
+        bool, typer.Option("--libm", help="Keep libm's exp, erf and tanh, which are slower.")
+    ] = False,
+    value: Annotated[
+        list[str] | None,
+        typer.Option(help="Of a symbolic size or a scalar parameter, as in rows=128."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(help="Of a model's input, as in input_ids=1x128.")
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="A .npz file to check a model on.")] = None,
+    reuse: Annotated[
+        Path | None, typer.Option(help="An earlier run's folder, for a model to learn from.")
+    ] = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a faster, verified library of a kernel or a whole model. Run it again to resume."""
+    print_result_with(lambda best: rendered(best, summaries.tuning(best, out), as_json))
+    start_tvm()
+    from loopcast.graph.onnx_file import parse_shapes
+    from loopcast.tuning.tune import tune as run
+    from loopcast.workloads.values import parse_values
+
+    options = given(trials=trials, time=time, threads=threads, target=target, device=device)
+    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, html=html)
+    options |= given(shapes=parse_shapes(shape) if shape else None, inputs=inputs, reuse=reuse)
+    options |= given(values=parse_values(value) if value else None)
+    summary = run(workload, out=out, seed=seed, tensorize=tensorize, libm=libm, **options)
+    show(summary, summaries.tuning(summary, out), as_json)
+
+
+def explain(
+    source: Annotated[str, typer.Argument(help=f"{WORKLOAD_HELP} Or a tuning folder.")],
+    advice: Annotated[int, typer.Option(help="The most edits to suggest.")] = 3,
+    measure: Annotated[
+        bool, typer.Option("--measure", help="Check and time the schedule and the edits.")
+    ] = False,
+    task: TaskName = None,
+    threads: Threads = None,
+    target: TargetText = None,
+    device: DeviceName = None,
+    rpc: Rpc = None,
+    rpc_key: RpcKey = None,
+    weights: Weights = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say why a schedule takes its time, and which edits would shorten it."""
+    start_tvm()
+    from loopcast.explaining.explain import explain as run
+
+    options = given(task=task, threads=threads, target=target, device=device, html=html)
+    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights)
+    result = run(source, advice=advice, measure=measure, **options)
+    show(result, words.explanation(result), as_json)
+
+
+def compare(
+    sources: Annotated[
+        list[str], typer.Argument(help="TVMScript .py files, which are run, and tuning folders.")
+    ],
+    baseline: Annotated[
+        str | None,
+        typer.Option(help="What to check and time them against. [default: them, unscheduled]"),
+    ] = None,
+    task: TaskName = None,
+    threads: Threads = None,
+    target: TargetText = None,
+    device: DeviceName = None,
+    rpc: Rpc = None,
+    rpc_key: RpcKey = None,
+    weights: Weights = None,
+    html: Html = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check and time schedules of one function, and explain their differences."""
+    start_tvm()
+    from loopcast.explaining.compare import compare as run
+
+    options = given(task=task, threads=threads, target=target, device=device, html=html)
+    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, baseline=baseline)
+    result = run(sources, **options)
+    show(result, words.comparison(result), as_json)

@@ -1,0 +1,131 @@
+"""What a database holds. A record knows its workload, and not a line's number."""
+
+import dataclasses
+import functools
+import json
+import statistics
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import tvm
+from tvm.s_tir import meta_schedule as ms
+
+from loopcast.data.records import json_text
+from loopcast.workloads.workload import identity_of
+
+# What stock TVM stores for a failure, and never returns from a lookup.
+FAILED_SECONDS = 1e10
+# The time of a choice that was not measured. Stock lookup returns it, behind any real time.
+UNMEASURED_SECONDS = 1e9
+
+# Targets that agree in these run the same code in the same way.
+_TARGET_KEYS = ("kind", "mcpu", "mattr", "arch", "num-cores")
+
+
+def target_key(settings: dict[str, Any] | None) -> str:
+    values = [(key, (settings or {}).get(key)) for key in _TARGET_KEYS]
+    return " ".join(
+        f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        for key, value in values
+        if value
+    ).removeprefix("kind=")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stored:
+    """A workload. `given_line` is kept where stock TVM can read it."""
+
+    module: tvm.IRModule
+    given_line: str | None = None
+
+    @functools.cached_property
+    def identity(self) -> object:
+        return identity_of(self.module)
+
+    @functools.cached_property
+    def line(self) -> str:
+        return self.given_line or json_text(ms.database.Workload(self.module).as_json())
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Record:
+    """Its parts are in JSON form."""
+
+    workload: Stored
+    steps: Any
+    times: list[float] | None
+    target: dict[str, Any] | None
+    arguments: Any
+    place: str = ""
+
+    @property
+    def seconds(self) -> float:
+        """As stock TVM ranks it."""
+        return statistics.fmean(self.times or [FAILED_SECONDS])
+
+    @property
+    def has_failed(self) -> bool:
+        return self.seconds >= FAILED_SECONDS
+
+    @property
+    def task(self) -> tuple[object, str]:
+        """Times compare only among records that share this."""
+        return self.workload.identity, target_key(self.target)
+
+    @functools.cached_property
+    def schedule_text(self) -> str:
+        return json_text(self.steps)
+
+
+class Fault(NamedTuple):
+    place: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}"
+
+
+@dataclasses.dataclass
+class Database:
+    """`faults` are what was left out in reading. `old_lines` counts those that were upgraded."""
+
+    workloads: dict[object, Stored] = dataclasses.field(default_factory=dict)
+    records: list[Record] = dataclasses.field(default_factory=list)
+    faults: list[Fault] = dataclasses.field(default_factory=list)
+    old_lines: int = 0
+
+    @staticmethod
+    def of(records: Iterable[Record]) -> "Database":
+        database = Database(records=[*records])
+        for record in database.records:
+            database.admit(record.workload)
+        return database
+
+    def admit(self, workload: Stored) -> Stored:
+        return self.workloads.setdefault(workload.identity, workload)
+
+    def fastest(self, target: tvm.target.Target) -> dict[object, Record]:
+        """For this target, which stock lookup ignores; by their workloads' identities."""
+        wanted = target_key(json.loads(str(target)))
+        own = [each for each in self.records if each.task[1] == wanted and not each.has_failed]
+        ranked = sorted(own, key=lambda each: each.seconds)
+        return {each.workload.identity: each for each in reversed(ranked)}
+
+    def file(
+        self,
+        module: tvm.IRModule,
+        target: tvm.target.Target,
+        entries: Iterable[tuple[str, Any, float | None]],
+        keeps: Callable[[Record], bool],
+    ) -> None:
+        """Entries are a trace, the arguments' description and a time.
+
+        Of the earlier records of the module for this target, those stay that `keeps` says.
+        """
+        workload, settings = self.admit(Stored(module)), json.loads(str(target))
+        task = workload.identity, target_key(settings)
+        self.records = [each for each in self.records if each.task != task or keeps(each)]
+        for trace, args_info, seconds in entries:
+            arguments = json.loads(json_text([each.as_json() for each in args_info]))
+            times = [seconds or FAILED_SECONDS]
+            self.records.append(Record(workload, json.loads(trace), times, settings, arguments))

@@ -1,0 +1,116 @@
+"""Reads what can be read of a database, and writes one that stock TVM opens."""
+
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from loopcast.data.records import json_text
+from loopcast.database.contents import Database, Fault, Record, Stored
+from loopcast.database.old_modules import is_current, load_module
+from loopcast.database.traces import upgraded
+from loopcast.errors import TVM_ERRORS, gist
+from loopcast.files import copy_file, write_text
+from loopcast.lines import find_file, read_lines
+from loopcast.progress import Progress
+from loopcast.tensorize.intrinsics import named_in
+from loopcast.workloads.workload import as_main
+
+WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
+# Stock TVM replays every record on opening a database, and cannot replay our intrinsics alone.
+INTRINSIC_FOLDER = "intrinsics"
+
+_UNREADABLE = (*TVM_ERRORS, RecursionError, OverflowError)
+
+
+def _why(error: BaseException) -> str:
+    return "it is cut off or damaged" if isinstance(error, json.JSONDecodeError) else gist(error)
+
+
+def _read_workloads(path: Path | None, database: Database) -> list[Stored | None]:
+    workloads: list[Stored | None] = []
+    for number, line in read_lines(path) if path else ():
+        try:
+            module, is_old = load_module(line)[0], not is_current(line)
+            stored = Stored(as_main(module, "it")) if is_old else Stored(module, line.strip())
+            workloads.append(database.admit(stored))
+            database.old_lines += is_old
+        except _UNREADABLE as error:
+            workloads.append(None)
+            database.faults.append(Fault(f"{path}, line {number}", f"no workload: {_why(error)}"))
+    return workloads
+
+
+def _parse_record(line: str, workloads: Sequence[Stored | None], place: str) -> Record:
+    match json.loads(line):
+        case [int(number), [[list(), list()] as steps, list() | None as times, target, arguments]]:
+            pass
+        case _:
+            raise ValueError("it does not have a record's parts")
+    if not (workload := workloads[number] if 0 <= number < len(workloads) else None):
+        raise ValueError(f"its workload, number {number}, is missing")
+    if not all(0 <= each < math.inf for each in times or ()):
+        raise ValueError(f"its times are {times}")
+    return Record(workload, upgraded(steps), times, target and dict(target), arguments, place)
+
+
+def database_files(folder: Path) -> list[Path]:
+    parts = itertools.product((folder, folder / INTRINSIC_FOLDER), (WORKLOADS, RECORDS))
+    return [*filter(None, itertools.starmap(find_file, parts))]
+
+
+def read_database(folder: Path) -> Database:
+    """With the second one in it. It replays nothing, and is empty where there is none."""
+    database = Database()
+    for part in (folder, folder / INTRINSIC_FOLDER):
+        workloads = _read_workloads(find_file(part, WORKLOADS), database)
+        path = find_file(part, RECORDS)
+        for number, line in read_lines(path) if path else ():
+            place = f"{path}, line {number}"
+            try:
+                database.records.append(_parse_record(line, workloads, place))
+            except _UNREADABLE as error:
+                database.faults.append(Fault(place, f"no record: {_why(error)}"))
+    return database
+
+
+def _write_part(folder: Path, database: Database, records: Sequence[Record]) -> None:
+    """No moment has a record under another's workload."""
+    lines = "".join(f"{each.line}\n" for each in database.workloads.values())
+    path = folder / WORKLOADS
+    earlier = path.read_bytes() if path.exists() else None
+    if earlier != lines.encode():
+        if not lines.encode().startswith(earlier or b""):
+            write_text(folder / RECORDS, "")
+        write_text(path, lines)
+    numbers = {identity: number for number, identity in enumerate(database.workloads)}
+    rows = (
+        [numbers[r.workload.identity], [r.steps, r.times, r.target, r.arguments]] for r in records
+    )
+    write_text(folder / RECORDS, "".join(f"{json_text(row)}\n" for row in rows))
+
+
+def write_database(folder: Path, database: Database) -> None:
+    """Records that name an intrinsic of ours go to the second database."""
+    parts: tuple[list[Record], list[Record]] = ([], [])
+    for record in database.records:
+        parts[bool(named_in(record.steps[0]))].append(record)
+    if parts[1] or (folder / INTRINSIC_FOLDER / RECORDS).exists():
+        _write_part(folder / INTRINSIC_FOLDER, database, parts[1])
+    _write_part(folder, database, parts[0])
+
+
+def take_over(folder: Path, progress: Progress) -> Database:
+    """Reads a folder's database in order to write it again. One that will lose lines is copied."""
+    database = read_database(folder)
+    if database.faults or database.old_lines:
+        names = (folder / f"database-as-found-{number}" for number in itertools.count(1))
+        copy = next(each for each in names if not each.exists())
+        for path in database_files(folder):
+            copy_file(path, copy / path.relative_to(folder))
+        for fault in database.faults[:5]:
+            progress.line(f"Left out {fault}.")
+        progress.line(f"The database was damaged or old. It is mended, and a copy is in {copy}.")
+        write_database(folder, database)
+    return database

@@ -1,0 +1,1 @@
+"""How a run ends, by a signal or a crash too, with nothing left behind."""

@@ -1,0 +1,113 @@
+"""Values for a kernel's symbolic sizes and scalar parameters."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import s_tir, tirx
+
+from loopcast.config import convert, require_at_least
+from loopcast.errors import InputError, unknown_name
+
+
+def parse_values(texts: Iterable[str]) -> dict[str, str]:
+    pairs = [item.partition("=") for text in texts for item in text.split(",")]
+    values = {name.strip(): value for name, equals, value in pairs if equals}
+    if len(values) != len(pairs):
+        raise InputError("Give each --value once, as in --value rows=128 --value gain=0.5.")
+    return values
+
+
+def _is_buffer(parameter: Any) -> bool:
+    return isinstance(parameter.ty, tirx.BufferType)
+
+
+def unknowns(function: tirx.PrimFunc) -> dict[str, Any]:
+    """The variables of its shapes and strides, and its parameters that are numbers, by name."""
+    types = [each.ty for each in function.params if _is_buffer(each)]
+    sizes = [size for each in types for size in (*each.shape, *each.strides)]
+    found = [variable for size in sizes for variable in tirx.analysis.undefined_vars(size)]
+    found += [each for each in function.params if isinstance(each.ty, tvm.ir.PrimType)]
+    return {str(each.name): each for each in found}
+
+
+def _constant(variable: Any, given: Any, is_size: bool) -> Any:
+    name, dtype = str(variable.name), str(variable.ty.dtype)
+    if "float" in dtype:
+        return tirx.const(convert(name, given, float), dtype)
+    value = convert(name, {"true": 1, "false": 0}.get(str(given).strip().lower(), given), int)
+    if is_size:
+        require_at_least(0, **{name: value})
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not low <= value <= high:
+        raise InputError(f"'{name}' is of type {dtype}, which cannot hold {value}.")
+    return tirx.const(value, dtype)
+
+
+def _specialized(function: tirx.PrimFunc, constants: Mapping[Any, Any]) -> tirx.PrimFunc:
+    """TVM specializes only parameters, so the sizes become some first."""
+    sizes = [each for each in constants if not any(map(each.same_as, function.params))]
+    widened = tirx.PrimFunc([*function.params, *sizes], function.body, attrs=function.attrs)
+    return widened.specialize(constants) if constants else function
+
+
+@dataclasses.dataclass(frozen=True)
+class Binding:
+    """A function, and a constant for each of its unknowns."""
+
+    function: tirx.PrimFunc
+    constants: dict[Any, Any]
+
+    @property
+    def values(self) -> dict[str, float]:
+        return {str(name.name): constant.value for name, constant in self.constants.items()}
+
+    @property
+    def scalars(self) -> list[tuple[int, float]]:
+        """The arguments that are numbers, with their positions."""
+        parameters = enumerate(self.function.params)
+        return [(i, self.constants[each].value) for i, each in parameters if not _is_buffer(each)]
+
+    @property
+    def integers(self) -> dict[Any, Any]:
+        """Only these can decide a loop's length or an index, and so whether a schedule is right."""
+        return {k: v for k, v in self.constants.items() if isinstance(v, tirx.IntImm)}
+
+    def fixing(self, constants: Mapping[Any, Any]) -> tvm.IRModule:
+        return tvm.IRModule({"main": _specialized(self.function, constants)})
+
+    def choosing(
+        self, constants: Mapping[Any, Any], special: tirx.PrimFunc, general: tirx.PrimFunc
+    ) -> tvm.IRModule:
+        """A function like `general` that runs `special` when it is called with the constants."""
+        if not constants:
+            return tvm.IRModule({"main": special})
+        special, names = s_tir.renew_defs(special), unknowns(general)
+        given = [each for each in general.params if _is_buffer(each) or each not in constants]
+        aliases = [
+            tirx.DeclBuffer(own, data=other.data) if _is_buffer(own) else tirx.Bind(own, other)
+            for own, other in zip(special.params, given, strict=True)
+        ]
+        is_special = tirx.all(*(tirx.EQ(names[str(k.name)], v) for k, v in constants.items()))
+        body = tirx.IfThenElse(is_special, tirx.SeqStmt([*aliases, special.body]), general.body)
+        root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
+        return tvm.IRModule({"main": tirx.PrimFunc(general.params, root, attrs=special.attrs)})
+
+
+def bind_values(module: tvm.IRModule, values: Mapping[str, Any]) -> Binding:
+    function = module["main"]
+    variables = unknowns(function)
+    if not variables:
+        raise InputError("--value is for symbolic sizes and scalar parameters, and there is none.")
+    for name in values:
+        if name not in variables:
+            raise unknown_name("size or scalar", name, variables)
+    if missing := [name for name in variables if name not in values]:
+        raise InputError(f"Also give {' '.join(f'--value {name}=...' for name in missing)}.")
+    constants = {
+        each: _constant(each, values[name], not any(map(each.same_as, function.params)))
+        for name, each in variables.items()
+    }
+    return Binding(function, constants)
