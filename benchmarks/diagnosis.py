@@ -1,11 +1,16 @@
 """Whether a known flaw is the top cause, and whether the first advice helps."""
 
+import math
 import statistics
 
 from common import UNSEEN, publish, table
 from flawed import FLAWS, Flaw
 
 import loopcast
+from loopcast.hardware import cpu_target
+from loopcast.measure.timing import FINAL, race
+from loopcast.measure.trials import build_candidates
+from loopcast.search.searcher import as_candidate
 
 SIZES = (384, 576)
 LEAST_GAIN = 1.05
@@ -19,10 +24,10 @@ def cost(flaw: Flaw, size: int) -> str:
     """Shows that the flaw is one on the hardware too."""
     if not flaw.threads:
         return "not run"
-    mended = flaw.mended(size)
-    result = loopcast.compare(flaw.flawed(size), baseline=mended, **where(flaw))
-    (entry,) = result["schedules"]
-    return f"{1 / entry['measured_speedup']:.1f}x" if entry["verified"] else "another function"
+    pair = [as_candidate(make(size)) for make in (flaw.flawed, flaw.mended)]
+    builds = build_candidates(pair, cpu_target(threads=flaw.threads), math.inf)
+    flawed, mended = race([each.kernel for each in builds], flaw.threads, FINAL, 60)
+    return f"{flawed.seconds / mended.seconds:.1f}x"
 
 
 def diagnoses() -> list[list[object]]:

@@ -154,7 +154,7 @@ FLAWS = [
         "gathered vectors",
         partial(tiled, is_transposed=True),
         tiled,
-        {"lane_moves", "loads"},
+        {"lane_moves"},
         "stride",
     ),
     Flaw(

@@ -12,6 +12,7 @@ typedef struct lc_account {
   lc_arena *arena;  // The explanation's.
   const lc_nest *nest;
   double *seconds;  // Blocks x terms. Each is passed on as a cause, or as parts of several.
+  const float *nominal_seconds;  // The same, by the device's numbers alone.
   lc_list causes;
   lc_roofline roofline;  // With its operations and bytes.
 } lc_account;
@@ -34,6 +35,8 @@ const char *lc_say(lc_account *account, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 const char *lc_say_count(lc_account *account, double count);
 const char *lc_say_bytes(lc_account *account, double bytes);
+// The reason, which may be NULL, and then the count unless that is 0.
+const char *lc_say_cause(lc_account *account, const char *reason, double count, const char *unit);
 // As in "B is read".
 const char *lc_say_access(lc_account *account, const lc_access *access);
 

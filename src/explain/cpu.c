@@ -35,12 +35,15 @@ static const struct {
                                    "vector loads wait for stores of another width"},
     [LC_TERM_LAUNCHES] = {LC_GROUP_OVERHEAD, "wake-ups of the thread pool, for a parallel loop"},
     [LC_TERM_ALLOCATIONS] = {LC_GROUP_OVERHEAD, "allocations of temporary buffers"},
-    [LC_TERM_CALL] = {LC_GROUP_OVERHEAD, "of the call itself, which checks its arguments"},
+    [LC_TERM_CALL] = {LC_GROUP_OVERHEAD, "calls"},
 };
 
 // Those of which a vector instruction does a whole vector's work.
 static const int kPerLaneTerms[] = {LC_TERM_ARITHMETIC, LC_TERM_DIVISIONS, LC_TERM_LOADS,
                                     LC_TERM_STORES, LC_TERM_LOOP_STEPS};
+
+// Two multiply-adds start in a cycle, and each takes four.
+enum { kOverlappedSums = 8 };
 
 typedef struct view {
   lc_account *account;
@@ -95,7 +98,11 @@ static const char *say_misses(const view *state, int term) {
   const double times = culprit.misses * device->line_bytes / lc_fmax(bytes, device->line_bytes);
   const char *subject = lc_say_access(account, culprit.access);
   if (term == LC_TERM_PAGE_WALKS) {
-    return lc_say(account, "%s across more pages than the TLB holds", subject);
+    const double jump =
+        pattern_of(culprit.access).jump * lc_dtypes[culprit.access->buffer->dtype].bytes;
+    return jump > 0 ? lc_say(account, "%s with a %s stride, across more pages than the TLB holds",
+                             subject, lc_say_bytes(account, jump))
+                    : lc_say(account, "%s across more pages than the TLB holds", subject);
   }
   const double capacity = term == LC_TERM_MEMORY_LINES ? device->l3_bytes
                           : term == LC_TERM_L3_LINES   ? device->l2_bytes
@@ -139,9 +146,14 @@ static const char *say_reason(const view *state, int term) {
   const lc_access *store = state->node->block.store;
   switch (term) {
     case LC_TERM_LATENCY:
-      return lc_say(account, "%s has %g independent sum%s at a time, where a core could overlap 8",
-                    lc_buffer_name(store->buffer, account->arena), plan->chains,
-                    plan->chains == 1 ? "" : "s");
+      return plan->chains >= kOverlappedSums
+                 ? NULL
+                 : lc_say(account,
+                          "%s has %g independent sum%s at a time, where a core could overlap %d",
+                          lc_buffer_name(store->buffer, account->arena), plan->chains,
+                          plan->chains == 1 ? "" : "s", kOverlappedSums);
+    case LC_TERM_CALL:
+      return "Its part of the call itself, which checks its arguments";
     case LC_TERM_SPILLS:
       return lc_say(account, "%.0f vectors of sums and %.0f of operands do not fit %g registers",
                     plan->accumulators, plan->operands, state->analysis->device->vector_registers);
@@ -163,6 +175,20 @@ static const char *say_reason(const view *state, int term) {
     default:
       return state->block->culprits[term].access ? say_misses(state, term) : NULL;
   }
+}
+
+// A lane that is moved alone is also loaded alone, and one that is carried alone spills.
+static void charge_lane_moves(const view *state, double *seconds) {
+  const double *work = state->block->work;
+  const bool is_carried = state->block->plan.carries_lanes_apart;
+  const int term = is_carried ? LC_TERM_SPILLS : LC_TERM_LOADS;
+  const double share = is_carried
+                           ? 1
+                           : lc_fmin(work[LC_TERM_LANE_MOVES] /
+                                         lc_fmax(work[LC_TERM_LOADS] + work[LC_TERM_STORES], 1),
+                                     1);
+  seconds[LC_TERM_LANE_MOVES] += share * seconds[term];
+  seconds[term] *= 1 - share;
 }
 
 // Takes its part out of the terms.
@@ -220,16 +246,16 @@ static double add_idle_cores(const view *state, const double *seconds) {
 static void add_block(const view *state) {
   lc_account *account = state->account;
   double *seconds = account->seconds + (size_t)state->node->id * LC_TERM_COUNT;
+  charge_lane_moves(state, seconds);
   const double left = add_idle_cores(state, seconds);
   add_idle_lanes(state, seconds, left);
   for (int term = 0; term < LC_TERM_COUNT; term++) {
     if (seconds[term] > 0) {
       const char *reason = say_reason(state, term);
-      const char *count = lc_say_count(account, state->block->work[term]);
+      const double count = term == LC_TERM_CALL ? 0 : state->block->work[term];
       lc_add_cause(account, state->node, lc_term_name(LC_CPU, term), kTerms[term].group,
                    seconds[term] * (term < LC_TERM_LAUNCHES ? left : 1),
-                   lc_say(account, "%s%s%s %s", reason ? reason : "", reason ? "; " : "",
-                          term == LC_TERM_CALL ? "Its part" : count, kTerms[term].unit));
+                   lc_say_cause(account, reason, count, kTerms[term].unit));
     }
   }
 }

@@ -86,7 +86,10 @@ static void sort_causes(const lc_list *found, lc_explanation *made) {
 static void fill(owned *made, const lc_nest *nest, const lc_device *device, const lc_pass *pass,
                  lc_arena *scratch) {
   lc_explanation *out = &made->explanation;
-  lc_account account = {.arena = &made->arena, .nest = nest, .seconds = pass->causes};
+  lc_account account = {.arena = &made->arena,
+                        .nest = nest,
+                        .seconds = pass->causes,
+                        .nominal_seconds = pass->graph->nominal_seconds};
   out->seconds = pass->seconds;
   out->lines = LC_NEW(account.arena, lc_nest_line, nest->blocks.count + nest->loops.count);
   out->buffers = LC_NEW(account.arena, const char *, nest->buffers.count);

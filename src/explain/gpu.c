@@ -7,6 +7,8 @@
 
 // With under this share of an SM's warps, waiting is put down to there being too few of them.
 static const double kLowOccupancy = 0.25;
+// Sound kernels take up to about this many times the nominal time of their arithmetic.
+static const double kSoundArithmetic = 2;
 
 // A term's group, and what its work is a count of.
 static const struct {
@@ -141,7 +143,7 @@ static const char *say_occupancy(const view *state) {
 }
 
 // Takes its part out of the terms: of the throughputs for idle SMs and lanes, and of the waits for
-// the warps that would have hidden them.
+// the warps that would have hidden them. Fuller warps would also mean fewer blocks to start.
 static void add_low_occupancy(const view *state, double *seconds) {
   const lc_gpu *device = state->analysis->device;
   const lc_gpu_kernel *kernel = state->block->kernel;
@@ -159,6 +161,7 @@ static void add_low_occupancy(const view *state, double *seconds) {
   for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
     const bool waits = pipes[term] == LC_GPU_PIPE_latency && term != LC_GPU_COLD_CODE;
     const double part = seconds[term] * (pipes[term] <= LC_GPU_PIPE_l2 ? share
+                                         : term == LC_GPU_BLOCK_STARTS ? 1 - kernel->threads / slots
                                          : waits ? lc_fmax(1 - occupancy / kLowOccupancy, 0)
                                                  : 0);
     seconds[term] -= part;
@@ -168,17 +171,28 @@ static void add_low_occupancy(const view *state, double *seconds) {
                say_occupancy(state));
 }
 
+// Arithmetic on values in local memory waits for them, which the model books as slow arithmetic.
+static void charge_spills(const view *state, double *seconds) {
+  const size_t first = (size_t)state->node->id * LC_GPU_TERM_COUNT;
+  const double sound =
+      kSoundArithmetic * state->account->nominal_seconds[first + LC_GPU_ARITHMETIC];
+  if (state->block->kernel->local_bytes > 0 && seconds[LC_GPU_ARITHMETIC] > sound) {
+    seconds[LC_GPU_SPILLS] += seconds[LC_GPU_ARITHMETIC] - sound;
+    seconds[LC_GPU_ARITHMETIC] = sound;
+  }
+}
+
 static void add_block(const view *state) {
   lc_account *account = state->account;
   double *seconds = account->seconds + (size_t)state->node->id * LC_GPU_TERM_COUNT;
+  charge_spills(state, seconds);
   add_low_occupancy(state, seconds);
   for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
     if (seconds[term] > 0) {
       const char *reason = say_reason(state, term);
       lc_add_cause(account, state->node, lc_term_name(LC_GPU, term), kTerms[term].group,
                    seconds[term],
-                   lc_say(account, "%s%s%s %s", reason ? reason : "", reason ? "; " : "",
-                          lc_say_count(account, state->block->work[term]), kTerms[term].unit));
+                   lc_say_cause(account, reason, state->block->work[term], kTerms[term].unit));
     }
   }
 }

@@ -39,6 +39,11 @@ const char *lc_say_bytes(lc_account *account, double bytes) {
   return in_units(account, bytes, 1024, units, sizeof units / sizeof *units);
 }
 
+const char *lc_say_cause(lc_account *account, const char *reason, double count, const char *unit) {
+  const char *work = lc_say(account, "%s %s", lc_say_count(account, count), unit);
+  return !reason ? work : count > 0 ? lc_say(account, "%s; %s", reason, work) : reason;
+}
+
 const char *lc_say_access(lc_account *account, const lc_access *access) {
   return lc_say(account, "%s is %s", lc_buffer_name(access->buffer, account->arena),
                 access->is_store ? "written" : "read");

@@ -1,6 +1,7 @@
 """Input past the stated limits, and damaged input, is refused by name and within a memory cap."""
 
 import gzip
+import itertools
 import resource
 
 import numpy as np
@@ -23,9 +24,10 @@ BUFFER = tirx.decl_buffer((8,), "float32")
 def nested(extents, statements=1):
     stores = [tirx.BufferStore(BUFFER, BUFFER[0] + float(n), [0]) for n in range(1, statements + 1)]
     body = tirx.SeqStmt(stores) if statements > 1 else stores[0]
-    for extent in extents:
+    # Loops of one kind would merge.
+    for extent, kind in zip(extents, itertools.cycle([tirx.ForKind.SERIAL, tirx.ForKind.PARALLEL])):
         ends = (tirx.const(n, "int64") for n in (0, extent))
-        body = tirx.For(tirx.Var("i", "int64"), *ends, tirx.ForKind.SERIAL, body)
+        body = tirx.For(tirx.Var("i", "int64"), *ends, kind, body)
     return tvm.IRModule({"main": tirx.PrimFunc([BUFFER], body)})
 
 

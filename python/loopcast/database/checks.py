@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import json
+import sys
 from typing import Any
 
 import tvm
@@ -14,8 +15,10 @@ from loopcast.database.contents import Database, Fault, Record, Stored
 from loopcast.database.traces import changed_decision
 from loopcast.errors import TVM_ERRORS, gist
 from loopcast.progress import Progress
-from loopcast.tensorize.intrinsics import named_in
 from loopcast.workloads.workload import name_of
+
+# Importing them takes a minute.
+_STOCK_INTRINSICS = "tvm.s_tir.tensor_intrin"
 
 
 def _is_accepted(settings: dict[str, Any]) -> bool:
@@ -47,9 +50,6 @@ def _arguments(module: tvm.IRModule, is_packed: bool) -> Any:
 
 def _misfit(record: Record, workload: Stored) -> str | None:
     """Why the record cannot be of this workload."""
-    instructions = record.steps[0]
-    if sum(each[0] == "Tensorize" for each in instructions) > len(named_in(instructions)):
-        importlib.import_module("tvm.s_tir.tensor_intrin")  # It takes a minute.
     try:
         is_plain = not record.arguments or record.arguments == _arguments(workload.module, False)
         if not is_plain and "layout_free_buffers" not in _attributes(workload.module):
@@ -60,6 +60,9 @@ def _misfit(record: Record, workload: Stored) -> str | None:
         if not is_plain and record.arguments != _arguments(schedule.mod, True):
             return "its arguments are not its workload's"
     except TVM_ERRORS as error:
+        if "is not registered" in str(error) and _STOCK_INTRINSICS not in sys.modules:
+            importlib.import_module(_STOCK_INTRINSICS)
+            return _misfit(record, workload)
         return f"TVM cannot replay it ({gist(error)[-160:]})"
     return None
 

@@ -11,6 +11,7 @@ _ATTRIBUTES = {"Split": [1, 0], "Fuse": [1], "ComputeAt": [1, -1], "ReverseCompu
 
 def _upgrade(instruction: list[Any]) -> list[Any]:
     kind, inputs, attributes, outputs = instruction
+    inputs, attributes = [*inputs], [*attributes]
     if kind in _ATTRIBUTES:
         attributes = [*map(int, attributes), *_ATTRIBUTES[kind][len(attributes) :]]
     if kind in ("CacheRead", "CacheWrite") and len(inputs) == 1:

@@ -64,7 +64,7 @@ def unscheduled(module: tvm.IRModule) -> tvm.IRModule | None:
     body = tirx.SeqStmt(nests) if nests[1:] else nests[0]
     root = s_tir.SBlock([], [], [], "root", body, None, root.alloc_buffers, root.match_buffers)
     function = function.with_body(s_tir.SBlockRealize([], True, root))
-    if not tirx.analysis.verify_well_formed(function, assert_mode=False):
+    if not s_tir.analysis.verify_well_formed(function, assert_mode=False):
         return None  # A block uses a loop's own variable.
     try:
         plain = _in_global_memory(function, blocks)

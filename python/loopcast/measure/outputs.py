@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from loopcast.measure.worker import Job
 _CHUNK = 1 << 20
 # A first call also pays for the pages of its workspace. Only a long one is not repeated.
 _LONG_CALL = 1.0
+_TIED_LEVELS = 4
 
 
 def _call(function: Any, tensors: list[tvm.runtime.Tensor], link: Link) -> float:
@@ -25,16 +27,20 @@ def _call(function: Any, tensors: list[tvm.runtime.Tensor], link: Link) -> float
     return time.perf_counter() - start
 
 
-def _run(job: Job, link: Link, signed: bool, timed: bool = False) -> tuple[list[np.ndarray], float]:
+def _arguments(job: Job, signed: bool, tied: bool) -> Iterator[np.ndarray]:
     """Outputs start out random as well, which shows elements that a kernel fails to write."""
+    for seed, (dtype, shape) in enumerate(job["signature"]):
+        array = random_array(dtype, math.prod(shape), seed, job["index_bound"], signed)
+        if tied and _is_float(array):
+            array = (np.ceil(_TIED_LEVELS * array.astype("float32")) / _TIED_LEVELS).astype(dtype)
+        yield array.reshape(shape)
+
+
+def _run(
+    job: Job, link: Link, signed: bool, tied: bool = False, timed: bool = False
+) -> tuple[list[np.ndarray], float]:
     link.step(0)
-    tensors = [
-        tvm.runtime.tensor(
-            random_array(dtype, math.prod(shape), seed, job["index_bound"], signed).reshape(shape),
-            link.device,
-        )
-        for seed, (dtype, shape) in enumerate(job["signature"])
-    ]
+    tensors = [tvm.runtime.tensor(each, link.device) for each in _arguments(job, signed, tied)]
     library, arguments = link.load(job["path"]), [*tensors]
     function = library["main"]
     link.step(0, job["timeout"])
@@ -55,13 +61,18 @@ def _is_float(array: np.ndarray) -> bool:
     return array.dtype.kind not in "biu"
 
 
+def _with_ties(job: Job, link: Link, signed: bool) -> list[np.ndarray]:
+    """Random floats are never equal, so they hide which of two equals an argmax takes."""
+    return _run(job, link, signed, tied=True)[0] if job["ties"] else []
+
+
 def record(job: Job, link: Link) -> Job:
     # Signed inputs show more errors. A kernel that they take out of its domain gets positive ones.
     for signed in (True, False):
         arrays, seconds = _run(job, link, signed, timed=True)
         if all(np.isfinite(array).all() for array in arrays if _is_float(array)):
             break
-    for position, array in enumerate(arrays):
+    for position, array in enumerate(arrays + _with_ties(job, link, signed)):
         array.tofile(Path(job["folder"]) / str(position))
     return {"seconds": seconds, "signed": signed}
 
@@ -86,7 +97,8 @@ def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
 def compare(job: Job, link: Link) -> float:
     """The largest relative error over all arguments, inputs included."""
     worst = 0.0
-    for position, actual in enumerate(_run(job, link, job["signed"])[0]):
+    arrays = _run(job, link, job["signed"])[0] + _with_ties(job, link, job["signed"])
+    for position, actual in enumerate(arrays):
         expected = np.fromfile(Path(job["folder"]) / str(position), actual.dtype)
         for start in range(0, actual.size, _CHUNK):
             part = slice(start, start + _CHUNK)

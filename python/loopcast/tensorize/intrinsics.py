@@ -79,7 +79,7 @@ def _register(name: str) -> None:
 
 def named_in(instructions: Iterable[Any]) -> list[str]:
     """Those of ours that a trace's instructions, in JSON form, name."""
-    names = (str(each[2][0]) for each in instructions if each[0] == "Tensorize")
+    names = (str(name) for each in instructions if each[0] == "Tensorize" for name in each[2][:1])
     return [name for name in names if name.startswith(_PREFIX)]
 
 

@@ -14,7 +14,8 @@ from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.measure.timing import Kernel
 from loopcast.tuning.finals import Trial
-from loopcast.tuning.original import Original, as_runnable
+from loopcast.tuning.original import Original
+from loopcast.tuning.runnable import as_runnable
 from loopcast.tuning.verify import Untunable, Verifier
 from loopcast.workloads.values import Binding
 

@@ -22,6 +22,7 @@ from loopcast.tuning.history import History
 from loopcast.tuning.original import Original
 from loopcast.tuning.prediction import first_choice
 from loopcast.tuning.run import Run
+from loopcast.tuning.runnable import require_memory
 from loopcast.tuning.session import Session
 from loopcast.tuning.summary import has_result, publish
 from loopcast.tuning.verify import Untunable, Verifier
@@ -40,6 +41,8 @@ class _KernelRun:
         self._run, self._binding, self._stack = run, binding, stack
         self._module = unmarked(task.module)
         self._original = self._unbound = Original(task, run.target, stack)
+        if run.machine.site:
+            require_memory(task)
         if binding:
             self._unbound = Original(Workload(task.name, binding.fixing({})), run.target, stack)
         history = History(run, None)

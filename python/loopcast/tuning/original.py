@@ -3,18 +3,16 @@
 import contextlib
 import dataclasses
 import math
-import os
-import resource
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
-from tvm import s_tir, tirx
+from tvm import tirx
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import TVM_ERRORS, InputError
+from loopcast.errors import InputError
 from loopcast.hardware import cpu_target, target_threads
 from loopcast.lifetime.cleanup import scratch_folder
 from loopcast.lowering.marks import unmarked
@@ -24,42 +22,10 @@ from loopcast.measure.site import Site
 from loopcast.measure.timing import SURVEY, Kernel, race, signature_of
 from loopcast.measure.trials import require_toolchain
 from loopcast.model.program import Program
-from loopcast.search.space import default_schedule
+from loopcast.tuning.runnable import as_runnable, require_memory
 from loopcast.tuning.verify import ORIGINAL_TIMEOUT, Untunable, Verifier
 from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
-
-# A check holds the arguments, a copy of them, and one more of the largest.
-_COPIES_OF_ARGUMENTS = 4
-
-
-def _on_one_thread(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    """Its own buffers stay outside the kernel, in the GPU's memory."""
-    root = function.body.block if isinstance(function.body, s_tir.SBlockRealize) else None
-    is_outside = root and not (root.reads or root.writes or root.match_buffers)
-    body, buffers = (root.body, root.alloc_buffers) if root and is_outside else (function.body, [])
-    for name in ("threadIdx.x", "blockIdx.x"):
-        axis = tirx.IterVar(None, tirx.Var("axis", "int32"), tirx.IterVar.ThreadIndex, name)
-        body = tirx.For(tirx.Var("only", "int32"), 0, 1, tirx.ForKind.THREAD_BINDING, body, axis)
-    block = s_tir.SBlock([], [], [], "root", body, alloc_buffers=buffers)
-    return function.with_body(s_tir.SBlockRealize([], True, block))
-
-
-def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
-    """For a GPU, with TVM's default thread bindings; or where it has none, on a single thread."""
-    if target.kind.name != "cuda":
-        return module
-    with contextlib.suppress(*TVM_ERRORS):
-        bound = default_schedule(module, target).mod
-        if "threadIdx" in bound.script():
-            return bound
-    return tvm.IRModule({"main": _on_one_thread(module["main"])})
-
-
-def _memory_bytes() -> float:
-    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
 
 
 def build_originals(
@@ -121,19 +87,7 @@ class Original:
     def call_timeout(self) -> float:
         return 1 + 3 * self.seconds
 
-    def _require_memory(self, kernel: Kernel) -> None:
-        sizes = (
-            tvm.DataType(dtype).itemsize * math.prod(shape) for dtype, shape in kernel.signature
-        )
-        needed, most = sum(sizes), _memory_bytes() / _COPIES_OF_ARGUMENTS
-        if needed > most:
-            raise InputError(
-                f"The arguments of {self._workload.name} take {needed / 1e9:,.1f} GB. The limit "
-                f"is a quarter of the memory here, {most / 1e9:.1f} GB. Tune a smaller size."
-            )
-
     def _verifier(self, reference: Kernel, site: Site) -> Verifier:
-        self._require_memory(reference)
         folder = self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="expected-", dir=scratch_folder())
         )
@@ -145,6 +99,7 @@ class Original:
 
     def run(self, site: Site) -> Verifier:
         """Finds `seconds` and `error`, and gives what checks other kernels at the site."""
+        require_memory(self._workload)
         kernel, threads = self.kernel, target_threads(self.target)
         if not site.gpu:
             verifier = self._verifier(kernel, site)

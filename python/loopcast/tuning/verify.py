@@ -51,6 +51,8 @@ class Verifier:
             "signature": reference.signature,
             "index_bound": reference.index_bound,
             "folder": str(folder),
+            "ties": not _EPSILONS.keys().isdisjoint(counts.loaded_bytes)
+            and not counts.stored_bytes.keys() <= _EPSILONS.keys(),
         }
         job = self._job("record", reference, threads or usable_cores())
         (reply,) = (LOCAL_CPU if site.gpu else site).run([job], ORIGINAL_TIMEOUT)

@@ -13,9 +13,12 @@ from loopcast.explaining import words
 from loopcast.explaining.advice import legal_edits
 from loopcast.explaining.explainer import Explainer
 from loopcast.measure.machine import find_machine
+from loopcast.model.devices import describe_device
 from support import CASES, CPU, ROOT, ZEN3, as_candidate, cli, context_for, module_of, python
 
 GEMM = "gemm:m=64,n=128,k=96"
+# The flaws' tiles are made for its registers.
+AVX512 = describe_device(ZEN3) | {"name": "wide", "vector_bytes": 64, "vector_registers": 32}
 
 
 class Page(HTMLParser):
@@ -60,9 +63,10 @@ def test_the_command_gives_the_cost_models_prediction_and_names_a_stride():
 
 @pytest.mark.parametrize("flaw", FLAWS, ids=lambda flaw: flaw.name)
 def test_a_planted_flaw_is_a_large_cause_that_goes_when_it_is_mended(flaw):
-    where = {"device": ZEN3, "threads": flaw.threads} if flaw.threads else {"device": "a100"}
+    where = {"device": AVX512, "threads": flaw.threads} if flaw.threads else {"device": "a100"}
     results = [
-        loopcast.explain(make(192), advice=0, **where) for make in (flaw.flawed, flaw.mended)
+        loopcast.explain(make(192 if flaw.threads else 768), advice=0, **where)
+        for make in (flaw.flawed, flaw.mended)
     ]
     flawed, mended = (
         sum(
@@ -152,8 +156,8 @@ def test_without_the_device_it_compares_predictions_and_says_so(tmp_path):
     (tmp_path / "b.py").write_text(
         head
         + "from tvm.s_tir import Schedule\n"
-        + tiled(192, rows=1).mod.script()
-        + "\nsch = Schedule(Module)\nsch.parallel(sch.get_loops(sch.get_sblock('C_update'))[0])"
+        + module_of("gemm:m=192,n=192,k=192").script()
+        + "\nsch = Schedule(Module)\nsch.parallel(sch.get_loops(sch.get_sblock('matmul'))[0])"
     )
     (tmp_path / "far.yaml").write_text(ZEN3.read_text().replace("name:", "name: far"))
     run = cli("compare", "a.py", "b.py", "--device", "far.yaml", "--threads", 4, cwd=tmp_path)

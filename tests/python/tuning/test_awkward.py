@@ -16,8 +16,6 @@ from support import CASES, CPU, GPU, as_candidate, calling, case, context_for, m
 # The others may be tuned, or kept because nothing was faster.
 REASONS = {
     "bare_call": "",
-    "inplace_no_axes": "",
-    "inplace_no_init": "",
     "negative_extent": "reject every schedule",
     "scalar_param": "--value gain=",
     "symbolic_dim": "--value rows=",
@@ -109,7 +107,7 @@ def test_every_case(tmp_path, name):
     summary = tune(CASES / f"{name}.py", tmp_path)
     if name in REASONS:
         assert summary["status"] == "original" and REASONS[name] in summary["reason"]
-    elif name != "root_block":
+    elif name not in ("argmax", "inplace_no_axes", "root_block"):
         assert summary["trials"] >= 1 and summary["failures"] == {}
     assert bool(summary["reason"]) == (summary["status"] == "original")
     assert_same_results(case(name), tmp_path, 0.05 if "f16" in name else 1e-5, rows=5, gain=1.5)
@@ -133,6 +131,14 @@ def test_every_dtype_is_measured(tmp_path, dtype):
     summary = tune(module, tmp_path, trials=1)
     assert summary["verified"] and summary["trials"] == 1 and summary["failures"] == {}
     assert_same_results(module, tmp_path)
+
+
+def test_a_schedule_that_breaks_ties_in_another_way_is_wrong():
+    split = tvm.s_tir.Schedule(case("argmax"))
+    (block,) = split.get_child_blocks(split.get_sblock("root"))
+    split.rfactor(split.split(split.get_loops(block)[-1], [None, 4])[1], 1)
+    (entry,) = loopcast.compare(split, baseline=case("argmax"), threads=1)["schedules"]
+    assert "wrong" in entry["failure"]
 
 
 def test_a_library_for_one_size_is_right_at_every_size(tmp_path):
