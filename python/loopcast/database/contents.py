@@ -11,6 +11,7 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.data.records import json_text
+from loopcast.database.traces import upgraded
 from loopcast.workloads.workload import identity_of
 
 # What stock TVM stores for a failure, and never returns from a lookup.
@@ -120,12 +121,19 @@ class Database:
     ) -> None:
         """Entries are a trace, the arguments' description and a time.
 
-        Of the earlier records of the module for this target, those stay that `keeps` says.
+        Of the earlier records of the module for this target, those of other schedules stay if
+        `keeps` says so.
         """
         workload, settings = self.admit(Stored(module)), json.loads(str(target))
         task = workload.identity, target_key(settings)
-        self.records = [each for each in self.records if each.task != task or keeps(each)]
+        fresh = []
         for trace, args_info, seconds in entries:
             arguments = json.loads(json_text([each.as_json() for each in args_info]))
             times = [seconds or FAILED_SECONDS]
-            self.records.append(Record(workload, json.loads(trace), times, settings, arguments))
+            fresh.append(Record(workload, upgraded(json.loads(trace)), times, settings, arguments))
+        known = {each.schedule_text for each in fresh}
+        self.records = [
+            each
+            for each in self.records
+            if each.task != task or (keeps(each) and each.schedule_text not in known)
+        ] + fresh

@@ -70,9 +70,21 @@ class Network:
 
         `state` is empty, or one that `report` was given, to go on from.
         """
+        raised: list[BaseException] = []
+
+        def relay(*progress: Any) -> None:
+            try:
+                report(*progress)
+            except BaseException as error:  # On its way through C it would lose its type.
+                raised.append(error)
+                raise
+
         selection = _selection(groups, weights)
-        with _refusals():
-            library.train(self.handle, corpus.handle, selection, options, state, report)
+        try:
+            with _refusals():
+                library.train(self.handle, corpus.handle, selection, options, state, relay)
+        except Exception as error:
+            raise (*raised, error)[0] from None
 
     def adapted(self, corpus: "Corpus", groups: Sequence["Group"]) -> "Network":
         copy = Network(library.copy_model, self.handle)

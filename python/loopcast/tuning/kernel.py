@@ -57,12 +57,11 @@ class _KernelRun:
 
     def _file(self, entries: list[tuple[str, Any, float | None]]) -> None:
         """Other tuners' measured records stay. Ours are written anew, with today's ranking."""
-        traces = {trace for trace, _, _ in entries}
 
         def keeps(record: Record) -> bool:
             # One instruction is the original's record.
             is_chosen = record.seconds == UNMEASURED_SECONDS or len(record.steps[0]) == 1
-            return not entries or not (is_chosen or record.schedule_text in traces)
+            return not (entries and is_chosen)
 
         self._database.file(self._module, self._run.target, entries, keeps)
         write_database(self._run.folder, self._database)
