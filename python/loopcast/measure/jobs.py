@@ -40,9 +40,11 @@ def _build(job: Job) -> float:
     with tvm.target.Target(job["target"]) as target:  # The CUDA compiler reads its arch from here.
         built = tvm.tirx.build(module, target)
     if target.kind.name == "cuda":
-        if not built.imports:  # TVM makes host code of it, which cannot read the GPU's memory.
+        # TVM makes host code of it, which cannot read the GPU's memory. Of an empty one, none.
+        if not built.imports and "threadIdx" not in module.script():
             raise ValueError("No loop is bound to GPU threads.")
-        Path(job["path"]).with_suffix(".cu").write_text(built.imports[0].inspect_source("cuda"))
+        source = "".join(each.inspect_source("cuda") for each in built.imports)
+        Path(job["path"]).with_suffix(".cu").write_text(source)
     built.export_library(job["path"])
     return time.process_time() - start
 

@@ -6,6 +6,7 @@ import os
 import resource
 
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 from loopcast.errors import TVM_ERRORS, InputError
@@ -28,10 +29,25 @@ def _on_one_thread(function: tirx.PrimFunc) -> tirx.PrimFunc:
     return function.with_body(s_tir.SBlockRealize([], True, block))
 
 
+def _with_local_scratch(function: tirx.PrimFunc) -> tirx.PrimFunc:
+    """A GPU thread cannot allocate global memory, so a block's own buffers become local."""
+    local: dict[tirx.Var, tirx.Var] = {}
+
+    def note(block: s_tir.SBlock) -> s_tir.SBlock:
+        for each in block.alloc_buffers if block.iter_vars else ():
+            if each.scope() == "global":
+                local[each] = tirx.decl_buffer(each.shape, each.dtype, each.name, scope="local")
+        return block
+
+    tvm_ffi.structural_map(function, (s_tir.SBlock, note))
+    return tvm_ffi.structural_map(function, (tirx.Var, lambda each: local.get(each, each)))
+
+
 def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
     """For a GPU, with TVM's default thread bindings; or where it has none, on a single thread."""
     if target.kind.name != "cuda":
         return module
+    module = tvm.IRModule({"main": _with_local_scratch(module["main"])})
     with contextlib.suppress(*TVM_ERRORS):
         bound = default_schedule(module, target).mod
         if "threadIdx" in bound.script():

@@ -107,6 +107,8 @@ def test_every_case(tmp_path, name):
     summary = tune(CASES / f"{name}.py", tmp_path)
     if name in REASONS:
         assert summary["status"] == "original" and REASONS[name] in summary["reason"]
+    elif name == "inplace_no_init":  # TVM may give it a write cache that is never filled.
+        assert summary["verified"] and summary["failures"].keys() <= {"wrong_result"}
     elif name not in ("argmax", "inplace_no_axes", "root_block"):
         assert summary["trials"] >= 1 and summary["failures"] == {}
     assert bool(summary["reason"]) == (summary["status"] == "original")

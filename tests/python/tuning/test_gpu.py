@@ -124,7 +124,8 @@ def test_options_that_contradict_the_gpu_are_refused(tmp_path, options, message)
 def test_every_awkward_kernel_gets_a_library_for_a_gpu(tmp_path, name):
     summary = loopcast.tune(CASES / f"{name}.py", out=tmp_path, device=A100, trials=0, quiet=True)
     assert summary["status"] == "predicted" or summary["reason"]
-    assert not summary["verified"] and "__global__" in (tmp_path / "kernel.cu").read_text()
+    assert not summary["verified"] and (tmp_path / "module.so").exists()
+    assert ("__global__" in (tmp_path / "kernel.cu").read_text()) == (name != "zero_extent")
 
 
 @needs_no_gpu

@@ -19,7 +19,7 @@ from small_models import (
     product_model,
     text_model,
 )
-from support import CASES, CPU, HASWELL, ROOT, cli, needs_no_gpu, python
+from support import CASES, CPU, ROOT, cli, needs_no_gpu, python
 
 FEED = {"x": floats(24, 64)}
 
@@ -83,7 +83,8 @@ def test_a_database_with_no_hit_is_an_error(tuned, tmp_path):
     model, folder, _ = tuned
     module = read_onnx(model, {})
     prepared = loopcast.passes.Prepare(CPU)(module)
-    for where, target in [(tmp_path / "mistyped", CPU), (folder, HASWELL)]:
+    other = {"kind": "llvm", "mcpu": "generic", "num-cores": 1}
+    for where, target in [(tmp_path / "mistyped", CPU), (folder, other)]:
         with pytest.raises(loopcast.InputError, match="none of the module's 1 kernels"):
             loopcast.passes.ApplyDatabase(where, target)(prepared)
     assert not (tmp_path / "mistyped").exists()
