@@ -1,7 +1,7 @@
 """The two ways in which a command fails."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 # What TVM raises, from C++ and from Python.
 TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError, AssertionError, AttributeError)
@@ -15,11 +15,14 @@ class ToolchainError(RuntimeError):
     """Nothing can be built or run here. The command exits with status 1."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+def unknown_name(
+    kind: str, name: str, known: Iterable[str], aliases: Mapping[str, str] | None = None
+) -> InputError:
     """An error that offers the nearest right name, and lists them all."""
     names = list(known)
-    nearest = difflib.get_close_matches(name, names, n=1)
-    advice = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    meanings = {**(aliases or {}), **{each.lower(): each for each in names}}
+    nearest = difflib.get_close_matches(str(name).lower(), meanings, n=1)
+    advice = f" Did you mean '{meanings[nearest[0]]}'?" if nearest else ""
     return InputError(f"Unknown {kind} '{name}'.{advice} Choose from: {', '.join(names)}.")
 
 

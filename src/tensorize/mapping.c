@@ -249,9 +249,9 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
     mappings->count = state.found.count;
     mappings->obstacle = mappings->count ? NULL : "its axes do not fit those of the intrinsic";
   }
-  const bool has_rows = !mappings->count && options->device.kind == LC_CPU &&
+  const bool has_rows = !state.found.count && options->device.kind == LC_CPU &&
                         kernel->stages.count && !lc_has_twin_names(kernel);
-  const int count = mappings->count + has_rows;
+  const int count = state.found.count + has_rows;
   mappings->sketches = LC_NEW(arena, lc_sketch, count);
   for (int i = 0; mappings->sketches && i < count; i = ++mappings->sketch_count) {
     make_sketch(kernel, &mappings->options, has_rows ? NULL : state.found.items[i],

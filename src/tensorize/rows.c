@@ -146,8 +146,9 @@ static bool can_join(const program *state, const lc_item *item) {
 static void gather_at_rows(program *state, const lc_items *stages) {
   lc_script *script = state->script;
   int64_t *depth = lc_script_choice(script, kDepthKnob);
+  const int last = stages->count - 1;
   lc_items loops;
-  lc_script_loops(script, stages->count > 1 ? stages->items[stages->count - 1] : NULL, &loops);
+  lc_script_loops(script, last > 0 ? stages->items[last] : NULL, &loops);
   int count = 0;
   int64_t taken = 0;
   for (int i = 0; taken < *depth && i + 1 < loops.count && !reduces(state, loops.items[i]); i++) {
@@ -158,10 +159,10 @@ static void gather_at_rows(program *state, const lc_items *stages) {
   lc_item *parts[2];
   lc_script_tile(script, count ? loops.items[count - 1] : NULL, kRowsKnob, parts);
   state->row = parts[0];
-  if (!state->row) {
+  if (!count || !state->row) {
     return;
   }
-  for (int i = stages->count - 1; i-- > 0 && !lc_script_is_stuck(script);) {
+  for (int i = last - 1; i >= 0 && !lc_script_is_stuck(script); i--) {
     lc_script_compute_at(script, stages->items[i],
                          can_join(state, stages->items[i]) ? state->row : NULL);
   }
@@ -195,7 +196,7 @@ static lc_item *schedule_reduction(const program *state, lc_item *item, const lc
   lc_items steps;
   order.count = steps.count = 0;
   lc_script_loops(script, item, &loops);
-  for (int i = loops.count; i-- > 0 && loops.items[i] != under;) {
+  for (int i = loops.count - 1; i >= 0 && loops.items[i] != under; i--) {
     lc_items *list = reduces(state, loops.items[i]) ? &steps : &order;
     memmove((void *)(list->items + 1), (void *)list->items, list->count++ * sizeof(lc_item *));
     list->items[0] = loops.items[i];

@@ -40,10 +40,10 @@ class Graph:
         x = self("Div", centred, self("Sqrt", self("Add", variance, self.constant(1e-5))))
         return self("Add", self.weight(width), self("Mul", x, self.weight(width)))
 
-    def save(self, path, *outputs):
+    def save(self, path, *outputs, opset=13):
         ends = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "small", self.inputs, ends, self.weights)
-        opsets = [helper.make_opsetid("", 13)]
+        opsets = [helper.make_opsetid("", opset)]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
         return path
 

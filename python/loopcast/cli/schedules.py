@@ -88,6 +88,9 @@ def explain(
     rpc_key: RpcKey = None,
     weights: Weights = None,
     html: Html = None,
+    script: Annotated[
+        Path | None, typer.Option(help="A new .py file for the schedule, to paste advice into.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say why a schedule takes its time, and which edits would shorten it."""
@@ -95,7 +98,7 @@ def explain(
     from loopcast.explaining.explain import explain as run
 
     options = given(task=task, threads=threads, target=target, device=device, html=html)
-    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights)
+    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, script=script)
     result = run(source, advice=advice, measure=measure, **options)
     show(result, words.explanation(result), as_json)
 

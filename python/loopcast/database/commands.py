@@ -1,6 +1,7 @@
 """`loopcast db`. Nothing here writes to a database that it reads."""
 
 import collections
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -9,7 +10,13 @@ from typing import Any
 from loopcast.config import require_at_least
 from loopcast.database.checks import checked
 from loopcast.database.contents import UNMEASURED_SECONDS, Database, Record, target_key
-from loopcast.database.storage import RECORDS, database_files, read_database, write_database
+from loopcast.database.storage import (
+    INTRINSIC_FOLDER,
+    RECORDS,
+    database_files,
+    read_database,
+    write_database,
+)
 from loopcast.errors import InputError
 from loopcast.files import writing_to
 from loopcast.lines import find_file, plain_name
@@ -18,11 +25,15 @@ from loopcast.workloads.workload import Workload, name_of
 
 Report = dict[str, Any]
 
+_LONGEST_NAME = 200
+
 
 def _folder_of(source: Path) -> Path:
     folder = source.parent if source.is_file() and plain_name(source) == RECORDS else source
     if not find_file(folder, RECORDS):
-        raise InputError(f"{source} is no MetaSchedule database: it has no {RECORDS}.")
+        parts = " or ".join(str(each) for each in sorted(folder.glob("target-*")))
+        advice = f" Name {parts}." if parts else ""
+        raise InputError(f"{source} is no MetaSchedule database: it has no {RECORDS}.{advice}")
     return folder
 
 
@@ -87,6 +98,8 @@ def check(source: Path, progress: Progress) -> Report:
 def _require_unused(out: Path) -> None:
     if any(map(database_files, [out, *out.glob("target-*")])):
         raise InputError(f"{out} holds a database, and none is ever changed. Name a new folder.")
+    if out.resolve().name == INTRINSIC_FOLDER:
+        raise InputError(f"{out} would be read as part of a database beside it. Name it otherwise.")
 
 
 def _write(out: Path, parts: dict[Path, list[Record]], report: Report) -> Report:
@@ -111,8 +124,22 @@ def prune(source: Path, out: Path, keep: int, progress: Progress) -> Report:
     require_at_least(1, keep=keep)
     _require_unused(out)
     records, report = _sound([source], progress)
-    tasks = _by_task(each for each in records if not each.has_failed)
+    # Stock TVM sees only those without our intrinsics, and must still find its best.
+    tasks = [
+        own
+        for part in (False, True)
+        for own in _by_task(
+            r for r in records if not r.has_failed and r.needs_our_intrinsics == part
+        )
+    ]
     return _write(out, {out: [each for own in tasks for each in _distinct(own)[:keep]]}, report)
+
+
+def _folder_name(target: dict[str, Any] | None) -> str:
+    name = re.sub(r"[^\w.+]+", "-", target_key(target) or "none")
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[:_LONGEST_NAME]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"target-{name}"
 
 
 def merge(sources: Sequence[Path], out: Path, progress: Progress) -> Report:
@@ -121,7 +148,6 @@ def merge(sources: Sequence[Path], out: Path, progress: Progress) -> Report:
     records, report = _sound(sources, progress)
     targets: dict[Path, list[Record]] = collections.defaultdict(list)
     for own in _by_task(records):
-        name = re.sub(r"[^\w.+]+", "-", target_key(own[0].target) or "none")
-        targets[out / f"target-{name[:200]}"] += _distinct(own)
+        targets[out / _folder_name(own[0].target)] += _distinct(own)
     whole = [each for own in targets.values() for each in own]
     return _write(out, targets if len(targets) > 1 else {out: whole}, report)

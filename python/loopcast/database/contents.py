@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import statistics
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.data.records import json_text
 from loopcast.database.traces import upgraded
+from loopcast.tensorize.intrinsics import named_in
 from loopcast.workloads.workload import identity_of
 
 # What stock TVM stores for a failure, and never returns from a lookup.
@@ -30,6 +32,11 @@ def target_key(settings: dict[str, Any] | None) -> str:
         for key, value in values
         if value
     ).removeprefix("kind=")
+
+
+def schedule_digest(steps: Any) -> str:
+    """Names a schedule among a workload's records."""
+    return hashlib.sha256(json_text(upgraded(steps)).encode()).hexdigest()[:16]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,6 +79,10 @@ class Record:
     def task(self) -> tuple[object, str]:
         """Times compare only among records that share this."""
         return self.workload.identity, target_key(self.target)
+
+    @property
+    def needs_our_intrinsics(self) -> bool:
+        return bool(named_in(self.steps[0]))
 
     @functools.cached_property
     def schedule_text(self) -> str:

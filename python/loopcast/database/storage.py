@@ -14,7 +14,6 @@ from loopcast.errors import TVM_ERRORS, gist
 from loopcast.files import copy_file, write_text
 from loopcast.lines import find_file, read_lines
 from loopcast.progress import Progress
-from loopcast.tensorize.intrinsics import named_in
 from loopcast.workloads.workload import as_main
 
 WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
@@ -95,8 +94,8 @@ def write_database(folder: Path, database: Database) -> None:
     """Records that name an intrinsic of ours go to the second database."""
     parts: tuple[list[Record], list[Record]] = ([], [])
     for record in database.records:
-        parts[bool(named_in(record.steps[0]))].append(record)
-    if parts[1] or (folder / INTRINSIC_FOLDER / RECORDS).exists():
+        parts[record.needs_our_intrinsics].append(record)
+    if parts[1] or (folder / INTRINSIC_FOLDER).exists():
         _write_part(folder / INTRINSIC_FOLDER, database, parts[1])
     _write_part(folder, database, parts[0])
 
@@ -104,13 +103,16 @@ def write_database(folder: Path, database: Database) -> None:
 def take_over(folder: Path, progress: Progress) -> Database:
     """Reads a folder's database in order to write it again. One that will lose lines is copied."""
     database = read_database(folder)
-    if database.faults or database.old_lines:
+    renamed = [path for path in database_files(folder) if path.name not in (WORKLOADS, RECORDS)]
+    if database.faults or database.old_lines or renamed:
         names = (folder / f"database-as-found-{number}" for number in itertools.count(1))
         copy = next(each for each in names if not each.exists())
         for path in database_files(folder):
             copy_file(path, copy / path.relative_to(folder))
         for fault in database.faults[:5]:
             progress.line(f"Left out {fault}.")
-        progress.line(f"The database was damaged or old. It is mended, and a copy is in {copy}.")
+        progress.line(f"The database was damaged, old or compressed. A copy of it is in {copy}.")
         write_database(folder, database)
+        for path in renamed:
+            path.unlink()
     return database

@@ -22,6 +22,8 @@ from loopcast.search.space import default_schedule
 from loopcast.tuning.verify import Untunable
 from loopcast.workloads.workload import Workload
 
+_ROUNDING = 1e-9
+
 
 def _load_all(sources: tuple[Any, ...], task: str | None) -> list[Subject]:
     given = sources[0] if len(sources) == 1 else None
@@ -80,7 +82,7 @@ def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, An
     changes = [
         {**largest[term, 1 if change > 0 else -1], "seconds": change}
         for term, change in seconds.items()
-        if change
+        if abs(change) > _ROUNDING * own["predicted_seconds"]
     ]
     return sorted(changes, key=lambda change: -abs(change["seconds"]))
 
@@ -124,8 +126,7 @@ def compare(
         given = load_subject(baseline, "baseline", task)
         reference = Workload(given.name, unmarked(given.module))
     _require_same_parameters(reference, subjects)
-    tuned = next((each.summary for each in subjects if each.summary), None)
-    explainer = Explainer(choose_machine(tuned, target, device, threads, rpc, rpc_key), weights)
+    explainer = Explainer(choose_machine(subjects, target, device, threads, rpc, rpc_key), weights)
     modules = [each.module for each in subjects]
     accounts = [explainer.explain(each) for each in (_as_run(reference, explainer), *modules)]
     placings, reason = [Placing()] * len(accounts), None

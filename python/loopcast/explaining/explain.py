@@ -4,13 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+import tvm_ffi
+
 from loopcast.config import require_at_least
+from loopcast.errors import InputError
 from loopcast.explaining.advice import Advice, find_advice
 from loopcast.explaining.contest import Placing, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model
-from loopcast.files import require_writable
+from loopcast.files import require_writable, write_text
 from loopcast.measure.worker import shared_worker
 from loopcast.model.devices import Device
 from loopcast.report.pages import write_explanation
@@ -21,10 +24,10 @@ from loopcast.workloads.workload import Workload
 def _measure(subject: Subject, advice: list[Advice], explainer: Explainer) -> list[Placing]:
     """The subject's placing, and then those of the advice."""
     machine, edited = explainer.machine, [each.module for each in advice]
-    # On a GPU the baseline is bound anew, and a tuned kernel's is its unscheduled function.
-    if explainer.threads and not subject.folder:
-        return hold_contest(Workload(subject.name, subject.module), edited, machine)
     baseline = Workload(subject.name, subject.plain or subject.module)
+    # On a GPU the baseline is bound anew.
+    if explainer.threads and tvm_ffi.structural_equal(baseline.module, subject.module):
+        return hold_contest(baseline, edited, machine)
     return hold_contest(baseline, [subject.module, *edited], machine)[1:]
 
 
@@ -38,6 +41,7 @@ def explain(
     advice: int = 3,
     measure: bool = False,
     html: str | os.PathLike[str] | None = None,
+    script: str | os.PathLike[str] | None = None,
     rpc: str | None = None,
     rpc_key: str | None = None,
     weights: str | os.PathLike[str] | None = None,
@@ -48,10 +52,13 @@ def explain(
     """
     require_at_least(0, advice=advice)
     require_writable(html)
+    require_writable(script)
+    if script and os.path.exists(script):
+        raise InputError(f"{script} exists, and may hold your edits. Name a new file.")
     shared_worker().start()
     subject = load_subject(source, "main", task)
     require_model(task, [subject])
-    machine = choose_machine(subject.summary, target, device, threads, rpc, rpc_key)
+    machine = choose_machine([subject], target, device, threads, rpc, rpc_key)
     explainer = Explainer(machine, weights)
     account = explainer.explain(subject.module)
     found = find_advice(subject.module, explainer, advice)
@@ -76,4 +83,6 @@ def explain(
     result["history"] = tuning_history(subject, explainer)
     if html:
         write_explanation(Path(html), result, subject.summary)
+    if script:
+        write_text(Path(script), subject.script())
     return result

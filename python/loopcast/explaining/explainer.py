@@ -7,7 +7,8 @@ from typing import Any
 from tvm.target import Target
 
 from loopcast.errors import InputError
-from loopcast.hardware import describe_local, target_threads
+from loopcast.explaining.subjects import Subject
+from loopcast.hardware import describe_local, target_settings, target_threads
 from loopcast.measure.machine import Machine, find_machine, foreign_cpu
 from loopcast.model.devices import Device, describe_device
 from loopcast.model.network import Network
@@ -16,21 +17,27 @@ from loopcast.native import library
 
 
 def choose_machine(
-    tuned: dict[str, Any] | None,
+    subjects: list[Subject],
     target: Any,
     device: Device,
     threads: int | None,
     rpc: str | None,
     rpc_key: str | None,
 ) -> Machine:
-    """`tuned` is a folder's summary, whose machine it is unless another is named."""
-    if tuned and not (target or device):
-        target, device = tuned["target"], tuned["hardware"]
+    """Unless one is named, it is a tuning folder's; or a GPU, if a schedule binds threads."""
+    tuned = next((each.summary for each in subjects if each.summary), None)
+    bound = next((each for each in subjects if each.is_for_gpu), None)
     described = describe_device(device or None)
+    if not (target or device):
+        target = tuned["target"] if tuned else bound and "cuda"
+        described = tuned["hardware"] if tuned else None
+    kind = target_settings(target)["kind"] if target else (described or {}).get("kind")
+    if bound and kind not in ("cuda", "gpu"):
+        raise InputError(f"{bound.name} binds loops to a GPU's threads. Name a GPU with --device.")
     if described and described.get("kind") != "gpu" and not rpc:
         if described["name"] != describe_local()["name"]:
             return foreign_cpu(target, described, threads)
-        described = None
+        described = described if device else None
     return find_machine(target, described, [threads], rpc, rpc_key)
 
 

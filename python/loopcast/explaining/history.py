@@ -1,15 +1,18 @@
 """A tuning folder's trials in their order, each with the model's prediction."""
 
 import functools
+import json
 from typing import Any
 
 import tvm
 
 from loopcast.data.records import replay
 from loopcast.data.table import read_file
+from loopcast.database.contents import target_key
 from loopcast.explaining.explainer import Explainer
 from loopcast.explaining.subjects import Subject
-from loopcast.lowering.marks import unmarked
+from loopcast.lowering.approximations import APPROXIMATE
+from loopcast.lowering.marks import marked, unmarked
 from loopcast.workloads.workload import Workload
 
 
@@ -22,12 +25,19 @@ def tuning_history(subject: Subject, explainer: Explainer) -> list[dict[str, Any
     best = {digest: each["original_seconds"] or 0.0 for digest, each in tasks.items()}
 
     @functools.cache
-    def digest_of(module: str) -> str:
-        return Workload("", unmarked(tvm.ir.load_json(module))).digest
+    def digest_of(text: str) -> str | None:
+        """None for a run that approximated where this one does not, or the other way round."""
+        module = tvm.ir.load_json(text)
+        own = marked(unmarked(module), summary["approximations"])
+        is_alike = (APPROXIMATE in own["main"].attrs) == (APPROXIMATE in module["main"].attrs)
+        return Workload("", unmarked(module)).digest if is_alike else None
+
+    here = summary["threads"], summary["hardware"]["name"], target_key(summary["target"])
 
     trials = []
     for row in read_file(table):
-        if row.threads != summary["threads"] or (digest := digest_of(row.module)) not in tasks:
+        where = row.threads, json.loads(row.hardware)["name"], target_key(json.loads(row.target))
+        if where != here or (digest := digest_of(row.module)) not in tasks:
             continue
         if row.seconds:
             best[digest] = min(best[digest] or row.seconds, row.seconds)

@@ -1,17 +1,22 @@
 """What is explained or compared: a workload, a schedule, or a tuning folder's choice."""
 
 import dataclasses
+import itertools
 import os
 from pathlib import Path
 from typing import Any
 
 import tvm
+import tvm_ffi
+from tvm import tirx
 from tvm.s_tir import Schedule
 
 from loopcast.data.records import apply_steps
+from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
 from loopcast.errors import InputError, unknown_name
 from loopcast.explaining.plain import unscheduled
+from loopcast.files import read_text
 from loopcast.lowering.marks import marked, unmarked
 from loopcast.tuning.summary import read_summary
 from loopcast.workloads.workload import (
@@ -36,6 +41,17 @@ class Subject:
     def plain(self) -> tvm.IRModule | None:
         return self.origin or unscheduled(unmarked(self.module))
 
+    @property
+    def is_for_gpu(self) -> bool:
+        kinds = set()
+        tvm_ffi.structural_walk(self.module["main"], (tirx.For, lambda loop: kinds.add(loop.kind)))
+        return tirx.ForKind.THREAD_BINDING in kinds
+
+    def script(self) -> str:
+        """A file for `explain` and `compare`, after which advice can be pasted."""
+        imports = "from tvm.s_tir import Schedule\nfrom tvm.script import ir as I, tirx as T\n"
+        return f"{imports}\n{self.module.script(show_meta=True)}\n\nsch = Schedule(Module)\n"
+
 
 def _chosen_task(summary: dict[str, Any], folder: Path, task: str | None) -> dict[str, Any]:
     tasks = {each["name"]: each for each in summary["tasks"]}
@@ -57,11 +73,22 @@ def _from_folder(folder: Path, task: str | None) -> Subject:
     origin = next((each for each in modules if Workload("", each).digest == entry["digest"]), None)
     if origin is None:
         raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
-    record = database.fastest(tvm.target.Target(summary["target"])).get(identity_of(origin))
-    if record is None or entry["status"] not in ("tuned", "predicted"):
+    if entry["status"] not in ("tuned", "predicted"):
         return Subject(name, origin, origin, folder, summary)
+    if chosen := entry.get("schedule_digest"):  # Another run's record may be faster.
+        database.records = [r for r in database.records if schedule_digest(r.steps) == chosen]
+    record = database.fastest(tvm.target.Target(summary["target"])).get(identity_of(origin))
+    if record is None:
+        raise InputError(f"The database in {folder} has lost the chosen schedule. Tune again.")
     schedule = apply_steps(marked(origin, summary["approximations"]), record.steps)
     return Subject(name, schedule.mod, origin, folder, summary)
+
+
+def _before_scheduling(names: dict[str, Any], result: tvm.IRModule) -> dict[str, Any]:
+    """Later names, and earlier ones that were given `sch.mod` since, are no originals."""
+    results = [result, *result.functions.values()]
+    earlier = itertools.takewhile(lambda item: not isinstance(item[1], Schedule), names.items())
+    return {name: value for name, value in earlier if not any(r.same_as(value) for r in results)}
 
 
 def _from_script(path: Path) -> Subject:
@@ -69,12 +96,13 @@ def _from_script(path: Path) -> Subject:
     names = run_script(path)
     schedules = {name: value for name, value in names.items() if isinstance(value, Schedule)}
     if not schedules:
-        return Subject(str(path), as_main(find_kernel(names, path), str(path)))
+        note = " (no Schedule at its top level)" if "Schedule(" in read_text(path) else ""
+        return Subject(f"{path}{note}", as_main(find_kernel(names, path), str(path)))
     if len(schedules) > 1 and "sch" not in schedules:
         raise InputError(f"{path} makes {', '.join(schedules)}. Call the one to take `sch`.")
     module = schedules.get("sch", next(iter(schedules.values()))).mod
     try:
-        origin = as_main(find_kernel(names, path), str(path))
+        origin = as_main(find_kernel(_before_scheduling(names, module), path), str(path))
     except InputError:  # It was imported, or is one of several.
         origin = None
     return Subject(str(path), as_main(module, str(path)), origin)

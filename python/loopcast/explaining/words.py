@@ -101,7 +101,10 @@ def _causes(account: Result) -> list[str]:
 def _advice(advice: list[Result]) -> list[str]:
     if not advice:
         return ["", "No single edit is predicted to gain 5%."]
-    lines = ["", "Advice. Each edit is on its own, for `sch = tvm.s_tir.Schedule(Module)`:"]
+    lines = [
+        "",
+        "Advice. Paste one edit after your schedule `sch`; --script FILE writes it so far:",
+    ]
     for number, each in enumerate(advice, 1):
         lines += [
             "",

@@ -1,6 +1,7 @@
 """TVM's importer of ONNX graphs, with what it lacks for models of known shapes."""
 
 import contextlib
+import functools
 import io
 import math
 import types
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+from onnx.helper import make_empty_tensor_value_info, make_graph
 from onnx.reference import ReferenceEvaluator
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
@@ -18,6 +20,10 @@ from loopcast.graph.bindings import is_constant, operator_of, shape_of
 
 # Arithmetic on shapes and positions has operands of at most this many elements.
 _SMALL = 1024
+# Random, or with a subgraph, or with an older meaning that onnx's evaluator does not have.
+_NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Softmax", "LogSoftmax", "Hardmax")
+# TVM stacks their operands and reduces the stack, which neither fuses nor lets a layout through.
+_CHAINS = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 
 
 def _clip(x: Any, bounds: Sequence[Any]) -> Any:
@@ -39,11 +45,14 @@ class _Importer(ONNXGraphImporter):
     def _fold(self, node: Any) -> bool:
         """TVM computes many sizes at run time, and then cannot compile what has those sizes."""
         operands = {name: self._known(node, name) for name in node.input if name}
-        is_random = node.op_type.startswith(("Random", "Bernoulli", "Multinomial", "If"))
-        if is_random or not operands or any(each is None for each in operands.values()):
+        is_known = operands and all(each is not None for each in operands.values())
+        if not is_known or node.op_type.startswith(_NOT_FOLDED):
             return False
+        # Given a bare node, the evaluator would take the newest version of its operator.
+        inputs = [*map(make_empty_tensor_value_info, operands)]
+        graph = make_graph([node], "", inputs, [*map(make_empty_tensor_value_info, node.output)])
         try:
-            results = ReferenceEvaluator(node, opsets={"": self.opset}).run(None, operands)
+            results = ReferenceEvaluator(graph, opsets={"": self.opset}).run(None, operands)
             values = [relax.const(tvm.runtime.tensor(np.array(each))) for each in results]
         except Exception:  # Then TVM converts it, or says what is wrong with it.
             return False
@@ -62,6 +71,10 @@ class _Importer(ONNXGraphImporter):
             bounds = [*inputs][1:] or limits
             if all(each is None or is_constant(each) for each in bounds):
                 return self.bb.normalize(_clip(inputs[0], bounds))
+        if name in _CHAINS and all(isinstance(each.ty, relax.TensorType) for each in inputs):
+            chain = self.bb.normalize(functools.reduce(getattr(relax.op, _CHAINS[name]), inputs))
+            count = relax.const(len(inputs), chain.ty.dtype)
+            return self.bb.normalize(relax.op.divide(chain, count)) if name == "Mean" else chain
         result = super()._convert_operator(name, inputs, attributes, opset)
         if operator_of(result) == "take" and result.attrs.mode == "fast":  # It checks no index.
             return self.bb.normalize(relax.op.take(*result.args, result.attrs.axis, "clip"))

@@ -56,7 +56,12 @@ def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
             raise InputError(
                 f"The input {name} is {_spelled(declared)}, so it cannot be {_spelled(shape)}."
             )
-        named |= {own: size for own, size in pairs if isinstance(own, str) and own != "?"}
+        for own, size in pairs:
+            if isinstance(own, str) and own != "?" and named.setdefault(own, size) != size:
+                raise InputError(
+                    f"The dimension {own} has one size in all inputs. It is given as "
+                    f"{named[own]}, and as {size} in {name}."
+                )
     shapes: dict[str, Any] = {
         name: declared and [named.get(str(size), size) for size in declared]
         for name, declared in inputs.items()

@@ -18,7 +18,11 @@ from loopcast.graph.simplify import simplify
 from loopcast.lifetime.cleanup import scratch_folder
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
-_CHANNELS_LAST = {"relax.nn.conv2d": ["NHWC", "HWIO"]}
+# TVM lowers a transposed convolution only with its channels first.
+_CHANNELS_LAST = {
+    "relax.nn.conv2d": ["NHWC", "HWIO"],
+    "relax.nn.conv2d_transpose": ["NCHW", "IOHW"],
+}
 
 
 def _run(module: tvm.IRModule, target: Target, passes: list[Any]) -> tvm.IRModule:

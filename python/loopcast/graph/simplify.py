@@ -1,6 +1,7 @@
 """Rewrites of a model's operators that make fewer and cheaper kernels."""
 
 import collections
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,18 @@ from loopcast.graph.bindings import bindings_of, is_constant, operator_of, relax
 _RESHAPES = ("reshape", "expand_dims", "squeeze")
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+_STEPS = ("floor", "ceil", "round", "trunc", "floor_divide", "floor_mod", "mod", "quantize")
+
+
+def _calls_before_steps(function: relax.Function) -> set[Any]:
+    """Those whose last bit can decide a whole number or a comparison."""
+    variables, calls = set(), set()
+    for variable, value in reversed([*bindings_of(function)]):
+        is_whole = isinstance(value.ty, relax.TensorType) and "float" not in str(value.ty.dtype)
+        if is_whole or operator_of(value) in _STEPS or variable in variables:
+            variables.update(relax.analysis.all_vars(value))
+            calls.add(value)
+    return calls
 
 
 def _constant(values: Any, like: Any) -> Any:
@@ -29,6 +42,7 @@ class _Simplifier(relax.PyExprMutator):
 
     def __init__(self, module: tvm.IRModule, function: relax.Function) -> None:
         super().__init__(module)
+        self._exact = _calls_before_steps(function)
         values = [*(value for _, value in bindings_of(function)), function.body.body]
         self._uses = collections.Counter(
             v for each in values for v in relax.analysis.all_vars(each)
@@ -117,10 +131,27 @@ class _Simplifier(relax.PyExprMutator):
         if not shape or square is None or epsilon is None or epsilon.ndim:
             return None
         spelled_alike = (tvm_ffi.structural_equal(self._source(e), centred) for e in square.args)
+        if str(x.ty.dtype) not in ("float16", "float32"):  # TVM's operator has no others.
+            return None
         if not all(spelled_alike) or not x.same_as(self._row_mean_of(centred.args[1])):
             return None
         scale, shift = (_constant(np.full(shape[-1], value), x) for value in (1, 0))
         return relax.op.nn.layer_norm(x, scale, shift, -1, float(epsilon))
+
+    def _norm_of_rows(self, call: Any) -> Any:
+        """TVM's change of layout permutes a norm's axes, and forgets those of its scale."""
+        if len(call.attrs.axes) < 2 or not (shape := shape_of(call)):
+            return None
+        axes = [int(each) % len(shape) for each in call.attrs.axes]
+        order = [each for each in range(len(shape)) if each not in axes] + axes
+        sizes = [shape[each] for each in order]
+        rows = relax.op.permute_dims(call.args[0], order)
+        width = math.prod(sizes[-len(axes) :])
+        rows = relax.op.reshape(rows, [*sizes[: -len(axes)], width])
+        factors = (relax.op.reshape(each, [width]) for each in call.args[1:])
+        options = call.attrs.epsilon, call.attrs.center, call.attrs.scale
+        norm = relax.op.reshape(relax.op.nn.layer_norm(rows, *factors, -1, *options), sizes)
+        return relax.op.permute_dims(norm, np.argsort(order).tolist())
 
     def _into_layer_norm(self, call: Any, values: np.ndarray) -> Any:
         norm = self._private(call.args[0], "nn.layer_norm")
@@ -187,6 +218,7 @@ class _Simplifier(relax.PyExprMutator):
         return relax.Tuple([self._scaled(x, scale, shift, axis), *call.args[3:]])
 
     def visit_call_(self, call: Any) -> Any:
+        is_exact = call in self._exact
         call = self.builder_.normalize(self.visit_expr_post_order(call))
         rule = {
             **dict.fromkeys([*_RESHAPES, "permute_dims"], self._rearranged),
@@ -194,7 +226,8 @@ class _Simplifier(relax.PyExprMutator):
             "clip": self._clip,
             "nn.leakyrelu": self._leaky_relu,
             "take": self._slice,
-            "divide": self._quotient,
+            "divide": self._layer_norm if is_exact else self._quotient,
+            "nn.layer_norm": self._norm_of_rows,
             "power": self._square,
             "shape_to_tensor": self._known_shape,
             "nn.batch_norm": self._batch_norm,

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -66,13 +67,21 @@ def local_gpu() -> Description | None:
     return None if found is None else _described_gpu(found)
 
 
+def _words(name: str) -> list[str]:
+    return re.split("[_ /]", normal_key(name))
+
+
 def _named(name: str) -> Description:
     """The maker may be left out, and so may the start of the model's name: `a100`, `rtx-4090`."""
-    table, wanted = gpu_table(), normal_key(name).replace(" ", "_")
-    for known, description in table.items():
-        if f"_{normal_key(known)}".replace("/", "_").endswith(f"_{wanted}".replace("/", "_")):
-            return description
-    raise unknown_name("device", name, table)
+    table, wanted = gpu_table(), "_".join(_words(name))
+    endings = {
+        "_".join(_words(known)[start:]): known
+        for known in reversed(table)
+        for start in range(len(_words(known)))
+    }
+    if wanted not in endings:
+        raise unknown_name("device", name, table, endings)
+    return table[endings[wanted]]
 
 
 def _from_file(path: Path) -> Description:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.data.records import trace_text
-from loopcast.database.contents import UNMEASURED_SECONDS, Record
+from loopcast.database.contents import UNMEASURED_SECONDS, Record, schedule_digest
 from loopcast.database.storage import take_over, write_database
 from loopcast.errors import TVM_ERRORS
 from loopcast.lowering.marks import marked, unmarked
@@ -100,6 +100,7 @@ class _KernelRun:
         entries = {
             "workload": session.workload.name,
             "digest": Workload("", self._module).digest,
+            "schedule_digest": schedule_digest(choice.steps) if choice else None,
             "values": self._binding.values if self._binding else {},
             **evidence,
             **outcome,

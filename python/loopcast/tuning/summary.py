@@ -41,6 +41,8 @@ def publish(run: Run, library: Path, entries: dict[str, Any], is_finished: bool)
         copy_file(library, run.folder / "module.so")
         if source.exists():
             copy_file(source, run.folder / "kernel.cu")
+        else:
+            (run.folder / "kernel.cu").unlink(missing_ok=True)
         write_text(run.folder / _NAME, text + "\n")
     return summary
 

@@ -36,7 +36,11 @@ def unknowns(function: tirx.PrimFunc) -> dict[str, Any]:
 def _constant(variable: Any, given: Any, is_size: bool) -> Any:
     name, dtype = str(variable.name), str(variable.ty.dtype)
     if "float" in dtype:
-        return tirx.const(convert(name, given, float), dtype)
+        number = convert(name, given, float)
+        try:
+            return tirx.const(number, dtype)
+        except ValueError:
+            raise InputError(f"'{name}' is of type {dtype}, which cannot hold {number}.") from None
     value = convert(name, {"true": 1, "false": 0}.get(str(given).strip().lower(), given), int)
     if is_size:
         require_at_least(0, **{name: value})

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,20 @@ def as_main(source: Any, name: str) -> tvm.IRModule:
     return tvm.IRModule({"main": functions[0].with_attr("global_symbol", "main")})
 
 
+@contextlib.contextmanager
+def _as_if_started(path: Path) -> Iterator[None]:
+    """The script sees no arguments of ours, and may import its neighbours, each time anew."""
+    arguments, search, loaded = sys.argv, [*sys.path], {*sys.modules}
+    sys.argv, sys.path[:] = [str(path)], [str(path.parent), *search]
+    try:
+        yield
+    finally:
+        sys.argv, sys.path[:] = arguments, search
+        for name in sys.modules.keys() - loaded:
+            if (path.parent / f"{name}.py").is_file():
+                del sys.modules[name]
+
+
 def run_script(path: Path) -> dict[str, Any]:
     text = read_text(path)
     # TVMScript's decorators read their function's source again, through `inspect`.
@@ -82,7 +97,8 @@ def run_script(path: Path) -> dict[str, Any]:
     linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
     sys.modules[script.__name__] = script
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # Standard output may be JSON.
+        # Standard output may be JSON.
+        with _as_if_started(path.resolve()), contextlib.redirect_stdout(sys.stderr):
             exec(compile(text, filename, "exec", dont_inherit=True), vars(script))
     except (Exception, SystemExit) as error:
         cause = f"Cannot load {path}: {type(error).__name__}: {gist(error)}"

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 
 import pytest
 import tvm
@@ -59,6 +60,26 @@ def test_bad_lines_are_named_and_the_rest_is_saved(damaged, tmp_path):
     assert commands.check(tmp_path / "new", QUIET)["sound"]
     (task,) = commands.list_tasks(damaged)["tasks"]
     assert (task["records"], task["failed"], task["best_seconds"]) == (3, 1, 1)
+
+
+def test_tuning_into_a_compressed_database_unpacks_it(tmp_path):
+    made(tmp_path, GEMM, [1])
+    subprocess.run(["gzip", RECORDS, WORKLOADS], cwd=tmp_path, check=True)
+    loopcast.tune(GEMM, out=tmp_path, trials=0, threads=1, quiet=True)
+    assert stock_times(tmp_path, GEMM) == [1, 1e9] and commands.check(tmp_path, QUIET)["sound"]
+
+
+def test_targets_with_long_names_stay_apart(tmp_path):
+    sources = [made(tmp_path / str(cores), GEMM, [1]) for cores in (1, 8)]
+    for folder in sources:
+        record = json.loads((folder / RECORDS).read_text())
+        record[1][2] |= {"mattr": ["+sse2"] * 50, "num-cores": int(folder.name)}
+        (folder / RECORDS).write_text(json.dumps(record))
+    assert [*commands.merge(sources, tmp_path / "both", QUIET)["written"].values()] == [1, 1]
+    with pytest.raises(loopcast.InputError, match=r"Name .*target-llvm"):
+        commands.list_tasks(tmp_path / "both")
+    with pytest.raises(loopcast.InputError, match="part of a database"):
+        commands.repair(sources[0], sources[0] / "intrinsics", QUIET)
 
 
 def test_tuning_into_a_damaged_folder_mends_it_and_keeps_a_copy(damaged):

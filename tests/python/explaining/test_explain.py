@@ -164,6 +164,67 @@ def test_without_the_device_it_compares_predictions_and_says_so(tmp_path):
     assert run.returncode == 0 and "predictions only" in run.stdout and "idle_cores" in run.stdout
 
 
+SMALL = "gemm:m=16,n=32,k=16"
+LOOPS = "block = sch.get_sblock('matmul')\nloops = sch.get_loops(block)\n"
+
+
+def script_of(path, edits="", module="Module"):
+    loopcast.explain(SMALL, advice=0, script=path)
+    path.write_text(path.read_text().replace("Module", module) + edits)
+    return path
+
+
+@pytest.mark.parametrize("ending", ["", "mod = sch.mod"])
+def test_a_wrong_script_is_never_its_own_baseline(ending, tmp_path):
+    spoil = "sch.unsafe_set_dtype(sch.cache_read(block, 0, 'global'), 0, 'int8')\n"
+    path = script_of(tmp_path / "wrong.py", LOOPS + spoil + ending, "Kernel")
+    assert "wrong" in loopcast.compare(path, threads=1)["schedules"][0]["failure"]
+    assert "wrong" in loopcast.explain(path, advice=0, measure=True, threads=1)["failure"]
+
+
+def test_scripts_as_people_write_them(tmp_path):
+    script_of(tmp_path / "kernel.py")
+    (tmp_path / "first.py").write_text(
+        "import argparse\nargparse.ArgumentParser().parse_args()\nfrom kernel import Module, sch\n"
+    )
+    (tmp_path / "guarded.py").write_text(
+        "from kernel import Module, Schedule\nif __name__ == '__main__': sch = Schedule(Module)"
+    )
+    result = loopcast.compare(tmp_path / "first.py", tmp_path / "guarded.py", device=ZEN3)
+    assert "no Schedule at its top level" in result["schedules"][1]["name"]
+    assert words.contrasts(result) == []
+    with pytest.raises(loopcast.InputError, match="may hold your edits"):
+        script_of(tmp_path / "first.py")
+
+
+def test_the_device_follows_the_schedule_and_the_description(tmp_path):
+    binds = "sch.bind(loops[0], 'blockIdx.x')\nsch.bind(loops[1], 'threadIdx.x')"
+    path = script_of(tmp_path / "gpu.py", LOOPS + binds)
+    assert loopcast.explain(path, advice=0)["target"]["kind"] == "cuda"
+    with pytest.raises(loopcast.InputError, match="Name a GPU"):
+        loopcast.explain(path, device=ZEN3)
+    here = loopcast.explain(SMALL, advice=0)
+    slow = describe_device(ZEN3) | {"name": here["device"], "clock_hz": 1e8}
+    there = loopcast.explain(SMALL, advice=0, device=slow)
+    assert there["predicted_seconds"] > 5 * here["predicted_seconds"]
+
+
+def test_a_folder_is_its_last_runs_choice_and_not_its_fastest_record(tmp_path):
+    options = {"out": tmp_path, "trials": 2, "threads": 1, "quiet": True}
+    loopcast.tune("softmax:rows=16,width=64", **options, libm=True)
+    last = loopcast.tune("softmax:rows=16,width=64", **options)
+    before = loopcast.explain(tmp_path, advice=0)
+    assert last["status"] == "tuned" and len(before["history"]) == 2
+    path = tmp_path / "database_tuning_record.json"
+    first = json.loads(path.read_text().splitlines()[0])
+    first[1][:2] = [[], []], [1e-12]
+    path.write_text(path.read_text() + json.dumps(first))
+    assert loopcast.explain(tmp_path, advice=0)["nest"] == before["nest"]
+    path.write_text(json.dumps(first))
+    with pytest.raises(loopcast.InputError, match="has lost the chosen schedule"):
+        loopcast.explain(tmp_path)
+
+
 def test_what_cannot_be_compared_or_explained_is_refused(tmp_path):
     with pytest.raises(loopcast.InputError, match="Only schedules of one function"):
         loopcast.compare(GEMM, "gemm:m=8,n=8,k=8")

@@ -59,6 +59,37 @@ def test_computed_sizes_are_known_and_activations_keep_the_layout(tmp_path):
     assert names.count("transpose") <= 2 and "take" not in names
 
 
+def test_operators_that_a_change_of_layout_trips_over(tmp_path):
+    graph = Graph()
+    image = graph.input("x", [1, 4, 3, 5])
+    x = graph("Conv", image, graph.weight(4, 4, 1, 1))
+    x = graph("Mean", graph("Max", graph("Sum", x, image, x), image), graph("Min", x, image))
+    x = graph("Conv", x, graph.weight(6, 4, 1, 1))
+    norm = graph("LayerNormalization", x, graph.weight(6, 3, 5), graph.weight(6, 3, 5), axis=1)
+    larger = graph("ConvTranspose", x, graph.weight(6, 3, 2, 2), strides=[2, 2])
+    path = graph.save(tmp_path / "m.onnx", norm, larger, opset=17)
+    tasks = prepared_tasks(path, {"x": floats(1, 4, 3, 5)})
+    (last,) = [each.workload for each in tasks if each.workload.name == "conv2d"]
+    assert [*map(int, last.module["main"].params[-1].ty.shape)] == [1, 3, 5, 6]
+
+
+def test_constants_fold_as_their_opset_says(tmp_path):
+    graph = Graph()
+    x = graph("Add", graph.input("x", [2, 3, 3]), graph("Squeeze", graph.weight(1, 3, 1), axes=[0]))
+    x = graph("Add", x, graph("Softmax", graph.weight(2, 3, 3), axis=1))
+    prepared_tasks(graph.save(tmp_path / "m.onnx", x, opset=11), {"x": floats(2, 3, 3)})
+
+
+def test_a_quotient_that_is_rounded_stays_exact(tmp_path):
+    graph = Graph()
+    x = graph.input("x", [3])
+    quotients = [graph("Div", x, graph.constant(n)) for n in (41, 47, 55)]
+    rounded = graph("Floor", quotients[0]), graph("Cast", quotients[1], to=7)
+    below = graph("Cast", graph("Less", graph("Abs", quotients[2]), graph.constant(1)), to=1)
+    path = graph.save(tmp_path / "m.onnx", *rounded, below)
+    prepared_tasks(path, {"x": np.array([41, 47, 55], "float32")})
+
+
 def test_shapes_are_read_as_people_type_them():
     texts = ["a=1x128", " b = 2 X 3", "c=4,5", "d=e=7"]
     assert parse_shapes(texts) == {"a": [1, 128], "b": [2, 3], "c": [4, 5], "d=e": [7]}
@@ -73,6 +104,7 @@ def test_shapes_are_read_as_people_type_them():
         ({}, "ids is batch x tokens; mask is batch x tokens. .*--shape ids=SIZExSIZE"),
         ({"id": [1, 4]}, "Did you mean 'ids'"),
         ({"ids": [4]}, "ids is batch x tokens, so it cannot be 4"),
+        ({"ids": [1, 8], "mask": [1, 4]}, "tokens has one size .* as 8, and as 4 in mask"),
         ({"ids": [0, 4]}, "cannot be 0 x 4"),
     ],
 )

@@ -47,6 +47,7 @@ def test_yaml_describes_any_other(tmp_path):
         ("like: a100\nsms: 0", "sms is 0"),
         ("like: a100\nsm: 3", "Did you mean 'sms'"),
         ("sms: 3", "'arch' is missing"),
+        ("like: A1000", "Did you mean 'nvidia/nvidia-a100'"),
         ("like: nvidia/nvidia-a1000", "Did you mean 'nvidia/nvidia-a100'"),
     ]:
         path.write_text(text)

@@ -168,6 +168,7 @@ def test_a_library_for_given_scalars_is_right_for_all_others(tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
+        ({"ROWS": 4}, "Did you mean 'rows'"),
         ({"row": 4}, "Did you mean 'rows'"),
         ({"rows": 2.5}, "whole number"),
         ({"rows": -1}, "at least 0"),

@@ -37,11 +37,14 @@ class ModelCheck:
         target, self.library = cpu_target(threads=1), folder / "plain.so"
         export(lower_plainly(module, target), target, self.library)
         reply = self._run(self.library, LOCAL_CPU, 1, "expected.npz")
+        advice = "Give valid ones with --inputs FILE.npz."
         if "value" not in reply:
             raise InputError(
-                f"The untuned model does not run on its inputs ({reply['detail']}). "
-                "Give valid ones with --inputs FILE.npz."
+                f"The untuned model does not run on its inputs ({reply['detail']}). {advice}"
             )
+        with np.load(folder / "expected.npz") as outputs:
+            if any(each.size and np.isnan(each).all() for each in outputs.values()):
+                raise InputError(f"On its inputs, an output of the model is all NaN. {advice}")
         self.original_seconds: float = reply["value"]
 
     def _run(self, library: Path, site: Site, threads: int, outputs: str) -> dict:

@@ -76,6 +76,14 @@ def _refusing(name: str) -> Iterator[None]:
         raise InputError(f"TVM cannot compile {name}: {gist(error)}") from error
 
 
+def _prepared(model: Model, run: Run) -> tvm.IRModule:
+    try:
+        return prepare(model.module, run.target)
+    except TVM_ERRORS as error:
+        run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
+        return lower_plainly(model.module, run.target)
+
+
 def _tolerance(tasks: Sequence[TaskRun]) -> float:
     """The kernels' own errors add up like a random walk."""
     squares = sum(each.task.calls * each.verifier.tolerance**2 for each in tasks if each.verifier)
@@ -122,7 +130,7 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
         with _refusing(model.name):
             check = ModelCheck(model.module, model.inputs, scratch)
             closing_seconds = monotonic() - start  # The tuned one goes through as much.
-            prepared = prepare(model.module, run.target)
+            prepared = _prepared(model, run)
         if not has_result(run.folder) and run.threads and not (run.site and run.site.tracker):
             publish(run, check.library, {"workload": model.name, **_CUT_SHORT}, False)
         tasks = tune_tasks(prepared, run, reuse, stack, closing_seconds)
@@ -132,10 +140,15 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
             applied = apply_database(
                 prepared, read_database(run.folder), run.target, run.approximates
             )
-            export(applied.module, run.target, library)
+            try:
+                export(applied.module, run.target, library)
+                failure = None
+            except TVM_ERRORS as error:
+                reason = f"TVM cannot compile the tuned model: {gist(error)}"
+                failure = {"status": "original", "reason": reason}
         summary = {"workload": model.name, **coverage.result()}
         summary |= {"hits": applied.hits, "kernels": applied.kernels}
-        summary |= _verdict(check, library, tasks, run)
+        summary |= failure or _verdict(check, library, tasks, run)
         if summary["status"] == "original":
             export(lower_plainly(model.module, run.target), run.target, library)
         elif not applied.hits:
