@@ -69,7 +69,7 @@ def test_operators_that_a_change_of_layout_trips_over(tmp_path):
     larger = graph("ConvTranspose", x, graph.weight(6, 3, 2, 2), strides=[2, 2])
     path = graph.save(tmp_path / "m.onnx", norm, larger, opset=17)
     tasks = prepared_tasks(path, {"x": floats(1, 4, 3, 5)})
-    (last,) = [each.workload for each in tasks if each.workload.name == "conv2d"]
+    (last,) = [each.workload for each in tasks if each.workload.name == "conv2d1"]
     assert [*map(int, last.module["main"].params[-1].ty.shape)] == [1, 3, 5, 6]
 
 

@@ -12,6 +12,9 @@ from tvm.target import Target
 
 import loopcast
 from loopcast import summaries
+from loopcast.database import commands
+from loopcast.database.storage import read_database
+from loopcast.progress import Progress
 from loopcast.tensorize.evidence import shows_tile
 from loopcast.tensorize.intrinsics import INTRINSICS, available, functions_of
 from mapped import A100, U8S8, draw, portable, run, sketches_of, x86
@@ -129,6 +132,17 @@ def test_tuning_says_what_it_tensorized_and_files_those_records_apart(tmp_path):
     opened = python("-c", OPEN, tmp_path)
     stock, ours = map(int, opened.stdout.split())
     assert ours > 0 and stock + ours == 4
+
+
+@needs_intrinsics
+def test_pruning_leaves_stock_tvm_its_own_best_record(tmp_path):
+    name = f"gemm:m=16,n=64,k=64,{U8S8}"
+    for folder, tensorize in [("plain", False), ("mapped", True)]:
+        loopcast.tune(name, out=tmp_path / folder, trials=2, tensorize=tensorize, quiet=True)
+    commands.merge([tmp_path / "plain", tmp_path / "mapped"], tmp_path / "both", Progress(True))
+    commands.prune(tmp_path / "both", tmp_path / "pruned", 1, Progress(True))
+    kept = read_database(tmp_path / "pruned").records
+    assert [each.needs_our_intrinsics for each in kept] == [False, True]
 
 
 @pytest.mark.parametrize(

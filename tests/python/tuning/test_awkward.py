@@ -180,6 +180,11 @@ def test_wrong_values_are_refused(tmp_path, values, message):
         tune(CASES / "symbolic_dim.py", tmp_path, values=values)
 
 
+def test_a_float_beyond_its_type_is_refused(tmp_path):
+    with pytest.raises(loopcast.InputError, match="'gain' is of type float32, which cannot hold"):
+        tune(CASES / "scalar_param.py", tmp_path, values={"gain": "1e300"})
+
+
 def test_a_kernel_that_crashes_on_generated_inputs_is_kept_unmeasured(tmp_path):
     summary = tune(calling("raise", 11), tmp_path)
     assert (summary["status"], summary["measured"], summary["verified"]) == (

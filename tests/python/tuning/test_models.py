@@ -162,6 +162,27 @@ def test_a_wrong_model_is_never_returned(tuned, tmp_path, monkeypatch):
     assert_matches_onnxruntime(tmp_path / "module.so", model, FEED)
 
 
+@pytest.mark.parametrize(("stage", "status"), [("prepare", "predicted"), ("export", "original")])
+def test_a_stage_that_tvm_fails_in_still_leaves_a_right_library(
+    tuned, tmp_path, monkeypatch, stage, status
+):
+    def failing_once(*_):
+        monkeypatch.setattr(whole_model, stage, working)
+        raise RuntimeError("Check failed")
+
+    working = getattr(whole_model, stage)
+    monkeypatch.setattr(whole_model, stage, failing_once)
+    assert tune(tuned[0], tmp_path, trials=0)["status"] == status
+    assert_matches_onnxruntime(tmp_path / "module.so", tuned[0], FEED)
+
+
+def test_outputs_that_could_verify_nothing_are_refused(tmp_path):
+    graph = Graph()
+    negative = graph("Sub", graph.constant(-1), graph("Abs", graph.input("x", [4, 4])))
+    with pytest.raises(loopcast.InputError, match="all NaN"):
+        tune(graph.save(tmp_path / "m.onnx", graph("Sqrt", negative)), tmp_path, trials=0)
+
+
 @needs_no_gpu
 def test_an_absent_gpu_gets_an_unverified_library(tuned, tmp_path):
     summary = loopcast.tune(tuned[0], out=tmp_path, trials=0, device="a100", quiet=True)
