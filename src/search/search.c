@@ -47,13 +47,13 @@ struct lc_search {
   lc_observation observed[LC_BELIEF_POINTS];  // The fastest first.
   int chain_count;
   lc_chain *chains;
-  lc_candidate
-      *favourites;   // Each chain's best from its last free walk; -1 for its sketch if none.
+  // Each chain's best from its last free walk; -1 for its sketch if none.
+  lc_candidate *favourites;
   lc_draft *drafts;  // For each sketch.
   int *arms;         // For each sketch; -1 once it is retired.
   int arm_count;
   int arm;  // That this round is for.
-  int rounds;
+  bool has_walked;
   bool is_surveyed;  // The chains hold a first round over all arms, and nothing has changed since.
   lc_scorer scorers[LC_MAX_THREADS];
 };
@@ -235,7 +235,7 @@ static lc_status run_chains(lc_search *search, lc_walk walk, lc_error *error) {
     merge_drafts(search);
     note_favourites(search);
   }
-  search->rounds++;
+  search->has_walked = true;
   return LC_OK;
 }
 
@@ -267,14 +267,14 @@ lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects, lc_erro
   lc_arena_reset(&search->scratch);
   update_belief(search);
   search->arm = LC_ANY_ARM;
-  if (!search->rounds) {
+  if (!search->has_walked) {
     LC_TRY(run_chains(search, LC_WALK_ANNEALING, error));
     search->is_surveyed = true;
   }
   lc_list pool = {0};
   LC_TRY(list_kept(search, &pool, error));
-  for (int i = 0; i < search->chain_count;
-       i++) {  // A random walk leaves nothing else that is good.
+  // A random walk leaves nothing good but the favourites.
+  for (int i = 0; i < search->chain_count; i++) {
     lc_candidate *favourite = &search->favourites[i];
     if (favourite->sketch >= 0 && takes_part(search, favourite->sketch) &&
         !lc_map_get(&search->excluded, favourite->fingerprint)) {
