@@ -26,7 +26,7 @@ test-c: .venv/tools
 	$(call build_c,release) && $(CTEST) build/release
 	$(call build_c,address,-DLOOPCAST_SANITIZE="$(ADDRESS)") && $(CTEST) build/address
 
-# With the plain kernels, so that all of training and the search is tested on those too.
+# With the plain kernels, so that training and the search are tested on those too.
 # ThreadSanitizer cannot map its memory where addresses are very random.
 test-threads: .venv/tools
 	$(call build_c,thread,-DLOOPCAST_SANITIZE=thread -DLOOPCAST_PLAIN=ON)
@@ -48,7 +48,7 @@ fuzz: .venv/tools
 	done
 
 test-python: .venv/installed .venv/tools
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses $(JOBS) --dist worksteal
 
 lint: .venv/installed .venv/tools
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)

@@ -9,7 +9,8 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
-set_tests_properties(test_search test_training test_explain PROPERTIES LABELS threads)
+add_test(NAME test_training_threads COMMAND test_training threads)
+set_tests_properties(test_search test_training_threads test_explain PROPERTIES LABELS threads)
 
 # Each fuzz target is also a test, on seeded inputs.
 add_library(fuzz_analysis OBJECT fuzz/analysis.c)

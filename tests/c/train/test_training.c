@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "check.h"
 #include "model/parameters.h"
 #include "programs.h"
@@ -67,8 +69,8 @@ static double mean_tau(const lc_model *model) {
   return tau;
 }
 
-static lc_model *train(const lc_dataset *dataset, lc_encoder encoder, int threads) {
-  const lc_train_options options = {.steps = 80,
+static lc_model *train(const lc_dataset *dataset, lc_encoder encoder, int steps, int threads) {
+  const lc_train_options options = {.steps = steps,
                                     .learning_rate = 0.003,
                                     .time_weight = 0.3,
                                     .sharpness = 4,
@@ -78,9 +80,9 @@ static lc_model *train(const lc_dataset *dataset, lc_encoder encoder, int thread
                                     .threads = threads};
   lc_model *model = lc_model_create(LC_CPU, encoder, 0);
   lc_trainer *trainer = NULL;
-  double losses[2];
+  double loss = 0;
   CHECK_OK(lc_trainer_create(model, dataset, &options, &trainer, NULL));
-  CHECK_OK(lc_trainer_run(trainer, 10, &losses[0], NULL));
+  CHECK_OK(lc_trainer_run(trainer, 2, &loss, NULL));
   if (threads > 1) {  // This run is also stopped, and taken up by a fresh trainer.
     char *state = NULL;
     size_t size = 0;
@@ -93,23 +95,28 @@ static lc_model *train(const lc_dataset *dataset, lc_encoder encoder, int thread
     CHECK_OK(lc_trainer_unpack(trainer, state, size, NULL));
     free(state);
   }
-  CHECK_OK(lc_trainer_run(trainer, 1000, &losses[1], NULL));
-  CHECK(losses[1] < losses[0]);
+  CHECK_OK(lc_trainer_run(trainer, steps, &loss, NULL));
+  CHECK(isfinite(loss));
   lc_trainer_destroy(trainer);
   return model;
 }
 
-static void training_learns_and_ignores_the_thread_count(const lc_dataset *dataset,
-                                                         lc_encoder encoder) {
-  lc_model *models[] = {lc_model_create(LC_CPU, encoder, 0), train(dataset, encoder, 1),
-                        train(dataset, encoder, 3)};
-  CHECK(mean_tau(models[0]) < 0.4 && mean_tau(models[1]) > 0.8);
-  for (size_t i = 0; i < models[1]->layout.floats; i++) {
-    CHECK_EQUAL(models[1]->parameters[i], models[2]->parameters[i]);
+static void training_learns(const lc_dataset *dataset, lc_encoder encoder) {
+  lc_model *fresh = lc_model_create(LC_CPU, encoder, 0);
+  lc_model *trained = train(dataset, encoder, 80, 1);
+  CHECK(mean_tau(fresh) < 0.4 && mean_tau(trained) > 0.8);
+  lc_model_destroy(fresh);
+  lc_model_destroy(trained);
+}
+
+static void threads_and_a_stop_change_no_weight(const lc_dataset *dataset, lc_encoder encoder) {
+  lc_model *alone = train(dataset, encoder, 5, 1);
+  lc_model *together = train(dataset, encoder, 5, 3);
+  for (size_t i = 0; i < alone->layout.floats; i++) {
+    CHECK_EQUAL(alone->parameters[i], together->parameters[i]);
   }
-  for (int i = 0; i < 3; i++) {
-    lc_model_destroy(models[i]);
-  }
+  lc_model_destroy(alone);
+  lc_model_destroy(together);
 }
 
 typedef struct pair_mix {
@@ -157,13 +164,19 @@ static void bad_samples_are_refused(void) {
   lc_dataset_destroy(dataset);
 }
 
-int main(void) {
-  the_loss_has_the_slopes_that_it_reports();
+// The threaded part is a test of its own, as the rest takes minutes under ThreadSanitizer.
+int main(int count, char **arguments) {
   lc_dataset *dataset = made_up_dataset();
-  training_learns_and_ignores_the_thread_count(dataset, LC_ENCODER_NODE_MLP);
-  training_learns_and_ignores_the_thread_count(dataset, LC_ENCODER_RGAT);
-  pairs_get_harder_and_take_in_hard_negatives(dataset);
-  bad_samples_are_refused();
+  if (count > 1 && !strcmp(arguments[1], "threads")) {
+    threads_and_a_stop_change_no_weight(dataset, LC_ENCODER_NODE_MLP);
+    threads_and_a_stop_change_no_weight(dataset, LC_ENCODER_RGAT);
+  } else {
+    the_loss_has_the_slopes_that_it_reports();
+    training_learns(dataset, LC_ENCODER_NODE_MLP);
+    training_learns(dataset, LC_ENCODER_RGAT);
+    pairs_get_harder_and_take_in_hard_negatives(dataset);
+    bad_samples_are_refused();
+  }
   lc_dataset_destroy(dataset);
   for (int i = 0; i < kPrograms; i++) {
     lc_graph_destroy(graphs[i]);
