@@ -162,7 +162,7 @@ static void gather_at_rows(program *state, const lc_items *stages) {
   if (!count || !state->row) {
     return;
   }
-  for (int i = last - 1; i >= 0 && !lc_script_is_stuck(script); i--) {
+  for (int i = last; i-- > 0 && !lc_script_is_stuck(script);) {
     lc_script_compute_at(script, stages->items[i],
                          can_join(state, stages->items[i]) ? state->row : NULL);
   }
