@@ -33,10 +33,13 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        document = yaml.load(read_text(path), _Loader)
+        document = yaml.load(text, _Loader)
     except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from error
+        # Pasted from a page, they look like spaces, also in the parser's message.
+        hint = "\nIt has no-break spaces; type plain ones." * ("\N{NO-BREAK SPACE}" in text)
+        raise InputError(f"{path} is not valid YAML: {error}{hint}") from error
     except RecursionError:
         raise InputError(f"{path} is nested too deeply to be settings.") from None
     if not isinstance(document, dict):

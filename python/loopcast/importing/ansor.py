@@ -75,7 +75,7 @@ class Log:
     def parse(self, line: Any) -> Record:
         (key, target, hardware, *_), (_, steps) = line["i"]
         times, error, *_ = line["r"]
-        if error:
+        if int(error):
             raise Dropped(FAILED)
         samples = valid_times(times)
         if (known := self._workloads.get(normal_workload_key(key))) is None:

@@ -38,7 +38,7 @@ class _Axis:
             step = next(each for each in steps if self.high / each <= _MOST_TICKS)
             return [*range(0, int(self.high) + 1, step)]
         powers = range(math.floor(math.log10(self.low)), math.ceil(math.log10(self.high)) + 1)
-        for digits in ((1, 2, 5), (1, 3), (1,)):
+        for digits in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,)):
             values = (digit * 10.0**power for power in powers for digit in digits)
             if len(ticks := [v for v in values if self.low <= v <= self.high]) <= _MOST_TICKS:
                 break

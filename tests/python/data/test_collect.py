@@ -108,6 +108,7 @@ def test_yaml_as_people_write_it(tmp_path):
         ("random: many", "whole number"),
         ("threads: [0]", "at least 1"),
         ("workloads:\n- gemm: m=4", "no space after the colon"),
+        ("random:\N{NO-BREAK SPACE}4\nseed: 1", "no-break spaces"),
         ("", "must hold settings"),
     ],
 )

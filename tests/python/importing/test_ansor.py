@@ -108,6 +108,7 @@ def test_files_as_people_save_them_give_the_same_rows(tmp_path):
     lines = list(ansor_lines(2))
     imported(write_log(tmp_path / "clean", lines), tmp_path / "clean.parquet")
     expected = read_measurements([tmp_path / "clean.parquet"])
+    lines[0] = lines[0].replace('], 0, 1, 1], "v"', '], "0", 1, 1], "v"')
     header, rest = table_text().split("\n", 1)
     table = tmp_path / "my table é.tsv"
     text = f"\n{header.title().replace('_', '-')}\n\n{rest.replace('conv2d', 'Conv2D ')}"
