@@ -40,6 +40,7 @@ class Job:
         self.scratch.mkdir(exist_ok=True)
         shutil.rmtree(self.out, ignore_errors=True)
         self.rows: dict[int, float | None] = {}
+        self.orphans: set[object] = set()  # What a janitor that was killed too would have removed.
 
     def arguments(self) -> list[object]:
         raise NotImplementedError
@@ -73,17 +74,19 @@ class Job:
         self.rows = rows
         self.check_files(is_finished)
 
-    def leftovers(self) -> list[object]:
-        found: list[object] = [*self.scratch.iterdir(), *self.out.rglob("*partial")]
+    def leftovers(self) -> set[object]:
+        found: set[object] = {*self.scratch.iterdir(), *self.out.rglob("*partial")}
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
                 if process.environ().get("TMPDIR", "").startswith(str(self.scratch)):
-                    found.append(process)
+                    found.add(process)
         return found
 
-    def require_tidy(self) -> None:
+    def require_tidy(self, is_finished: bool) -> None:
+        """A run that is killed early has not yet come to the orphans."""
+        self.orphans = set() if is_finished else self.orphans & self.leftovers()
         deadline = time.monotonic() + 5
-        while left := self.leftovers():
+        while left := self.leftovers() - self.orphans:
             assert time.monotonic() < deadline, f"left behind: {left}"
             time.sleep(0.05)
 
@@ -178,8 +181,9 @@ def ordeal(kind: type[Job], work: Path, kills: int, draw: random.Random) -> Iter
         is_finished = process.returncode != -signal.SIGKILL
         assert not is_finished or process.returncode == 0, job.log
         job.check(is_finished)
-        if is_finished or reach != "all":  # With the janitor dead too, the next run tidies up.
-            job.require_tidy()
+        if reach == "all":
+            job.orphans = job.leftovers()
+        job.require_tidy(is_finished)
         if is_finished and not kills:
             yield "finished"
             return
