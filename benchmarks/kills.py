@@ -28,6 +28,14 @@ KILLS = 200
 GEMM = "gemm:m=48,n=64,k=40"
 # Which processes die with the command's own: none, its process group, or all that it started.
 REACHES = ("alone", "group", "all")
+# What a kill waits for, and how often. Most wait until there is work to lose.
+MOMENTS = {"its start": 1, "its first output": 1, "newly saved work": 3}
+
+
+def is_newer(path: Path, started: float) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return path.stat().st_mtime > started
+    return False
 
 
 class Job:
@@ -48,6 +56,14 @@ class Job:
     def reported(self, log: str) -> int:
         """Measurements that this run told the user of."""
         return 0
+
+    def has_reached(self, moment: str, started: float) -> bool:
+        if moment == "newly saved work":
+            return self.has_saved(started)
+        return moment == "its start" or is_newer(self.out, started)
+
+    def has_saved(self, started: float) -> bool:
+        return self.reported(self.log) > 0
 
     def check_files(self, is_finished: bool) -> None:
         pass
@@ -144,6 +160,9 @@ class Train(Job):
     def arguments(self) -> list[object]:
         return ["train", "--config", self.work / "recipe.yaml", "--out", self.weights]
 
+    def has_saved(self, started: float) -> bool:
+        return is_newer(Path(f"{self.weights}.checkpoint"), started)
+
     def check_files(self, is_finished: bool) -> None:
         if is_finished or self.weights.exists():
             assert self.weights.read_bytes() == self.expected.read_bytes()
@@ -161,20 +180,14 @@ def kill(process: psutil.Popen, reach: str) -> None:
     process.wait()
 
 
-def wait_for_work(job: Job, process: psutil.Popen) -> None:
-    """Until start-up is over, which shows in a change to the output."""
-    started = time.time()
-    while process.poll() is None and not (job.out.exists() and job.out.stat().st_mtime > started):
-        time.sleep(0.01)
-
-
 def ordeal(kind: type[Job], work: Path, kills: int, draw: random.Random) -> Iterator[str]:
     """Names each event. The last job is left to finish."""
     job = kind(work)
     while True:
-        process, reach, is_early = job.start(), draw.choice(REACHES), draw.random() < 0.2
-        if not is_early:
-            wait_for_work(job, process)
+        started, process, reach = time.time(), job.start(), draw.choice(REACHES)
+        (moment,) = draw.choices([*MOMENTS], [*MOMENTS.values()])
+        while process.poll() is None and not job.has_reached(moment, started):
+            time.sleep(0.01)
         with contextlib.suppress(psutil.TimeoutExpired):
             process.wait(draw.uniform(0, 3) if kills else None)
         kill(process, reach)
@@ -187,7 +200,7 @@ def ordeal(kind: type[Job], work: Path, kills: int, draw: random.Random) -> Iter
         if is_finished and not kills:
             yield "finished"
             return
-        yield "finished" if is_finished else "early" if is_early else "at work"
+        yield "finished" if is_finished else moment
         job, kills = (kind(work), kills) if is_finished else (job, kills - 1)
 
 
@@ -196,15 +209,17 @@ def main() -> None:
     for kind, share in ((Tune, 0.4), (Collect, 0.3), (Train, 0.3)):
         with tempfile.TemporaryDirectory() as work:
             events = collections.Counter(ordeal(kind, Path(work), round(share * KILLS), draw))
-        rows.append(
-            [f"`{kind.__name__.lower()}`", *map(events.get, ("early", "at work", "finished"))]
-        )
+        counts = [events[each] for each in (*MOMENTS, "finished")]
+        rows.append([f"`{kind.__name__.lower()}`", *counts])
         print(rows[-1], flush=True)
     publish(
         "kills",
         "Random kills",
         "Every check held after every kill; the script stops at the first that does not.",
-        table(["Command", "Kills from its start", "Kills at work", "Runs brought to an end"], rows),
+        table(
+            ["Command", *(f"Kills after {each}" for each in MOMENTS), "Runs brought to an end"],
+            rows,
+        ),
     )
 
 
