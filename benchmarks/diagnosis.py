@@ -4,16 +4,17 @@ import math
 import statistics
 
 from common import UNSEEN, publish, table
-from flawed import FLAWS, Flaw
+from flawed import GPU_FLAWS, Flaw, cpu_flaws
 
 import loopcast
-from loopcast.hardware import cpu_target
+from loopcast.hardware import cpu_target, describe_local
 from loopcast.measure.timing import FINAL, race
 from loopcast.measure.trials import build_candidates
 from loopcast.search.searcher import as_candidate
 
 SIZES = (384, 576)
 LEAST_GAIN = 1.05
+CPU_FLAWS = cpu_flaws(describe_local()["vector_bytes"] // 4)
 
 
 def where(flaw: Flaw) -> dict:
@@ -32,7 +33,7 @@ def cost(flaw: Flaw, size: int) -> str:
 
 def diagnoses() -> list[list[object]]:
     rows = []
-    for flaw, size in ((flaw, size) for flaw in FLAWS for size in SIZES):
+    for flaw, size in ((flaw, size) for flaw in CPU_FLAWS + GPU_FLAWS for size in SIZES):
         result, sound = (
             loopcast.explain(make(size), advice=0, **where(flaw))
             for make in (flaw.flawed, flaw.mended)
@@ -58,7 +59,7 @@ def main() -> None:
     flaws = diagnoses()
     cases = [(f"`{name}`", name, 1) for name in UNSEEN]
     cases += [(f"`{name}`", name, 2) for name in UNSEEN[::3]]
-    cases += [(each.name, each.flawed(SIZES[0]), each.threads) for each in FLAWS if each.threads]
+    cases += [(each.name, each.flawed(SIZES[0]), each.threads) for each in CPU_FLAWS]
     rows, gains = zip(*(first_advice(*case) for case in cases), strict=True)
     found, helped = sum(row[4] == "yes" for row in flaws), sum(g >= LEAST_GAIN for g in gains)
     publish(

@@ -148,42 +148,32 @@ def gpu_rows(n, threads):
 _wide = partial(gpu_tiled, threads=(8, 32), tile=2, depth=32, is_transposed=True)
 _SPILLS = {"spills", "l2_spills", "memory_spills"}
 
-FLAWS = [
-    Flaw("strided access", partial(swept, by_columns=True), swept, MISSES, "stride"),
-    Flaw(
-        "gathered vectors",
-        partial(tiled, is_transposed=True),
-        tiled,
-        {"lane_moves"},
-        "stride",
-    ),
-    Flaw(
-        "no vectorization",
-        partial(tiled, rows=12, columns=1, is_vector=False),
-        tiled,
-        {"idle_lanes"},
-    ),
-    Flaw("short vectors", partial(tiled, rows=12, columns=2), tiled, {"idle_lanes"}),
-    Flaw("spills", partial(tiled, rows=24, columns=64), tiled, {"spills"}),
-    Flaw(
-        "vectors of an odd width", partial(tiled, columns=24), tiled, {"lane_moves"}, "power of two"
-    ),
-    Flaw("one sum at a time", partial(tiled, rows=1, columns=16), tiled, {"latency"}),
-    Flaw(
-        "a scalar reduction",
-        partial(summed_rows, lanes=1),
-        partial(summed_rows, lanes=32),
-        {"latency", "idle_lanes"},
-    ),
-    Flaw("libm in the loop", partial(swept, function=te.erf), swept, {"math_calls"}),
-    Flaw("one core idle", tiled, partial(tiled, is_parallel=True), {"idle_cores"}, threads=2),
-    Flaw(
-        "a parallel inner loop",
-        partial(forked, per_row=True),
-        partial(forked, per_row=False),
-        {"launches"},
-        threads=2,
-    ),
+
+def cpu_flaws(lanes: int) -> list[Flaw]:
+    """Tiles follow the CPU's float32 `lanes`, or a sound one would spill on a narrower CPU."""
+    sound = partial(tiled, columns=2 * lanes)
+    scalar = partial(tiled, rows=12, columns=1, is_vector=False)
+    odd = partial(tiled, columns=3 * lanes // 2)
+    one_sum, sums = (partial(summed_rows, lanes=count) for count in (1, 2 * lanes))
+    by_row, once = (partial(forked, per_row=per_row) for per_row in (True, False))
+    return [
+        Flaw("strided access", partial(swept, by_columns=True), swept, MISSES, "stride"),
+        Flaw(
+            "gathered vectors", partial(sound, is_transposed=True), sound, {"lane_moves"}, "stride"
+        ),
+        Flaw("no vectorization", scalar, sound, {"idle_lanes"}),
+        Flaw("short vectors", partial(tiled, rows=12, columns=2), sound, {"idle_lanes"}),
+        Flaw("spills", partial(tiled, rows=24, columns=4 * lanes), sound, {"spills"}),
+        Flaw("vectors of an odd width", odd, sound, {"lane_moves"}, "power of two"),
+        Flaw("one sum at a time", partial(tiled, rows=1, columns=lanes), sound, {"latency"}),
+        Flaw("a scalar reduction", one_sum, sums, {"latency", "idle_lanes"}),
+        Flaw("libm in the loop", partial(swept, function=te.erf), swept, {"math_calls"}),
+        Flaw("one core idle", sound, partial(sound, is_parallel=True), {"idle_cores"}, threads=2),
+        Flaw("a parallel inner loop", by_row, once, {"launches"}, threads=2),
+    ]
+
+
+GPU_FLAWS = [
     Flaw(
         "uncoalesced loads",
         partial(gpu_swept, by_columns=True),

@@ -21,6 +21,21 @@ static bool sums_integers_over(const lc_block_analysis *block, const lc_node *no
          !(node->block.store->loops & lc_loop_bit(loop));
 }
 
+// A bound on unrolled loops alone, such as the first step of a short sum, is decided at compile
+// time.
+static int guards_at_run_time(const lc_block_analysis *block, const lc_node *node) {
+  int count = 0;
+  for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
+    bool is_decided = true;
+    for (int i = 0; i < guard->index.count; i++) {
+      const lc_node *loop = guard->index.terms[i].loop;
+      is_decided &= loop && (lc_loop_bit(loop) & block->body);
+    }
+    count += !is_decided;
+  }
+  return count;
+}
+
 // The hot loop, if LLVM's vectorizer of loops can take it.
 static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
@@ -72,7 +87,7 @@ static void choose_plan(lc_analysis *analysis, const lc_node *node) {
   const double native_lanes = lc_native_lanes(analysis->device, &block->mix);
   const double own_lanes = lc_fmin(native_lanes, kUnmarkedVectorBytes / block->mix.element_bytes);
   block->plan = lc_plan_vectors(analysis, node, marked, marked ? native_lanes : own_lanes);
-  if (marked || !node->block.store || node->block.guards) {
+  if (marked || !node->block.store || guards_at_run_time(block, node)) {
     return;
   }
   for (int i = 0; i < 2 && !block->plan.loops; i++) {
@@ -94,9 +109,8 @@ static void count_control(lc_analysis *analysis, const lc_node *node) {
         lc_iterations(loop, ~(lc_loop_set)0) * ceil((double)loop->loop.extent / lanes);
     work[LC_TERM_LOOP_STEPS] += steps / lc_analysis_of(analysis, loop)->blocks;
   }
-  for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
-    work[LC_TERM_BRANCHES] += lc_iterations(node, ~block->plan.loops);
-  }
+  work[LC_TERM_BRANCHES] +=
+      guards_at_run_time(block, node) * lc_iterations(node, ~block->plan.loops);
   // Code that fits is fetched once for each run of the hot loop, if the rest has pushed it out.
   const double hot_share = lc_overflow(lc_analysis_of(analysis, block->hot)->code, kCodeCache);
   const double cold_share =

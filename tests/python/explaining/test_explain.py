@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import tvm
-from flawed import FLAWS, tiled
+from flawed import GPU_FLAWS, cpu_flaws, tiled
 from tvm import te
 from tvm.s_tir import Schedule
 
@@ -17,7 +17,6 @@ from loopcast.model.devices import describe_device
 from support import CASES, CPU, ROOT, ZEN3, as_candidate, cli, context_for, module_of, python
 
 GEMM = "gemm:m=64,n=128,k=96"
-# The flaws' tiles are made for its registers.
 AVX512 = describe_device(ZEN3) | {"name": "wide", "vector_bytes": 64, "vector_registers": 32}
 
 
@@ -61,7 +60,7 @@ def test_the_command_gives_the_cost_models_prediction_and_names_a_stride():
     assert len(gains) == 3 and gains == sorted(gains, reverse=True) and gains[0] > 2
 
 
-@pytest.mark.parametrize("flaw", FLAWS, ids=lambda flaw: flaw.name)
+@pytest.mark.parametrize("flaw", cpu_flaws(16) + GPU_FLAWS, ids=lambda flaw: flaw.name)
 def test_a_planted_flaw_is_a_large_cause_that_goes_when_it_is_mended(flaw):
     where = {"device": AVX512, "threads": flaw.threads} if flaw.threads else {"device": "a100"}
     results = [
@@ -92,6 +91,14 @@ def test_edits_keep_the_result(workload):
         tvm.tirx.build(each, CPU)["main"](*tensors)
         outputs.append(tensors[-1].numpy())
         np.testing.assert_allclose(outputs[-1], outputs[0], rtol=1e-5)
+
+
+def test_the_start_of_a_sum_is_a_branch_only_while_its_loop_is_not_unrolled():
+    def branches(length):
+        result = loopcast.explain(f"gemm:m=64,n=64,k={length}", device=ZEN3, threads=1, advice=0)
+        return [each for each in result["causes"] if each["term"] == "branches"]
+
+    assert branches(1000) and not branches(5)
 
 
 def test_advice_can_be_pasted_and_is_measured():
