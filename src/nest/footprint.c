@@ -8,6 +8,8 @@
 #include "nest/region.h"
 
 enum { kMaxBitmapBits = 1 << 28, kMaxSteps = 1 << 26 };
+// Taking the range of an index costs about as much as marking this many words.
+enum { kStepsPerIndex = 16 };
 
 // One access, within one run of the node.
 typedef struct pattern {
@@ -71,12 +73,15 @@ static double enumerated_points(const pattern *item) {
 }
 
 static double marking_steps(const pattern *item) {
-  double steps = enumerated_points(item);
+  double steps = 1;
   for (int i = 0; i < item->region.rank; i++) {
     const lc_progression side = item->region.sides[i];
     steps *= side.stride == 1 ? ceil((double)side.count / 64) : (double)side.count;
   }
-  return steps;
+  for (const lc_guard *guard = item->access->guards; guard; guard = guard->next) {
+    steps += kStepsPerIndex;
+  }
+  return enumerated_points(item) * (steps + kStepsPerIndex);
 }
 
 static double upper_bound(const pattern *item, const lc_node *node) {

@@ -177,6 +177,23 @@ static void huge_regular_accesses_need_no_enumeration(void) {
   lc_nest_destroy(nest);
 }
 
+static void millions_of_guarded_points_give_a_bound(void) {
+  enum { kRows = 4096 };
+  lc_nest *nest = lc_nest_create();
+  lc_buffer *out = add_matrix(nest, LC_SCOPE_PARAMETER, kRows, kRows);
+  lc_expr *i = open_loop(nest, LC_LOOP_SERIAL, kRows);
+  lc_expr *j = open_loop(nest, LC_LOOP_SERIAL, kRows);
+  lc_nest_open_condition(nest, lc_expr_binary(nest, LC_OP_LT, LC_BOOL, j, i));
+  store_at(nest, out, i, j, lc_expr_constant(nest, LC_FLOAT32, 0));
+  lc_nest_close_condition(nest);
+  close_loops(nest, 2);
+  CHECK_OK(lc_nest_finish(nest, NULL));
+  const lc_tally footprint = lc_footprint(&nest->root, out, NULL);
+  CHECK(!footprint.exact);
+  CHECK_EQUAL(footprint.count, kRows * kRows);
+  lc_nest_destroy(nest);
+}
+
 static void data_dependent_indices_give_a_bound(void) {
   lc_nest *nest = lc_nest_create();
   lc_buffer *table = add_matrix(nest, LC_SCOPE_PARAMETER, 50, 8);
@@ -198,5 +215,6 @@ static void data_dependent_indices_give_a_bound(void) {
 int main(void) {
   matches_brute_force();
   huge_regular_accesses_need_no_enumeration();
+  millions_of_guarded_points_give_a_bound();
   data_dependent_indices_give_a_bound();
 }
