@@ -37,7 +37,7 @@ test-install: test-c
 
 # Needs gcc-aarch64-linux-gnu.
 aarch64: .venv/tools
-	$(call build_c,aarch64,--toolchain $(abspath cmake/aarch64.cmake))
+	$(call build_c,aarch64,-DLOOPCAST_TESTS=OFF --toolchain $(abspath cmake/aarch64.cmake))
 
 # Needs clang with its runtime libraries. What a fuzzer finds is saved in build/fuzz.
 fuzz: .venv/tools

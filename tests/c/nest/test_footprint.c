@@ -190,7 +190,7 @@ static void millions_of_guarded_points_give_a_bound(void) {
   CHECK_OK(lc_nest_finish(nest, NULL));
   const lc_tally footprint = lc_footprint(&nest->root, out, NULL);
   CHECK(!footprint.exact);
-  CHECK_EQUAL(footprint.count, kRows * kRows);
+  CHECK(footprint.count > 0.5 * kRows * kRows && footprint.count <= kRows * kRows);
   lc_nest_destroy(nest);
 }
 

@@ -13,7 +13,19 @@ from loopcast.data.table import read_measurements
 from loopcast.evaluation.metrics import compare
 from loopcast.model.corpus import Corpus
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
-from support import CASES, CPU, GPU, ROOT, as_candidate, case, context_for, module_of, sample
+from support import (
+    CASES,
+    CPU,
+    GPU,
+    HASWELL,
+    ROOT,
+    ZEN3,
+    as_candidate,
+    case,
+    context_for,
+    module_of,
+    sample,
+)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +102,7 @@ def test_scores_do_not_depend_on_the_batch_or_on_threads(context, candidates):
 def test_the_target_sets_threads_and_vector_width():
     module = module_of("gemm:m=256,n=256,k=256")
     batch = sample(context_for(module), 16)
-    model = loopcast.CostModel(ROOT / "configs" / "devices" / "zen3.yaml")
+    model = loopcast.CostModel(ZEN3)
 
     def typical(**settings):
         target = type(CPU)(
@@ -105,8 +117,9 @@ def test_the_target_sets_threads_and_vector_width():
     )
 
 
-def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(context, candidates, tmp_path):
-    model = loopcast.CostModel()
+def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(tmp_path):
+    context = context_for(module_of("gemm:m=64,n=96,k=48"), type(CPU)(HASWELL))
+    candidates, model = sample(context, 48), loopcast.CostModel(ZEN3)
     prior = model.predict(context, candidates)
     seconds = 1e-6 * prior  # A machine on which all that the model knows is backwards.
     model.update(context, candidates[:32], results(seconds[:32]))
@@ -115,7 +128,7 @@ def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(context, cand
     assert kendalltau(learned[:32], -seconds[:32]).statistic > 0.3
     assert kendalltau(learned[32:], -seconds[32:]).statistic > -0.3
     model.save(tmp_path / "learned é.safetensors")
-    fresh = loopcast.CostModel()
+    fresh = loopcast.CostModel(ZEN3)
     assert list(fresh.predict(context, candidates)) == list(prior)
     fresh.load(tmp_path / "learned é.safetensors")
     assert list(fresh.predict(context, candidates)) == list(learned)
