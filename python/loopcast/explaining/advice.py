@@ -25,6 +25,7 @@ LEAST_GAIN = 1.05
 _HEAVIEST_BLOCKS = 3
 # For each piece of advice, this many may turn out not to build.
 _SPARES = 3
+_LIBM = "math_calls"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +63,48 @@ def legal_edits(module: tvm.IRModule, explainer: Explainer) -> Iterator[Advice]:
                 yield Advice(edit, edited, explainer.account(program)["predicted_seconds"])
 
 
+def _libm_price(program: Program, account: dict[str, Any], explainer: Explainer) -> float:
+    """Seconds for each call of the math library; 0 if there is none."""
+    seconds = sum(each["seconds"] for each in account["causes"] if each["term"] == _LIBM)
+    if not seconds:
+        return 0
+    graph = program.graph(explainer.target, explainer.device)
+    return seconds / float(graph.work[:, graph.terms.index(_LIBM)].sum())
+
+
+def _credible_seconds(advice: Advice, least_price: float, explainer: Explainer) -> float:
+    """The model prices a libm call by the loops around it, but no edit makes the call quicker."""
+    if not least_price:
+        return advice.predicted_seconds
+    program = Program(advice.module)
+    account = explainer.account(program)
+    price = _libm_price(program, account, explainer)
+    if not 0 < price < least_price:
+        return advice.predicted_seconds
+    callers = {each["block"] for each in account["causes"] if each["term"] == _LIBM}
+    discounted = sum(
+        each["seconds"]
+        for each in account["causes"]
+        if each["block"] in callers and each["term"] in (_LIBM, "idle_cores")
+    )
+    return advice.predicted_seconds + discounted * (least_price / price - 1)
+
+
+def _gains(module: tvm.IRModule, explainer: Explainer) -> list[Advice]:
+    """The edits that are worth showing, best first."""
+    program = Program(module)
+    account = explainer.account(program)
+    most_seconds = account["predicted_seconds"] / LEAST_GAIN
+    price = _libm_price(program, account, explainer)
+    rated = [
+        (_credible_seconds(advice, price, explainer), advice)
+        for advice in legal_edits(module, explainer)
+        if advice.predicted_seconds <= most_seconds
+    ]
+    rated.sort(key=lambda pair: pair[0])
+    return [advice for seconds, advice in rated if seconds <= most_seconds]
+
+
 def _fits_gpu(module: tvm.IRModule, target: tvm.target.Target) -> bool:
     postprocs = make_context(module, target).space_generator.postprocs
     (check,) = (each for each in postprocs if isinstance(each, ms.postproc.VerifyGPUCode))
@@ -82,11 +125,9 @@ def find_advice(module: tvm.IRModule, explainer: Explainer, count: int) -> list[
     """The best of each kind for each block, best first. Each has been built."""
     if not count:
         return []
-    most_seconds = explainer.seconds(module) / LEAST_GAIN
-    gains = [a for a in legal_edits(module, explainer) if a.predicted_seconds <= most_seconds]
     chosen: dict[tuple[str, str], Advice] = {}
     failures: collections.Counter[tuple[str, str]] = collections.Counter()
-    for advice in sorted(gains, key=lambda each: each.predicted_seconds):
+    for advice in _gains(module, explainer):
         key = advice.edit.block, advice.edit.kind
         if len(chosen) < count and key not in chosen and failures[key] < _SPARES:
             if _builds(advice.module, explainer.target):

@@ -111,6 +111,15 @@ def test_advice_can_be_pasted_and_is_measured():
         assert advice["verified"] and again["predicted_seconds"] == advice["predicted_seconds"]
 
 
+@pytest.mark.parametrize("device", [ZEN3, AVX512], ids=["avx2", "avx512"])
+def test_advice_does_not_count_on_quicker_calls_of_libm(device):
+    a = te.placeholder((300, 700), name="A")
+    tanh = te.create_prim_func([a, te.compute(a.shape, lambda i, j: te.tanh(a[i, j]), name="B")])
+    assert loopcast.explain(tanh, device=device, threads=1)["advice"] == []
+    (first,) = loopcast.explain(tanh, device=device, threads=2, advice=1)["advice"]
+    assert first["text"] == "Run i in parallel"
+
+
 def test_a_folder_is_explained_as_it_was_tuned_with_its_report(tmp_path):
     page = tmp_path / "my report.html"
     summary = loopcast.tune(GEMM, out=tmp_path, trials=3, threads=1, html=page, quiet=True)
