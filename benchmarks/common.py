@@ -60,7 +60,7 @@ def commit() -> str:
     return subprocess.run(described, capture_output=True, text=True).stdout.strip() or "unknown"
 
 
-def publish(name: str, title: str, *parts: str) -> None:
+def publish(name: str, title: str, *parts: str, for_each_cpu: bool = False) -> None:
     """Prints the result, and writes it to benchmarks/results."""
     cpu = describe_local()
     stamp = (
@@ -70,5 +70,6 @@ def publish(name: str, title: str, *parts: str) -> None:
     )
     text = "\n\n".join([f"# {title}", stamp, *parts]) + "\n"
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.md").write_text(text)
+    stem = f"{name}-{cpu['mcpu']}" if for_each_cpu else name
+    (RESULTS / f"{stem}.md").write_text(text)
     print(text)

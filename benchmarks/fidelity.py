@@ -104,4 +104,4 @@ def results(names: list[str], folder: Path, weights: str | None = None) -> list[
 
 
 if __name__ == "__main__":
-    publish("fidelity", "Single edits on this CPU", *results(UNSEEN, RUNS))
+    publish("fidelity", "Single edits on this CPU", *results(UNSEEN, RUNS), for_each_cpu=True)

@@ -81,6 +81,7 @@ def main() -> None:
         table([*start, "onnxruntime, ms", "Ours, ms", *leads], speeds + more_speeds),
         "The difference is the largest from onnxruntime's outputs, over the largest of those.",
         table([*start, *efforts, "Difference", "Peak memory, GB"], costs + more_costs),
+        for_each_cpu=True,
     )
 
 
