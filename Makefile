@@ -55,6 +55,7 @@ lint: .venv/installed .venv/tools
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/cmake -S . -B build/lint -DLOOPCAST_WERROR=ON -DLOOPCAST_TVM=ON \
 	  -DPython_EXECUTABLE=$(abspath $(BIN)/python) -Dtvm_ffi_ROOT="$$($(BIN)/tvm-ffi-config --cmakedir)"
 	$(BIN)/cmake --build build/lint --target loopcast_tvm --parallel $(JOBS)
@@ -96,7 +97,8 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: $(SOURCES) | $(BIN)/python
+# An editable install lists its modules, so it is made again when the packages change.
+.venv/installed: $(SOURCES) $(wildcard python/loopcast/*/__init__.py) | $(BIN)/python
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
 	touch $@
 

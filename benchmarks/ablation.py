@@ -5,11 +5,11 @@ from pathlib import Path
 
 from common import GPU_RECIPE, estimate, publish, table
 
-from loopcast.data.table import stream_measurements
+from loopcast.base.progress import Progress
 from loopcast.evaluation.evaluate import Plan, evaluate
+from loopcast.formats.measurements import stream_measurements
 from loopcast.model.corpus import Corpus
-from loopcast.model.devices import describe_device
-from loopcast.progress import Progress
+from loopcast.targets.devices import describe_device
 
 RECORDS = 512  # Of each workload.
 VALIDATION = 0.2

@@ -14,15 +14,15 @@ import statistics
 import tensor_suite as suite
 from common import ROOT, publish, table
 
-from loopcast.hardware import cpu_target
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.timing import CAREFUL, FINAL, Stopwatch, race
 from loopcast.measure.trials import Built, build_candidates, time_batch
 from loopcast.model.network import Network
-from loopcast.model.program import Program
 from loopcast.search.allocation import POLICIES, Allocator, Share, spent_share, turn_size
 from loopcast.search.searcher import Proposal, Settings
 from loopcast.search.space import make_searcher
+from loopcast.targets.hardware import cpu_target
+from loopcast.workloads.program import Program
 from loopcast.workloads.workload import load_workload
 
 TARGET = cpu_target(threads=1)

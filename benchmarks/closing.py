@@ -14,18 +14,18 @@ from pathlib import Path
 import numpy as np
 from common import ROOT, publish, table
 
-from loopcast.config import read_yaml, settings_from
-from loopcast.data.collect import collect
-from loopcast.data.sweep import Sweep
-from loopcast.data.table import merge, read_measurements, write_measurements
-from loopcast.evaluation.metrics import compare
-from loopcast.files import make_folder
-from loopcast.hardware import describe_local
+from loopcast.base.files import make_folder
+from loopcast.base.progress import Progress
+from loopcast.base.settings import read_yaml, settings_from
+from loopcast.collecting.collect import collect
+from loopcast.collecting.sweep import Sweep
+from loopcast.formats.measurements import merge, read_measurements, write_measurements
 from loopcast.model.corpus import Corpus, Group, workload_lot
+from loopcast.model.metrics import compare
 from loopcast.model.network import Network
-from loopcast.model.recipe import Recipe
-from loopcast.model.train import train
-from loopcast.progress import Progress
+from loopcast.targets.hardware import describe_local
+from loopcast.training.recipe import Recipe
+from loopcast.training.train import train
 from loopcast.workloads.workload import load_workload
 
 FOLDER = ROOT / "runs" / "closing"

@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from loopcast.config import read_yaml, settings_from
-from loopcast.hardware import describe_local, usable_cores
-from loopcast.model.recipe import Recipe
+from loopcast.base.settings import read_yaml, settings_from
+from loopcast.targets.hardware import describe_local, usable_cores
+from loopcast.training.recipe import Recipe
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"

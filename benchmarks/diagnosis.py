@@ -7,10 +7,10 @@ from common import UNSEEN, publish, table
 from flawed import GPU_FLAWS, Flaw, cpu_flaws
 
 import loopcast
-from loopcast.hardware import cpu_target, describe_local
+from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.timing import FINAL, race
 from loopcast.measure.trials import build_candidates
-from loopcast.search.searcher import as_candidate
+from loopcast.targets.hardware import cpu_target, describe_local
 
 SIZES = (384, 576)
 LEAST_GAIN = 1.05

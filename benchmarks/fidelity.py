@@ -10,16 +10,15 @@ from common import ROOT, UNSEEN, publish
 from pairs import Pair, agreement_table
 from tvm.s_tir import Schedule
 
-from loopcast.data.records import packed_nest
 from loopcast.explaining.advice import legal_edits
 from loopcast.explaining.explainer import Explainer
+from loopcast.lowering.schedules import as_candidate, packed_nest
+from loopcast.lowering.stock_rules import make_context
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.machine import find_machine
 from loopcast.measure.timing import CAREFUL, race
 from loopcast.measure.trials import build_candidates
-from loopcast.search.searcher import as_candidate
 from loopcast.search.sketches import Breadth, Sketches, Task
-from loopcast.search.space import make_context
 from loopcast.workloads.workload import load_workload
 
 STARTS, EDITS = 3, 6

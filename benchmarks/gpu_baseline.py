@@ -4,10 +4,10 @@ import dataclasses
 
 from common import GPU_RECIPE, RESULTS, publish
 
+from loopcast.base.progress import Progress
 from loopcast.evaluation import report
 from loopcast.evaluation.evaluate import Plan, evaluate
 from loopcast.model.corpus import load_corpus
-from loopcast.progress import Progress
 
 # TVM's features take a replay of each record, which limits the sample.
 RECORDS = 64

@@ -10,7 +10,7 @@ from pathlib import Path
 from common import GPU_RECIPE, publish
 from pairs import Pair, agreement_table
 
-from loopcast.data.table import Measurement, stream_measurements
+from loopcast.formats.measurements import Measurement, stream_measurements
 from loopcast.model.corpus import Corpus, workload_lot
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 

@@ -5,11 +5,11 @@ import time
 
 from common import GPU_RECIPE, publish
 
+from loopcast.base.progress import Progress
 from loopcast.evaluation import report, splits
 from loopcast.evaluation.evaluate import Plan, evaluate
 from loopcast.model.corpus import Corpus, load_corpus
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
-from loopcast.progress import Progress
 
 QUIET = Progress(quiet=True)
 

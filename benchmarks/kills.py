@@ -22,7 +22,7 @@ from common import ROOT, publish, table
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.data.table import read_file, stream_measurements, write_measurements
+from loopcast.formats.measurements import read_file, stream_measurements, write_measurements
 
 KILLS = 200
 GEMM = "gemm:m=48,n=64,k=40"

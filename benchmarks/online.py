@@ -16,12 +16,12 @@ from common import RESULTS, ROOT, publish, spread, table
 from online_runs import OURS, Run, plan
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.data.records import replay
-from loopcast.hardware import cpu_target
+from loopcast.base.progress import duration
+from loopcast.lowering.schedules import replay
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.measure.timing import Effort, Kernel, race, signature_of
-from loopcast.progress import duration
+from loopcast.targets.hardware import cpu_target
 from loopcast.workloads.workload import load_workload
 
 # No kernel leaves this race early, so every round gives a pair.

@@ -12,9 +12,9 @@ from typing import Any
 
 from common import RESULTS, ROOT, commit
 
-from loopcast.config import read_yaml, settings_from
-from loopcast.errors import unknown_name
-from loopcast.hardware import describe_local, usable_cores
+from loopcast.base.errors import unknown_name
+from loopcast.base.settings import read_yaml, settings_from
+from loopcast.targets.hardware import describe_local, usable_cores
 
 OURS = "loopcast"
 ARMS = [OURS, "stock", "stock-our-model", "post-optimization", "random"]

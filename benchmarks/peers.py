@@ -19,7 +19,7 @@ import onnxruntime  # noqa: E402
 import tvm  # noqa: E402
 from slots import time_slot  # noqa: E402
 
-from loopcast.hardware import cpu_target, describe_local  # noqa: E402
+from loopcast.targets.hardware import cpu_target, describe_local  # noqa: E402
 from loopcast.workloads.spec import parse_spec  # noqa: E402
 from loopcast.workloads.workload import load_workload  # noqa: E402
 

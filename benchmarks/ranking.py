@@ -5,9 +5,9 @@ from typing import Any
 
 from common import ROOT, publish, table
 
-from loopcast.data.table import read_measurements
-from loopcast.evaluation.metrics import compare
+from loopcast.formats.measurements import read_measurements
 from loopcast.model.corpus import Corpus
+from loopcast.model.metrics import compare
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 
 METRICS = ["kendall_tau", "pairwise_accuracy", "top1", "top5"]

@@ -13,12 +13,12 @@ from common import GPU_RECIPE, publish, table
 from scipy.stats import kendalltau
 
 from loopcast import Program
-from loopcast.data.records import replay
-from loopcast.data.table import stream_measurements
-from loopcast.hardware import usable_cores
+from loopcast.base.native import library
+from loopcast.formats.measurements import stream_measurements
+from loopcast.lowering.schedules import replay
 from loopcast.model.corpus import workload_lot
-from loopcast.model.devices import describe_device
-from loopcast.native import library
+from loopcast.targets.devices import describe_device
+from loopcast.targets.hardware import usable_cores
 
 TARGET = tvm.target.Target("nvidia/nvidia-a100")
 DEVICE = describe_device("nvidia/nvidia-a100")

@@ -10,7 +10,7 @@ import sys
 import cloudpickle
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.hardware import usable_cores
+from loopcast.targets.hardware import usable_cores
 
 
 def _skip_intrinsics() -> None:

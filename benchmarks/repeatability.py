@@ -9,9 +9,9 @@ from scipy.stats import kendalltau
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.hardware import cpu_target
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.search.space import random_candidates
+from loopcast.targets.hardware import cpu_target
 from loopcast.workloads.workload import load_workload
 
 WORKLOADS = ["bmm", "conv2d", "depthwise"]

@@ -10,7 +10,7 @@ from pathlib import Path
 from common import ROOT, publish, table
 from memory import peak_of
 
-from loopcast.data.table import read_file, write_measurements
+from loopcast.formats.measurements import read_file, write_measurements
 
 sys.path.append(str(ROOT / "tests" / "python"))
 from logs import ansor_lines, write_log

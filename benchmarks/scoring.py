@@ -12,11 +12,12 @@ from common import SUITE, publish, spread, table
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.hardware import cpu_target
+from loopcast.base.native import library
+from loopcast.lowering.stock_rules import make_context
 from loopcast.model.corpus import Corpus
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
-from loopcast.native import library
-from loopcast.search.space import make_context, random_candidates
+from loopcast.search.space import random_candidates
+from loopcast.targets.hardware import cpu_target
 from loopcast.workloads.workload import load_workload
 
 CANDIDATES = 64

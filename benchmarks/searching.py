@@ -10,12 +10,12 @@ import tvm
 from common import SUITE, publish, table
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.hardware import cpu_target, usable_cores
+from loopcast.lowering.stock_rules import make_context, without_intrinsics
 from loopcast.model.hooks import CostModel
 from loopcast.model.network import Network
 from loopcast.search.searcher import Searcher, Settings
 from loopcast.search.sketches import Task
-from loopcast.search.space import make_context, without_intrinsics
+from loopcast.targets.hardware import cpu_target, usable_cores
 from loopcast.workloads.workload import load_workload
 
 CPU = cpu_target(threads=1)
@@ -27,7 +27,7 @@ SHORT_EFFORT = 0.05
 SCALES = ["gemm:m=768,n=1024,k=512", "gemm:m=7680,n=10240,k=5120"]
 STEP = """
 import resource, sys, time
-from loopcast.hardware import cpu_target
+from loopcast.targets.hardware import cpu_target
 from loopcast.model.network import Network
 from loopcast.search.searcher import Settings
 from loopcast.search.space import make_searcher

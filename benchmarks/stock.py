@@ -20,8 +20,8 @@ from tvm.s_tir import meta_schedule as ms  # noqa: E402
 from tvm.s_tir.meta_schedule.post_optimization.space import Space  # noqa: E402
 
 import loopcast  # noqa: E402
-from loopcast.data.records import trace_text  # noqa: E402
-from loopcast.hardware import cpu_target, usable_cores  # noqa: E402
+from loopcast.lowering.schedules import trace_text  # noqa: E402
+from loopcast.targets.hardware import cpu_target, usable_cores  # noqa: E402
 from loopcast.workloads.workload import load_workload  # noqa: E402
 
 

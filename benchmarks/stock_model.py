@@ -20,7 +20,7 @@ from tvm.ir.utils import derived_object
 from tvm.relax.frontend.onnx import from_onnx
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.hardware import cpu_target
+from loopcast.targets.hardware import cpu_target
 
 
 @derived_object

@@ -18,9 +18,9 @@ from common import RESULTS, ROOT, publish, table
 from online_runs import Run
 from tensor_suite import Tuning
 
-from loopcast.data.records import replay
-from loopcast.hardware import cpu_target, describe_local
-from loopcast.model.program import Program
+from loopcast.lowering.schedules import replay
+from loopcast.targets.hardware import cpu_target, describe_local
+from loopcast.workloads.program import Program
 from loopcast.workloads.workload import load_workload
 
 STOCK_TRIALS = 256

@@ -3,8 +3,8 @@
 import importlib
 from typing import Any
 
-from loopcast.errors import InputError, ToolchainError
-from loopcast.versions import VERSION, require_tvm
+from loopcast.base.errors import InputError, ToolchainError
+from loopcast.base.versions import VERSION, require_tvm
 
 __version__ = VERSION
 
@@ -13,7 +13,7 @@ _HOMES = {
     "Builder": "measure.builder",
     "CostModel": "model.hooks",
     "FeatureExtractor": "model.hooks",
-    "Program": "model.program",
+    "Program": "workloads.program",
     "Runner": "measure.runner",
     "Search": "search.strategy",
     "TaskScheduler": "search.scheduler",

@@ -8,7 +8,7 @@ import psutil
 from tvm import rpc
 from tvm.rpc.tracker import Tracker
 
-from loopcast.errors import ToolchainError
+from loopcast.base.errors import ToolchainError
 from loopcast.measure.tracker import parse_tracker
 
 HOST = "127.0.0.1"

@@ -12,4 +12,4 @@ def no_waiting_for_a_calm_machine(monkeypatch):
         return race(kernels, threads, effort._replace(patience_seconds=0), *rest, **more)
 
     monkeypatch.setattr(timing, "race", impatient)
-    monkeypatch.setattr("loopcast.tuning.finals.race", impatient)
+    monkeypatch.setattr("loopcast.engine.finals.race", impatient)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from loopcast.base.progress import Progress
 from loopcast.importing.importer import import_log
-from loopcast.progress import Progress
 
 CUDA = "cuda -keys=cuda,gpu -arch=sm_70 -max_num_threads=1024 -thread_warp_size=32"
 COLUMNS = "workload_key operator a_shape b_shape out_shape stride padding dtype fused_epilogue"

@@ -9,9 +9,10 @@ from tvm.s_tir import Schedule, TensorIntrin
 from tvm.s_tir.schedule import Trace
 from tvm.target import Target
 
-from loopcast.data.records import trace_text
+from loopcast.lowering.schedules import trace_text
 from loopcast.search.sketches import Breadth, Sketches, Task
-from loopcast.tensorize.intrinsics import INTRINSICS, functions_of
+from loopcast.tensorize.intrinsics import functions_of
+from loopcast.tensorize.records import INTRINSICS
 from references import contraction
 from support import CPU, ZEN3, module_of
 

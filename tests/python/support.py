@@ -9,9 +9,9 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 from tvm.script import tirx as T
 
-from loopcast.hardware import cpu_target
-from loopcast.lifetime.cleanup import scratch_folder
-from loopcast.search.space import without_intrinsics
+from loopcast.base.cleanup import scratch_folder
+from loopcast.lowering.stock_rules import without_intrinsics
+from loopcast.targets.hardware import cpu_target
 from loopcast.workloads.workload import load_workload
 
 ROOT = Path(__file__).resolve().parents[2]

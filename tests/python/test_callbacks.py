@@ -6,8 +6,8 @@ from tvm.s_tir import meta_schedule as ms
 
 import loopcast
 from loopcast import callbacks
-from loopcast.data.records import replay
-from loopcast.data.table import read_measurements
+from loopcast.formats.measurements import read_measurements
+from loopcast.lowering.schedules import replay
 from support import CPU, module_of, tune_tir
 
 

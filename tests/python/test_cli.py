@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from loopcast.versions import PINNED, VERSION
+from loopcast.base.versions import PINNED, VERSION
 from support import CASES, ROOT, cli, python
 
 

@@ -11,9 +11,9 @@ import tvm
 from tvm import tirx
 
 import loopcast
-from loopcast.config import read_yaml
-from loopcast.files import MOST_CHARACTERS
-from loopcast.lines import read_lines
+from loopcast.base.files import MOST_CHARACTERS
+from loopcast.base.lines import read_lines
+from loopcast.base.settings import read_yaml
 from loopcast.model.network import SHIPPED_WEIGHTS
 from loopcast.workloads.workload import load_workload
 from support import ZEN3, cli

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from loopcast.base.errors import InputError, ToolchainError
+from loopcast.base.interruption import end_on_signals
+from loopcast.base.versions import VERSION
 from loopcast.cli import measurements, schedules, upkeep
-from loopcast.errors import InputError, ToolchainError
-from loopcast.lifetime.interruption import end_on_signals
-from loopcast.versions import VERSION
 
 app = typer.Typer(
     add_completion=False,

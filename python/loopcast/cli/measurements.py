@@ -6,7 +6,11 @@ from typing import Annotated
 
 import typer
 
-from loopcast import summaries
+from loopcast.base.errors import InputError
+from loopcast.base.files import make_folder
+from loopcast.base.progress import Progress
+from loopcast.base.settings import normal_key, read_yaml, settings_from
+from loopcast.base.versions import require_tvm
 from loopcast.cli.options import (
     WORKLOAD_HELP,
     AsJson,
@@ -19,14 +23,10 @@ from loopcast.cli.options import (
     show,
     start_tvm,
 )
-from loopcast.config import normal_key, read_yaml, settings_from
-from loopcast.data.sweep import Sweep
-from loopcast.errors import InputError
+from loopcast.collecting.sweep import Sweep
 from loopcast.evaluation import report
-from loopcast.files import make_folder
-from loopcast.model.recipe import Recipe
-from loopcast.progress import Progress
-from loopcast.versions import require_tvm
+from loopcast.training.recipe import Recipe
+from loopcast.wording import summaries
 
 
 def collect(
@@ -71,14 +71,14 @@ def collect(
     elif out is None:
         raise InputError("Name where the measurements go, with --out.")
     elif merge:
-        from loopcast.data.table import merge as join
+        from loopcast.formats.measurements import merge as join
 
         rows = join([Path(each) for each in workloads or []], out)
         show({"measurements": rows}, f"{out} holds {rows} measurements.", as_json)
     else:
         sources = sweep.sources(shard)
         start_tvm()
-        from loopcast.data.collect import collect as run
+        from loopcast.collecting.collect import collect as run
 
         with Progress() as progress:
             added = run(sweep, sources, out, progress)
@@ -119,7 +119,7 @@ def train(
     """Train weights on measurements."""
     recipe = settings_from(Recipe, read_yaml(config) | given(out=out))
     require_tvm()
-    from loopcast.model.train import train as run
+    from loopcast.training.train import train as run
 
     with Progress() as progress:
         result = run(recipe, progress)

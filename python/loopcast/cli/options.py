@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from loopcast.base.versions import require_tvm
 from loopcast.measure.worker import shared_worker
-from loopcast.versions import require_tvm
 from loopcast.workloads.spec import OPERATORS
 
 WORKLOAD_HELP = (

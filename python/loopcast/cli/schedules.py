@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast import summaries
+from loopcast.base.interruption import print_result_with
 from loopcast.cli.options import (
     WORKLOAD_HELP,
     AsJson,
@@ -22,8 +22,8 @@ from loopcast.cli.options import (
     show,
     start_tvm,
 )
-from loopcast.explaining import words
-from loopcast.lifetime.interruption import print_result_with
+from loopcast.wording import explanations as words
+from loopcast.wording import summaries
 
 
 def tune(

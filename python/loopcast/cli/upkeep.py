@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from loopcast import doctor as examination
+from loopcast.base.progress import Progress
+from loopcast.base.versions import require_tvm
 from loopcast.cli.options import AsJson, show
-from loopcast.database import words
-from loopcast.progress import Progress
-from loopcast.versions import require_tvm
+from loopcast.upkeep import doctor as examination
+from loopcast.wording import databases as words
 
 Source = Annotated[Path, typer.Argument(help="A folder with a MetaSchedule JSON database.")]
 Out = Annotated[Path, typer.Option(help="A folder that holds no database yet.")]
@@ -23,7 +23,7 @@ db = typer.Typer(
 
 def _run(name: str, *arguments: Any) -> dict[str, Any]:
     require_tvm()
-    from loopcast.database import commands
+    from loopcast.upkeep import databases as commands
 
     with Progress() as progress:
         return getattr(commands, name)(*arguments, progress)
@@ -33,7 +33,7 @@ def _run(name: str, *arguments: Any) -> dict[str, Any]:
 def list_(source: Source, as_json: AsJson = False) -> None:
     """Show each workload's records and best time, for each target."""
     require_tvm()
-    from loopcast.database.commands import list_tasks
+    from loopcast.upkeep.databases import list_tasks
 
     report = list_tasks(source)
     show(report, words.listing(report), as_json)

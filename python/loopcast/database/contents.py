@@ -11,10 +11,8 @@ from typing import Any, NamedTuple
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.data.records import json_text
 from loopcast.database.traces import upgraded
-from loopcast.tensorize.intrinsics import named_in
-from loopcast.workloads.workload import identity_of
+from loopcast.formats.modules import identity_of, json_text, named_in
 
 # What stock TVM stores for a failure, and never returns from a lookup.
 FAILED_SECONDS = 1e10

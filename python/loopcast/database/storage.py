@@ -6,15 +6,14 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from loopcast.data.records import json_text
+from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.files import copy_file, write_text
+from loopcast.base.lines import find_file, read_lines
+from loopcast.base.progress import Progress
 from loopcast.database.contents import Database, Fault, Record, Stored
 from loopcast.database.old_modules import is_current, load_module
 from loopcast.database.traces import upgraded
-from loopcast.errors import TVM_ERRORS, gist
-from loopcast.files import copy_file, write_text
-from loopcast.lines import find_file, read_lines
-from loopcast.progress import Progress
-from loopcast.workloads.workload import as_main
+from loopcast.formats.modules import as_main, json_text
 
 WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
 # Stock TVM replays every record on opening a database, and cannot replay our intrinsics alone.

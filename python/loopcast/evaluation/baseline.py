@@ -11,12 +11,12 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.meta_schedule.cost_model import xgb_model
 
-from loopcast.data.records import replay
-from loopcast.data.table import Measurement
-from loopcast.hardware import usable_cores
+from loopcast.base.progress import Progress
+from loopcast.formats.measurements import Measurement
+from loopcast.lowering.schedules import replay
+from loopcast.lowering.stock_rules import without_intrinsics
 from loopcast.model.corpus import Corpus, Group
-from loopcast.progress import Progress
-from loopcast.search.space import without_intrinsics
+from loopcast.targets.hardware import usable_cores
 
 # Each takes a replay, so all folds and splits of one corpus share them.
 _KNOWN_FEATURES: MutableMapping[Corpus, dict[int, np.ndarray]] = weakref.WeakKeyDictionary()

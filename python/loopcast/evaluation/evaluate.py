@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from loopcast.config import require_at_least
-from loopcast.data.table import stream_measurements
-from loopcast.errors import InputError, ToolchainError, unknown_name
+from loopcast.base.errors import InputError, ToolchainError, unknown_name
+from loopcast.base.progress import Progress
+from loopcast.base.settings import require_at_least
 from loopcast.evaluation import splits
-from loopcast.evaluation.metrics import Score, compare, mean_of, metric_names, summarize
+from loopcast.formats.measurements import stream_measurements
 from loopcast.model.corpus import Corpus, Group, load_corpus
+from loopcast.model.metrics import Score, compare, mean_of, metric_names, summarize
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
-from loopcast.model.recipe import Recipe
-from loopcast.model.train import fit
-from loopcast.progress import Progress
+from loopcast.training.recipe import Recipe
+from loopcast.training.train import fit
 
 REPORT_FORMAT = 1
 _DEFAULT_TEST = 0.25

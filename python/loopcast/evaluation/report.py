@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loopcast.errors import InputError
-from loopcast.files import read_text, replacing, write_text
+from loopcast.base.errors import InputError
+from loopcast.base.files import read_text, replacing, write_text
 
 Report = dict[str, Any]
 

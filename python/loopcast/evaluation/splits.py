@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from loopcast.base.native import library
 from loopcast.model.corpus import Group
-from loopcast.native import library
 
 SPLITS = ["workload", "operator", "device"]
 # Fewer times than this make the first five a foregone conclusion.

@@ -9,16 +9,16 @@ from typing import Any
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import TVM_ERRORS
+from loopcast.base.errors import TVM_ERRORS
 from loopcast.explaining.edits.blocks import Edit, describe_blocks
 from loopcast.explaining.edits.cpu import cpu_edits
 from loopcast.explaining.edits.gpu import gpu_edits
 from loopcast.explaining.explainer import Explainer
+from loopcast.lowering.stock_rules import make_context
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all, default_build_timeout
 from loopcast.measure.trials import require_toolchain
-from loopcast.model.program import Program
-from loopcast.search.space import make_context
+from loopcast.workloads.program import Program
 
 # A smaller predicted gain is within the model's error.
 LEAST_GAIN = 1.05

@@ -8,18 +8,18 @@ from typing import Any
 
 import tvm
 
-from loopcast.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.files import require_writable
+from loopcast.engine.verify import Untunable
 from loopcast.explaining.contest import Placing, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model
-from loopcast.files import require_writable
 from loopcast.lowering.marks import unmarked
+from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure.worker import shared_worker
-from loopcast.model.devices import Device
 from loopcast.report.pages import write_comparison
-from loopcast.search.space import default_schedule
-from loopcast.tuning.verify import Untunable
+from loopcast.targets.devices import Device
 from loopcast.workloads.workload import Workload
 
 _ROUNDING = 1e-9

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 import tvm
 from tvm.s_tir import Schedule
 
-from loopcast.hardware import target_threads
+from loopcast.engine.original import Original
+from loopcast.engine.verify import Untunable, Verifier
+from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.machine import Machine
+from loopcast.measure.site import ORIGINAL_TIMEOUT
 from loopcast.measure.timing import FINAL, Kernel, race
 from loopcast.measure.trials import Built, build_candidates
-from loopcast.search.searcher import as_candidate
-from loopcast.tuning.original import Original
-from loopcast.tuning.verify import ORIGINAL_TIMEOUT, Untunable, Verifier
+from loopcast.targets.hardware import target_threads
 from loopcast.workloads.workload import Workload
 
 # What a user has written by hand deserves more patience than one of a search's candidates.

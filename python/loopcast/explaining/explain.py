@@ -6,18 +6,18 @@ from typing import Any
 
 import tvm_ffi
 
-from loopcast.config import require_at_least
-from loopcast.errors import InputError
+from loopcast.base.errors import InputError
+from loopcast.base.files import require_writable, write_text
+from loopcast.base.settings import require_at_least
+from loopcast.engine.verify import Untunable
 from loopcast.explaining.advice import Advice, find_advice
 from loopcast.explaining.contest import Placing, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model
-from loopcast.files import require_writable, write_text
 from loopcast.measure.worker import shared_worker
-from loopcast.model.devices import Device
 from loopcast.report.pages import write_explanation
-from loopcast.tuning.verify import Untunable
+from loopcast.targets.devices import Device
 from loopcast.workloads.workload import Workload
 
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from tvm.target import Target
 
-from loopcast.errors import InputError
+from loopcast.base.errors import InputError
+from loopcast.base.native import library
 from loopcast.explaining.subjects import Subject
-from loopcast.hardware import describe_local, target_settings, target_threads
 from loopcast.measure.machine import Machine, find_machine, foreign_cpu
-from loopcast.model.devices import Device, describe_device
 from loopcast.model.network import Network
-from loopcast.model.program import Program
-from loopcast.native import library
+from loopcast.targets.devices import Device, describe_device
+from loopcast.targets.hardware import describe_local, target_settings, target_threads
+from loopcast.workloads.program import Program
 
 
 def choose_machine(

@@ -6,13 +6,13 @@ from typing import Any
 
 import tvm
 
-from loopcast.data.records import replay
-from loopcast.data.table import read_file
 from loopcast.database.contents import target_key
 from loopcast.explaining.explainer import Explainer
 from loopcast.explaining.subjects import Subject
+from loopcast.formats.measurements import read_file
 from loopcast.lowering.approximations import APPROXIMATE
 from loopcast.lowering.marks import marked, unmarked
+from loopcast.lowering.schedules import replay
 from loopcast.workloads.workload import Workload
 
 

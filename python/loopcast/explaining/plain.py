@@ -5,8 +5,8 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from loopcast.errors import TVM_ERRORS
-from loopcast.model.program import Program
+from loopcast.base.errors import TVM_ERRORS
+from loopcast.workloads.program import Program
 
 
 def _leaves(statement: Any) -> list[Any]:

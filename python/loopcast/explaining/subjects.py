@@ -11,22 +11,16 @@ import tvm_ffi
 from tvm import tirx
 from tvm.s_tir import Schedule
 
-from loopcast.data.records import apply_steps
+from loopcast.base.errors import InputError, unknown_name
+from loopcast.base.files import read_text
 from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
-from loopcast.errors import InputError, unknown_name
 from loopcast.explaining.plain import unscheduled
-from loopcast.files import read_text
+from loopcast.formats.modules import as_main, identity_of
+from loopcast.formats.summary import read_summary
 from loopcast.lowering.marks import marked, unmarked
-from loopcast.tuning.summary import read_summary
-from loopcast.workloads.workload import (
-    Workload,
-    as_main,
-    find_kernel,
-    identity_of,
-    load_workload,
-    run_script,
-)
+from loopcast.lowering.schedules import apply_steps
+from loopcast.workloads.workload import Workload, find_kernel, load_workload, run_script
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,15 +7,15 @@ import tvm
 from tvm import relax, tirx
 from tvm.target import Target
 
-from loopcast.data.records import apply_steps
+from loopcast.base.errors import TVM_ERRORS, InputError
 from loopcast.database.contents import Database, Record
-from loopcast.errors import TVM_ERRORS, InputError
+from loopcast.formats.modules import identity_of
 from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import constants_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prepacking import split_packing
-from loopcast.workloads.workload import identity_of
+from loopcast.lowering.schedules import apply_steps
 
 
 class Applied(NamedTuple):

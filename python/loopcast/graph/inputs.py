@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import relax
 
-from loopcast.errors import InputError, gist, unknown_name
+from loopcast.base.errors import InputError, gist, unknown_name
 from loopcast.graph.bindings import bindings_of, operator_of, shape_of
 
 Arrays = dict[str, np.ndarray]

@@ -8,7 +8,7 @@ from typing import Any
 
 import tvm
 
-from loopcast.errors import InputError, ToolchainError, gist, unknown_name
+from loopcast.base.errors import InputError, ToolchainError, gist, unknown_name
 
 Shapes = Mapping[str, Sequence[int]]
 

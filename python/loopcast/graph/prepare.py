@@ -12,10 +12,10 @@ from tvm.relax import transform
 from tvm.relax.backend.cpu_generic import pipeline as cpu_generic
 from tvm.target import Target
 
-from loopcast.errors import TVM_ERRORS, gist
+from loopcast.base.cleanup import scratch_folder
+from loopcast.base.errors import TVM_ERRORS, gist
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
-from loopcast.lifetime.cleanup import scratch_folder
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # TVM lowers a transposed convolution only with its channels first.

@@ -6,9 +6,10 @@ from typing import Any
 import tvm
 from tvm import relax, tirx
 
+from loopcast.formats.modules import as_main, identity_of
 from loopcast.graph.bindings import is_constant, operator_of, relax_functions
 from loopcast.lowering.marks import marked
-from loopcast.workloads.workload import Workload, as_main, identity_of
+from loopcast.workloads.workload import Workload
 
 
 @dataclasses.dataclass

@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from loopcast.base.native import library
 from loopcast.importing.ansor_steps import WIDEST_FETCH_BYTES, Tensor, translate
 from loopcast.importing.ansor_workloads import normal_workload_key, read_definitions
 from loopcast.importing.logs import FAILED, Dropped, Record, valid_times
 from loopcast.importing.metaschedule import replayed_nest
-from loopcast.native import library
 from loopcast.workloads.workload import Workload
 
 # Ansor's usual GPU sketch, whose nest C builds some hundred times faster than TVM replays it.

@@ -9,9 +9,9 @@ from typing import Any
 
 from tvm import te, tirx
 
-from loopcast.config import convert, normal_key
-from loopcast.errors import InputError, gist, unknown_name
-from loopcast.files import read_text
+from loopcast.base.errors import InputError, gist, unknown_name
+from loopcast.base.files import read_text
+from loopcast.base.settings import convert, normal_key
 from loopcast.workloads.workload import Workload, load_workload
 
 _REQUIRED = ["workload_key", "operator", "a_shape", "b_shape", "out_shape"]

@@ -9,15 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from loopcast.data.table import UNKNOWN_HARDWARE, Measurement, read_file, write_measurements
-from loopcast.errors import TVM_ERRORS, InputError, gist
-from loopcast.hardware import usable_cores
+from loopcast.base.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.lines import find_file, plain_name, read_lines
+from loopcast.base.progress import Progress
+from loopcast.base.versions import PINNED, VERSION
+from loopcast.formats.measurements import (
+    UNKNOWN_HARDWARE,
+    Measurement,
+    read_file,
+    write_measurements,
+)
 from loopcast.importing import ansor, metaschedule
 from loopcast.importing.logs import FAILED, Dropped, Record
-from loopcast.lines import find_file, plain_name, read_lines
-from loopcast.model.devices import Device, describe_device
-from loopcast.progress import Progress
-from loopcast.versions import PINNED, VERSION
+from loopcast.targets.devices import Device, describe_device
+from loopcast.targets.hardware import usable_cores
 
 Parser = Callable[[Any], Record]
 

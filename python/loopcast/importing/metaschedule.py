@@ -5,12 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from loopcast.data.records import packed_nest, replay
+from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.lines import read_lines
 from loopcast.database.old_modules import load_module
 from loopcast.database.traces import changed_decision, upgraded
-from loopcast.errors import TVM_ERRORS, gist
 from loopcast.importing.logs import Dropped, Record, valid_times
-from loopcast.lines import read_lines
+from loopcast.lowering.schedules import packed_nest, replay
 from loopcast.workloads.workload import Workload, load_workload, name_of
 
 

@@ -5,7 +5,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from loopcast.lifetime.cleanup import scratch_folder
+from loopcast.base.cleanup import scratch_folder
 
 _FOLDER_PREFIX = "loopcast-build-"
 

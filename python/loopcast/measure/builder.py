@@ -8,11 +8,11 @@ import tvm
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.config import require_at_least
-from loopcast.hardware import target_threads, usable_cores
+from loopcast.base.settings import require_at_least
+from loopcast.formats.outcome import Outcome
 from loopcast.measure.artifacts import new_artifact, remove_artifact
-from loopcast.measure.outcome import Outcome
 from loopcast.measure.worker import shared_worker
+from loopcast.targets.hardware import target_threads, usable_cores
 
 
 def default_build_timeout(target: tvm.target.Target) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 import tvm
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
+from loopcast.base.native import library
 from loopcast.lowering.module import lowered
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
@@ -18,8 +19,7 @@ from loopcast.measure.link import Link, linked
 from loopcast.measure.model_job import run_model
 from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
-from loopcast.model.devices import local_gpu, nearest_gpu
-from loopcast.native import library
+from loopcast.targets.devices import local_gpu, nearest_gpu
 from loopcast.workloads.workload import load_workload
 
 

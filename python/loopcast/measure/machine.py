@@ -6,12 +6,18 @@ from typing import Any
 
 from tvm.target import Target
 
-from loopcast.errors import InputError, ToolchainError
-from loopcast.hardware import cpu_target, cuda_target, describe_local, target_settings, usable_cores
+from loopcast.base.errors import InputError, ToolchainError
 from loopcast.measure.site import LOCAL_CPU, Site
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
-from loopcast.model.devices import Description, Device, describe_device, gpu_table, nearest_gpu
+from loopcast.targets.devices import Description, Device, describe_device, gpu_table, nearest_gpu
+from loopcast.targets.hardware import (
+    cpu_target,
+    cuda_target,
+    describe_local,
+    target_settings,
+    usable_cores,
+)
 
 _WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86_64" else {}
 

@@ -9,14 +9,14 @@ from typing import Any
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.config import require_at_least
-from loopcast.hardware import usable_cores
+from loopcast.base.settings import require_at_least
+from loopcast.formats.outcome import Outcome
 from loopcast.measure.artifacts import artifact_threads
-from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import Site
 from loopcast.measure.timing import CAREFUL, Kernel, Stopwatch, signature_of
 from loopcast.measure.tracker import parse_tracker
 from loopcast.measure.worker import shared_worker
+from loopcast.targets.hardware import usable_cores
 
 
 def _finished(outcome: Outcome) -> ms.runner.RunnerFuture:

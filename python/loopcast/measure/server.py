@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from loopcast.errors import gist
+from loopcast.base.errors import gist
 from loopcast.measure import board, jobs
 from loopcast.measure.link import SessionLost
 from loopcast.measure.worker import Job

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 
-from loopcast.errors import ToolchainError
+from loopcast.base.errors import ToolchainError
 from loopcast.measure import board
 from loopcast.measure.tracker import Tracker
 from loopcast.measure.worker import Job, shared_worker
@@ -11,6 +11,8 @@ from loopcast.measure.worker import Job, shared_worker
 # A server may die under any kernel. One that fails in a second session as well is the cause.
 _KERNEL_STRIKES = 2
 _SETUP_STRIKES = 3
+# An unscheduled function may take minutes. One that takes longer is taken to hang.
+ORIGINAL_TIMEOUT = 600.0
 
 
 def blamed(reply: Job) -> int:

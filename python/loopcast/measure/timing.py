@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopcast.lifetime.cleanup import scratch_folder
+from loopcast.base.cleanup import scratch_folder
+from loopcast.formats.outcome import Outcome
 from loopcast.measure import board
 from loopcast.measure.arguments import Signature
-from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import LOCAL_CPU, Site, blamed
 from loopcast.measure.worker import Job
 

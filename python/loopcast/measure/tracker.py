@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tvm import rpc
 from tvm.rpc import base
 
-from loopcast.errors import InputError, ToolchainError, gist, unknown_name
+from loopcast.base.errors import InputError, ToolchainError, gist, unknown_name
 
 _ANSWER_SECONDS = 10.0
 

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from loopcast.measure.outcome import Outcome
-from loopcast.progress import duration
+from loopcast.base.progress import duration
+from loopcast.formats.outcome import Outcome
 
 
 class TrialLog:

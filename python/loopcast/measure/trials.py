@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import ToolchainError
-from loopcast.hardware import target_threads
+from loopcast.base.errors import ToolchainError
+from loopcast.formats.outcome import Outcome
 from loopcast.lowering.prepacking import split_packing
+from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import Build, build_all
-from loopcast.measure.outcome import Outcome
 from loopcast.measure.site import Site
 from loopcast.measure.timing import SURVEY, Kernel, Stopwatch, race, signature_of
-from loopcast.model.program import Program
-from loopcast.search.space import default_schedule
+from loopcast.targets.hardware import target_threads
+from loopcast.workloads.program import Program
 from loopcast.workloads.workload import load_workload
 
 

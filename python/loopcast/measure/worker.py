@@ -11,8 +11,8 @@ import sys
 import threading
 from typing import Any
 
-from loopcast.errors import ToolchainError
-from loopcast.lifetime.cleanup import require_room, scratch_folder, watch_group
+from loopcast.base.cleanup import require_room, scratch_folder, watch_group
+from loopcast.base.errors import ToolchainError
 
 Job = dict[str, Any]
 

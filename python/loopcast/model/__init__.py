@@ -1,1 +1,1 @@
-"""The cost model: its MetaSchedule hooks, its training and its view of programs."""
+"""The cost model in C: its weights, its corpus of measurements, and its MetaSchedule hooks."""

@@ -13,13 +13,13 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
-from loopcast.data.records import packed_nest, replay
-from loopcast.data.table import UNKNOWN_HARDWARE, Measurement, stream_measurements
-from loopcast.errors import InputError, gist
-from loopcast.hardware import usable_cores
-from loopcast.model.devices import Description
-from loopcast.native import library
-from loopcast.progress import Progress
+from loopcast.base.errors import InputError, gist
+from loopcast.base.native import library
+from loopcast.base.progress import Progress
+from loopcast.formats.measurements import UNKNOWN_HARDWARE, Measurement, stream_measurements
+from loopcast.lowering.schedules import packed_nest, replay
+from loopcast.targets.devices import Description
+from loopcast.targets.hardware import usable_cores
 
 # Rows in hand at a time.
 _BATCH = 2048

@@ -5,11 +5,11 @@ import weakref
 
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import InputError
-from loopcast.hardware import usable_cores
-from loopcast.model.devices import Device, describe_device
+from loopcast.base.errors import InputError
+from loopcast.base.native import library
 from loopcast.model.network import SHIPPED_WEIGHTS
-from loopcast.native import library
+from loopcast.targets.devices import Device, describe_device
+from loopcast.targets.hardware import usable_cores
 
 
 class CostModel(ms.CostModel):

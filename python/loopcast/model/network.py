@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from tvm.target import Target
 
-from loopcast.errors import InputError
-from loopcast.native import library
+from loopcast.base.errors import InputError
+from loopcast.base.native import library
 
 if TYPE_CHECKING:
     from loopcast.model.corpus import Corpus, Group

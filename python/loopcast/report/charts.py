@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from loopcast.progress import duration
+from loopcast.base.progress import duration
 from loopcast.report.markup import tag
 
 Point = tuple[float, float]

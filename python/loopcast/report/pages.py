@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from loopcast import summaries
-from loopcast.explaining import words
-from loopcast.files import replacing
+from loopcast.base.files import replacing
 from loopcast.report import charts, program
 from loopcast.report.markup import Part, legend, section, table, tag
+from loopcast.wording import explanations as words
+from loopcast.wording import summaries
 
 Result = dict[str, Any]
 

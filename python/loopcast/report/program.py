@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from loopcast.explaining.words import main_causes
-from loopcast.progress import duration
+from loopcast.base.progress import duration
 from loopcast.report.markup import Part, legend, table, tag
+from loopcast.wording.explanations import main_causes
 
 Account = dict[str, Any]
 

@@ -4,8 +4,8 @@ import weakref
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from loopcast.errors import InputError, unknown_name
-from loopcast.native import library
+from loopcast.base.errors import InputError, unknown_name
+from loopcast.base.native import library
 from loopcast.search.searcher import ANY_ARM
 
 POLICIES = ("gain", "uniform", "gta")

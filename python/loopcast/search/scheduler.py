@@ -9,13 +9,13 @@ from typing import Any
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
+from loopcast.base.errors import ToolchainError
 from loopcast.database.contents import UNMEASURED_SECONDS
 from loopcast.database.stock import commit
-from loopcast.errors import ToolchainError
-from loopcast.measure.outcome import Outcome
-from loopcast.model.program import Program
+from loopcast.formats.outcome import Outcome
 from loopcast.search.allocation import Allocator, Share, policy_number, spent_share, turn_size
 from loopcast.search.strategy import find_search, seconds_of
+from loopcast.workloads.program import Program
 
 _LOGGER = logging.getLogger("loopcast")
 # A stock strategy gives nothing when all that it drew for a small batch was invalid.

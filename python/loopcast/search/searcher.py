@@ -10,12 +10,13 @@ from typing import Any
 from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.errors import InputError
-from loopcast.model.devices import Device, describe_device
+from loopcast.base.errors import InputError
+from loopcast.base.native import library
+from loopcast.lowering.schedules import as_candidate
 from loopcast.model.network import Network
-from loopcast.model.program import Program
-from loopcast.native import library
 from loopcast.search.sketches import Breadth, Decisions, Sketches, Task
+from loopcast.targets.devices import Device, describe_device
+from loopcast.workloads.program import Program
 
 # Rounds in a row in which TVM refuses all that is proposed, after which the search ends.
 _PATIENCE = 4
@@ -43,10 +44,6 @@ class Proposal:
 def batch_size(budget: int | None) -> int:
     """Small, since each batch teaches the next. It must not depend on the number of cores."""
     return min(max((budget or 0) // 16, 4), 16)
-
-
-def as_candidate(schedule: Schedule) -> ms.MeasureCandidate:
-    return ms.MeasureCandidate(schedule, ms.arg_info.ArgInfo.from_entry_func(schedule.mod, True))
 
 
 def _replay(sketches: Sketches, sketch: int, decisions: Decisions, seed: int) -> Any:

@@ -12,12 +12,12 @@ from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 
-from loopcast.errors import TVM_ERRORS
-from loopcast.model.devices import Device, describe_device
-from loopcast.model.program import Program
-from loopcast.native import library
+from loopcast.base.errors import TVM_ERRORS
+from loopcast.base.native import library
+from loopcast.targets.devices import Device, describe_device
 from loopcast.tensorize.intrinsics import available
 from loopcast.tensorize.traces import apply_transcript
+from loopcast.workloads.program import Program
 
 # In TVM's JSON form: pairs of an instruction's position and its decision. At position -1 is the
 # seed from which TVM draws the decisions that C cannot take.

@@ -11,13 +11,13 @@ from tvm.ir.utils import derived_object
 from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.model.devices import Device, describe_device
 from loopcast.model.hooks import CostModel, find_cost_model
 from loopcast.model.network import Network
-from loopcast.model.program import Program
 from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, batch_size
 from loopcast.search.sketches import Breadth, Task
+from loopcast.targets.devices import Device, describe_device
 from loopcast.tensorize.intrinsics import register_usable
+from loopcast.workloads.program import Program
 
 # TVM's mark of a failed measurement is 1e10 s.
 _FAILED_SECONDS = 1e9

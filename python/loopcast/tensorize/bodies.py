@@ -1,10 +1,9 @@
 """TVMScript for the intrinsics: of each, what it computes, and how."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from loopcast.tensorize.intrinsics import Intrinsic
+from loopcast.tensorize.records import Intrinsic
 
 _FRAGMENT_SCOPES = {"mk": "matrix_a", "kn": "matrix_b", "mn": "accumulator"}
 
@@ -74,7 +73,7 @@ def _sum_of_product(tiles: Sequence[_Tile], dtypes: Sequence[str]) -> str:
     return f"{total.element()} + {first} * {second}"
 
 
-def dot(intrinsic: "Intrinsic", first: str, second: str, with_lanes: str) -> tuple[str, str]:
+def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple[str, str]:
     """One vector of sums. The other factor's few elements make one word, which is broadcast."""
     lanes, depth, dtypes = intrinsic.lanes, intrinsic.depth, (first, second)
     tiles, vectors = [], []
@@ -109,7 +108,7 @@ def _fragment(name: str, axes: str, dtype: str) -> _Tile:
 
 
 def wmma(
-    intrinsic: "Intrinsic", step: str, axes: str = "mn", with_lanes: str = ""
+    intrinsic: Intrinsic, step: str, axes: str = "mn", with_lanes: str = ""
 ) -> tuple[str, str]:
     side, factor = intrinsic.lanes, intrinsic.factors[0]
     shape = f"{side}, {side}, {side}"

@@ -6,26 +6,26 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from loopcast.data.records import trace_text
+from loopcast.base.errors import TVM_ERRORS
 from loopcast.database.contents import UNMEASURED_SECONDS, Record, schedule_digest
 from loopcast.database.storage import take_over, write_database
-from loopcast.errors import TVM_ERRORS
+from loopcast.engine.finals import FINALISTS, Trial, Verdict, hold_final, standing
+from loopcast.engine.general import general_library
+from loopcast.engine.history import History
+from loopcast.engine.original import Original
+from loopcast.engine.prediction import first_choice
+from loopcast.engine.run import Run
+from loopcast.engine.runnable import require_memory
+from loopcast.engine.session import Session
+from loopcast.engine.summary import has_result, publish
+from loopcast.engine.verify import Untunable, Verifier
 from loopcast.lowering.marks import marked, unmarked
+from loopcast.lowering.schedules import trace_text
+from loopcast.lowering.stock_rules import default_schedule
+from loopcast.measure.evidence import describe_winner, explain_absence
 from loopcast.measure.site import Site
 from loopcast.measure.timing import CAREFUL, Stopwatch
 from loopcast.measure.trial_log import TrialLog
-from loopcast.search.space import default_schedule
-from loopcast.tensorize.evidence import describe_winner, explain_absence
-from loopcast.tuning.finals import FINALISTS, Trial, Verdict, hold_final, standing
-from loopcast.tuning.general import general_library
-from loopcast.tuning.history import History
-from loopcast.tuning.original import Original
-from loopcast.tuning.prediction import first_choice
-from loopcast.tuning.run import Run
-from loopcast.tuning.runnable import require_memory
-from loopcast.tuning.session import Session
-from loopcast.tuning.summary import has_result, publish
-from loopcast.tuning.verify import Untunable, Verifier
 from loopcast.workloads.values import Binding, bind_values
 from loopcast.workloads.workload import Workload
 

@@ -5,21 +5,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from loopcast.config import require_at_least
-from loopcast.errors import InputError
+from loopcast.base.errors import InputError
+from loopcast.base.files import require_writable, writing_to
+from loopcast.base.progress import Progress
+from loopcast.base.settings import require_at_least
+from loopcast.engine.budget import Budget
+from loopcast.engine.run import Run
 from loopcast.explaining.explain import explain
-from loopcast.files import require_writable, writing_to
 from loopcast.measure.machine import find_machine
 from loopcast.measure.worker import shared_worker
-from loopcast.model.devices import Device
 from loopcast.model.network import Network
-from loopcast.progress import Progress
 from loopcast.search.searcher import Settings
 from loopcast.search.sketches import Breadth
-from loopcast.tuning.budget import Budget
+from loopcast.targets.devices import Device
 from loopcast.tuning.kernel import tune_kernel
-from loopcast.tuning.run import Run
-from loopcast.tuning.whole.model import is_model, load_model, tune_model
+from loopcast.tuning.model import is_model, load_model, tune_model
 from loopcast.workloads.workload import Workload, load_workload
 
 _KERNEL_TRIALS = 32

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from loopcast.errors import InputError
+from loopcast.base.errors import InputError
 from loopcast.workloads.spec import Spec
 
 Tensors = list[te.Tensor]

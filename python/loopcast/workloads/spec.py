@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from loopcast.config import convert, normal_key, require_at_least
-from loopcast.errors import InputError, unknown_name
+from loopcast.base.errors import InputError, unknown_name
+from loopcast.base.settings import convert, normal_key, require_at_least
 
 _FLOATS = ("float32", "float16", "float64")
 _DTYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64")

@@ -8,8 +8,8 @@ import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
-from loopcast.config import convert, require_at_least
-from loopcast.errors import InputError, unknown_name
+from loopcast.base.errors import InputError, unknown_name
+from loopcast.base.settings import convert, require_at_least
 
 
 def parse_values(texts: Iterable[str]) -> dict[str, str]:

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import tirx
 
-from loopcast.errors import InputError, gist
-from loopcast.files import read_text
+from loopcast.base.errors import InputError, gist
+from loopcast.base.files import read_text
+from loopcast.formats.modules import as_main
 from loopcast.workloads.old_spelling import renames_in
 from loopcast.workloads.operators import define
 from loopcast.workloads.spec import parse_spec
@@ -39,16 +39,6 @@ class Workload:
         return hashlib.sha256(self.module.script(show_meta=True).encode()).hexdigest()[:16]
 
 
-def identity_of(kernel: tvm.IRModule) -> object:
-    """Equal for kernels that one trace serves: alike but for the names of variables."""
-    blocks: list[str] = []
-    note = (tvm.s_tir.SBlock, lambda block: blocks.append(str(block.name_hint)))
-    functions = [*kernel.functions.values()]
-    for function in functions:
-        tvm_ffi.structural_walk(function, note)
-    return *map(tvm_ffi.StructuralKey, functions), *blocks
-
-
 def _size_text(size: Any) -> str:
     return str(size.value) if isinstance(size, tirx.IntImm) else "n"
 
@@ -62,16 +52,6 @@ def name_of(module: tvm.IRModule) -> str:
     parameters = (each for function in module.functions.values() for each in function.params)
     shapes = (getattr(each.ty, "shape", ()) for each in parameters)
     return f"{operator}:{'_'.join('x'.join(map(_size_text, shape)) for shape in shapes)}"
-
-
-def as_main(source: Any, name: str) -> tvm.IRModule:
-    """The module that stock TVM would make of this kernel, so that its database lookups hit."""
-    functions = list(source.functions.values()) if isinstance(source, tvm.IRModule) else [source]
-    if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
-        raise InputError(
-            f"{name} must hold exactly one PrimFunc; it has {len(functions)} functions."
-        )
-    return tvm.IRModule({"main": functions[0].with_attr("global_symbol", "main")})
 
 
 @contextlib.contextmanager

@@ -7,15 +7,15 @@ from scipy import stats
 
 from logs import ansor_lines, imported, write_log
 from loopcast import InputError
-from loopcast.data.table import read_measurements, write_measurements
+from loopcast.base.progress import Progress
 from loopcast.evaluation import splits
 from loopcast.evaluation.evaluate import Plan, evaluate
-from loopcast.evaluation.metrics import compare
+from loopcast.formats.measurements import read_measurements, write_measurements
 from loopcast.model.corpus import Corpus, load_corpus
+from loopcast.model.metrics import compare
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
-from loopcast.model.recipe import Recipe
-from loopcast.model.train import train
-from loopcast.progress import Progress
+from loopcast.training.recipe import Recipe
+from loopcast.training.train import train
 from support import ROOT, cli
 
 QUIET = Progress(quiet=True)

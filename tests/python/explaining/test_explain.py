@@ -9,11 +9,11 @@ from tvm import te
 from tvm.s_tir import Schedule
 
 import loopcast
-from loopcast.explaining import words
 from loopcast.explaining.advice import legal_edits
 from loopcast.explaining.explainer import Explainer
 from loopcast.measure.machine import find_machine
-from loopcast.model.devices import describe_device
+from loopcast.targets.devices import describe_device
+from loopcast.wording import explanations as words
 from support import CASES, CPU, ROOT, ZEN3, as_candidate, cli, context_for, module_of, python
 
 GEMM = "gemm:m=64,n=128,k=96"

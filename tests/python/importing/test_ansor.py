@@ -18,8 +18,8 @@ from logs import (
     write_log,
 )
 from loopcast import InputError, Program
-from loopcast.data.records import replay
-from loopcast.data.table import read_measurements
+from loopcast.formats.measurements import read_measurements
+from loopcast.lowering.schedules import replay
 from support import ROOT, cli
 
 

@@ -7,14 +7,14 @@ from tvm.s_tir import meta_schedule as ms
 
 from logs import imported, public_data, reasons
 from loopcast import InputError, Program
-from loopcast.data.records import replay
-from loopcast.data.table import read_measurements
+from loopcast.base.progress import Progress
 from loopcast.database.contents import UNMEASURED_SECONDS
 from loopcast.database.old_modules import load_module
 from loopcast.database.stock import commit
+from loopcast.formats.measurements import read_measurements
 from loopcast.importing.importer import import_log
+from loopcast.lowering.schedules import replay
 from loopcast.model.corpus import load_corpus
-from loopcast.progress import Progress
 from old_tvm import old_database
 from support import GPU, context_for, module_of, sample
 

@@ -7,8 +7,8 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.script import tirx as T
 
 import loopcast
+from loopcast.formats.outcome import Outcome
 from loopcast.measure import timing
-from loopcast.measure.outcome import Outcome
 from loopcast.measure.worker import shared_worker
 from support import CPU, calling, case, module_of, scratch_entries, tune_tir
 

@@ -10,14 +10,14 @@ from tvm.s_tir import meta_schedule as ms
 
 import loopcast
 from cluster import HOST, Cluster, free_port, loaded_kernels, wait_until
-from loopcast.data.collect import collect
-from loopcast.data.sweep import Sweep
-from loopcast.data.table import read_measurements
+from loopcast.base.progress import Progress
+from loopcast.collecting.collect import collect
+from loopcast.collecting.sweep import Sweep
+from loopcast.formats.measurements import read_measurements
 from loopcast.measure import site, timing, tracker
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
-from loopcast.model.devices import describe_device
-from loopcast.progress import Progress
+from loopcast.targets.devices import describe_device
 from support import CPU, ROOT, calling, needs_no_gpu
 
 DEVICE = str(ROOT / "configs" / "devices" / "zen3.yaml")

@@ -9,9 +9,9 @@ from tvm import te, tirx
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.data.table import read_measurements
-from loopcast.evaluation.metrics import compare
+from loopcast.formats.measurements import read_measurements
 from loopcast.model.corpus import Corpus
+from loopcast.model.metrics import compare
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from support import (
     CASES,

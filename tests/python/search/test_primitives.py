@@ -8,8 +8,8 @@ from tvm.s_tir import Schedule
 from tvm.target import Target
 
 from loopcast import Program
+from loopcast.lowering.stock_rules import make_context
 from loopcast.search.sketches import Sketches, Task
-from loopcast.search.space import make_context
 from loopcast.workloads.spec import OPERATORS
 from support import CPU, GPU, case, context_for, module_of
 

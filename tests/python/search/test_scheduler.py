@@ -12,8 +12,8 @@ from tvm.s_tir import meta_schedule as ms
 
 import loopcast
 from loopcast.database.contents import UNMEASURED_SECONDS
+from loopcast.lowering.stock_rules import without_intrinsics
 from loopcast.search.allocation import POLICIES, Allocator, Share
-from loopcast.search.space import without_intrinsics
 from support import HASWELL, ROOT, ZEN3, module_of
 
 AVX2 = tvm.target.Target({**HASWELL, "num-cores": 1})

@@ -12,11 +12,12 @@ from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
+from loopcast.engine import budget
+from loopcast.lowering.stock_rules import make_context
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from loopcast.search.searcher import Searcher, Settings
 from loopcast.search.sketches import Breadth, Task
-from loopcast.search.space import make_context, random_candidates
-from loopcast.tuning import budget
+from loopcast.search.space import random_candidates
 from support import CPU, GPU, HASWELL, ZEN3, case, module_of, tune_tir
 
 GEMM = "gemm:m=128,n=192,k=96"

@@ -11,12 +11,13 @@ import tvm
 from tvm.target import Target
 
 import loopcast
-from loopcast import summaries
-from loopcast.database import commands
+from loopcast.base.progress import Progress
 from loopcast.database.storage import read_database
-from loopcast.progress import Progress
-from loopcast.tensorize.evidence import shows_tile
-from loopcast.tensorize.intrinsics import INTRINSICS, available, functions_of
+from loopcast.measure.evidence import shows_tile
+from loopcast.tensorize.intrinsics import available, functions_of
+from loopcast.tensorize.records import INTRINSICS
+from loopcast.upkeep import databases as commands
+from loopcast.wording import summaries
 from mapped import A100, U8S8, draw, portable, run, sketches_of, x86
 from support import CPU, module_of, python
 

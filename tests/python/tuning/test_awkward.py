@@ -8,9 +8,9 @@ import tvm
 from tvm import te, tirx
 
 import loopcast
+from loopcast.engine import session
+from loopcast.formats.outcome import Outcome
 from loopcast.measure import trials
-from loopcast.measure.outcome import Outcome
-from loopcast.tuning import session
 from support import CASES, CPU, GPU, as_candidate, calling, case, context_for, module_of
 
 # The others may be tuned, or kept because nothing was faster.

@@ -13,17 +13,17 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.script import tirx as T
 
 import loopcast
-from loopcast.data.collect import collect
-from loopcast.data.sweep import Sweep
-from loopcast.data.table import read_measurements
+from loopcast.base.progress import Progress
+from loopcast.collecting.collect import collect
+from loopcast.collecting.sweep import Sweep
 from loopcast.database.contents import UNMEASURED_SECONDS
+from loopcast.engine.original import Original
+from loopcast.formats.measurements import read_measurements
+from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure import jobs
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.machine import find_machine
 from loopcast.measure.site import LOCAL_CPU, Site
-from loopcast.progress import Progress
-from loopcast.search.space import default_schedule
-from loopcast.tuning.original import Original
 from loopcast.workloads.workload import load_workload
 from support import (
     CASES,

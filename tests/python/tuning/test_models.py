@@ -8,9 +8,9 @@ from tvm import relax
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.data.table import read_file, write_measurements
+from loopcast.formats.measurements import read_file, write_measurements
 from loopcast.graph.onnx_file import read_onnx
-from loopcast.tuning.whole import model as whole_model
+from loopcast.tuning import model as whole_model
 from small_models import (
     Graph,
     assert_matches_onnxruntime,

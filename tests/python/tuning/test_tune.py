@@ -7,11 +7,12 @@ from tvm import te, topi
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
-from loopcast.data.table import read_measurements
+from loopcast.engine.verify import tolerance
+from loopcast.formats.measurements import read_measurements
+from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.outputs import _relative_error
-from loopcast.search.searcher import Proposal, Searcher, as_candidate
+from loopcast.search.searcher import Proposal, Searcher
 from loopcast.tuning import kernel
-from loopcast.tuning.verify import tolerance
 from support import CASES, CPU, module_of, python, scratch_entries
 
 GEMM = "gemm:m=64,n=128,k=96"

@@ -1,0 +1,1 @@
+"""`loopcast collect`: sweeps of measurements, for training."""

@@ -1,1 +1,0 @@
-"""Measurements: collecting them, and keeping them in Parquet."""

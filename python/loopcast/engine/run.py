@@ -1,0 +1,51 @@
+"""What a run of tuning is given, for a kernel or for a model."""
+
+import dataclasses
+from pathlib import Path
+
+from tvm.target import Target
+
+from loopcast.base.progress import Progress
+from loopcast.engine.budget import Budget
+from loopcast.measure.machine import Machine
+from loopcast.measure.site import Site
+from loopcast.search.searcher import Settings
+from loopcast.targets.hardware import target_threads
+
+_NO_GPU_ADVICE = (
+    "Take the model's choice unmeasured with --trials 0, or measure on another machine with"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    folder: Path
+    machine: Machine
+    settings: Settings
+    budget: Budget
+    seed: int
+    libm: bool
+    progress: Progress
+    policy: str = "gain"
+
+    @property
+    def target(self) -> Target:
+        return self.machine.targets[0]
+
+    @property
+    def threads(self) -> int:
+        return target_threads(self.target)
+
+    @property
+    def site(self) -> Site | None:
+        """Where trials are measured; None if there are to be none."""
+        return None if self.budget.trials == 0 else self.machine.require_site(_NO_GPU_ADVICE)
+
+    @property
+    def approximates(self) -> bool:
+        """A GPU's own math functions are fast already."""
+        return self.threads > 0 and not self.libm
+
+    @property
+    def table(self) -> Path:
+        return self.folder / "measurements.parquet"

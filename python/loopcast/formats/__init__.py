@@ -1,0 +1,1 @@
+"""What loopcast stores: measurements, summaries, and TVM's modules."""

@@ -1,0 +1,153 @@
+"""Measurements in Parquet. Rows hold programs as TVM does, so they outlive any feature schema."""
+
+import dataclasses
+import functools
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from loopcast.base.errors import InputError, gist
+from loopcast.base.files import replacing
+
+FORMAT_VERSION = 1
+_FORMAT_KEY = b"loopcast.measurements"
+_ROW_GROUP = 2048
+
+# Of an imported log whose device was not named. Such rows can be neither trained on nor scored.
+UNKNOWN_HARDWARE = json.dumps({"name": "unknown"})
+
+
+@functools.lru_cache(maxsize=256)
+def _without(description: str, key: str) -> str:
+    return json.dumps({**json.loads(description), key: None}, sort_keys=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """One row. docs/formats.md describes the columns."""
+
+    workload: str
+    workload_digest: str
+    module: str
+    trace: str
+    origin: str
+    seconds: float | None
+    samples: list[float]
+    failure: str | None
+    failure_detail: str | None
+    build_seconds: float | None
+    threads: int
+    target: str
+    hardware: str
+    versions: str
+    nest: bytes | None = None
+    mapping: str | None = None
+
+    @property
+    def device(self) -> tuple[str, str]:
+        # The clock is a reading, which may differ from run to run on one machine.
+        return _without(self.hardware, "clock_hz"), _without(self.target, "num-cores")
+
+    @property
+    def group(self) -> tuple[str, str, str, int]:
+        """Times compare only within a group: one workload, on one device and thread count."""
+        return self.workload_digest, *self.device, self.threads
+
+
+# Thousands of rows repeat each of these, and a module takes tens of kilobytes.
+_REPEATED = ["module"]
+_TYPES = {
+    "module": pa.dictionary(pa.int32(), pa.string()),
+    "seconds": pa.float64(),
+    "samples": pa.list_(pa.float32()),
+    "build_seconds": pa.float32(),
+    "threads": pa.int32(),
+    "nest": pa.binary(),
+}
+_SCHEMA = pa.schema(
+    [
+        (field.name, _TYPES.get(field.name, pa.string()))
+        for field in dataclasses.fields(Measurement)
+    ],
+    metadata={_FORMAT_KEY: str(FORMAT_VERSION)},
+)
+
+
+def write_measurements(path: Path, rows: Iterable[Measurement]) -> None:
+    """Holds one row group in memory at a time."""
+    rows = iter(rows)
+    with (
+        replacing(path) as partial,
+        pq.ParquetWriter(partial, _SCHEMA, compression="zstd", compression_level=9) as writer,
+    ):
+        while group := list(itertools.islice(rows, _ROW_GROUP)):
+            columns = {name: [getattr(row, name) for row in group] for name in _SCHEMA.names}
+            modules: dict[str, int] = {}
+            indices = [modules.setdefault(text, len(modules)) for text in columns["module"]]
+            columns["module"] = pa.DictionaryArray.from_arrays(
+                pa.array(indices, pa.int32()), [*modules]
+            )
+            writer.write_table(pa.Table.from_pydict(columns, _SCHEMA))
+
+
+def _to_list(column: pa.Array, texts: dict[str, str]) -> list[Any]:
+    """Equal texts become one object."""
+    if not pa.types.is_dictionary(column.type):
+        return column.to_pylist()
+    distinct = [texts.setdefault(text, text) for text in column.dictionary.to_pylist()]
+    return [distinct[index] for index in column.indices.to_pylist()]
+
+
+def read_file(path: Path) -> Iterator[Measurement]:
+    try:
+        with pq.ParquetFile(path, read_dictionary=_REPEATED) as file:
+            version = (file.schema_arrow.metadata or {}).get(_FORMAT_KEY)
+            if version is None:
+                raise InputError(f"{path} is not a file of loopcast measurements.")
+            if version != str(FORMAT_VERSION).encode():
+                raise InputError(f"{path} has format {version.decode()}. Upgrade loopcast.")
+            texts: dict[str, str] = {}
+            columns = [name for name in _SCHEMA.names if name in file.schema_arrow.names]
+            for batch in file.iter_batches(_ROW_GROUP, columns=columns):
+                values = [_to_list(batch[name], texts) for name in columns]
+                for row in zip(*values, strict=True):
+                    yield Measurement(**dict(zip(columns, row, strict=True)))
+    except (OSError, pa.ArrowException, KeyError, TypeError) as error:
+        raise InputError(f"Cannot read {path}: {gist(error)}") from error
+
+
+def stream_measurements(sources: Iterable[Path]) -> Iterator[Measurement]:
+    """Reads files, and the Parquet files in folders."""
+    for source in sources:
+        for path in sorted(source.glob("*.parquet")) if source.is_dir() else [source]:
+            yield from read_file(path)
+
+
+def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
+    """Of repeated measurements the first stays."""
+    rows: dict[object, Measurement] = {}
+    for row in stream_measurements(sources):
+        key = (row.group, row.trace)
+        if key not in rows or (rows[key].failure and not row.failure):
+            rows[key] = row
+    return list(rows.values())
+
+
+def append_measurements(path: Path, rows: Sequence[Measurement]) -> None:
+    write_measurements(path, itertools.chain(read_file(path) if path.exists() else (), rows))
+
+
+def merge(sources: Sequence[Path], out: Path) -> int:
+    """Writes one file, which keeps whatever it already held. Gives its number of rows."""
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Name the Parquet file to merge into.")
+    rows = read_measurements([out, *sources] if out.exists() else sources)
+    if not rows:
+        raise InputError(f"No measurements in {', '.join(map(str, sources))}.")
+    write_measurements(out, sorted(rows, key=lambda row: (row.workload, row.threads)))
+    return len(rows)

@@ -1,0 +1,48 @@
+"""TVM's modules and traces as they are stored and told apart."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+
+from loopcast.base.errors import InputError
+
+INTRINSIC_PREFIX = "loopcast."
+
+
+def identity_of(kernel: tvm.IRModule) -> object:
+    """Equal for kernels that one trace serves: alike but for the names of variables."""
+    blocks: list[str] = []
+    note = (tvm.s_tir.SBlock, lambda block: blocks.append(str(block.name_hint)))
+    functions = [*kernel.functions.values()]
+    for function in functions:
+        tvm_ffi.structural_walk(function, note)
+    return *map(tvm_ffi.StructuralKey, functions), *blocks
+
+
+def as_main(source: Any, name: str) -> tvm.IRModule:
+    """The module that stock TVM would make of this kernel, so that its database lookups hit."""
+    functions = list(source.functions.values()) if isinstance(source, tvm.IRModule) else [source]
+    if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
+        raise InputError(
+            f"{name} must hold exactly one PrimFunc; it has {len(functions)} functions."
+        )
+    return tvm.IRModule({"main": functions[0].with_attr("global_symbol", "main")})
+
+
+def _plain(value: Any) -> Any:
+    return value.value if isinstance(value, tvm.tirx.IntImm | tvm.tirx.FloatImm) else list(value)
+
+
+def json_text(value: Any) -> str:
+    """Of what TVM's `as_json` gives."""
+    return json.dumps(value, default=_plain, separators=(",", ":"))
+
+
+def named_in(instructions: Iterable[Any]) -> list[str]:
+    """Those of ours that a trace's instructions, in JSON form, name."""
+    names = (str(name) for each in instructions if each[0] == "Tensorize" for name in each[2][:1])
+    return [name for name in names if name.startswith(INTRINSIC_PREFIX)]

@@ -1,0 +1,24 @@
+"""A tuning folder's summary.json. docs/formats.md describes it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from loopcast.base.errors import InputError
+from loopcast.base.files import read_text
+
+FORMAT = 1
+NAME = "summary.json"
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    path = folder / NAME
+    try:
+        summary = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path} is damaged: {error}. Tune again, to write it anew.") from error
+    if not isinstance(summary, dict) or not {"format", "hardware"} <= summary.keys():
+        raise InputError(f"{path} is not the summary of a run of `loopcast tune`.")
+    if summary["format"] != FORMAT:
+        raise InputError(f"{path} has format {summary['format']}. Upgrade loopcast.")
+    return summary

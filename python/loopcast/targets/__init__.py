@@ -1,0 +1,1 @@
+"""What code is made for: TVM targets, and descriptions of devices."""

@@ -1,0 +1,103 @@
+"""The local CPU, and TVM targets."""
+
+import contextlib
+import functools
+import json
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import tvm
+from tvm.target import Target
+
+from loopcast.base.errors import InputError, gist, unknown_name
+from loopcast.base.native import library
+
+# A server does not tell how many it has.
+_MOST_THREADS = 1024
+
+
+def usable_cores() -> int:
+    """Physical cores that this process may run on."""
+    cores = set()
+    for cpu in os.sched_getaffinity(0):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.add(siblings.read_text() if siblings.exists() else str(cpu))
+    return len(cores)
+
+
+@functools.cache
+def describe_local() -> dict[str, Any]:
+    """What a measurement records of the machine that it was taken on."""
+    name = re.search(r"^model name\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    numbers = {str(key): int(value) for key, value in library.local_device().items()}
+    del numbers["threads"]
+    return {
+        "name": name[1] if name else platform.machine(),
+        "mcpu": str(tvm.target.codegen.llvm_get_system_cpu()),
+        **dict(sorted(numbers.items())),
+    }
+
+
+def target_threads(target: Target) -> int:
+    """0 for a GPU."""
+    if "gpu" in target.keys:
+        return 0
+    return max(int(target.attrs.get("num-cores", 0)), 0) or usable_cores()
+
+
+def target_settings(target: Any) -> dict[str, Any]:
+    """Of a tag, a kind, JSON or a Target. A CUDA target that names no `arch` gets none."""
+    given: Any = target
+    if isinstance(target, str) and "{" not in target:
+        name = target.strip().lower()
+        given = {"kind": name} if name == "cuda" else name
+    with contextlib.suppress(TypeError, ValueError):
+        given = json.loads(given)
+    # TVM would start CUDA to find one, and guess sm_50 if that fails.
+    archless = isinstance(given, dict) and given.get("kind") == "cuda" and "arch" not in given
+    try:
+        settings = json.loads(str(Target({**given, "arch": "sm_80"} if archless else given)))
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"TVM refuses the target {target}. Leave it out for this CPU, or write it as cuda, "
+            f"""nvidia/nvidia-a100 or '{{"kind": "llvm", "mcpu": "skylake"}}'. """
+            f"TVM says: {gist(error)}"
+        ) from error
+    if settings["kind"] not in ("llvm", "cuda"):
+        raise InputError(f"Only CPU (llvm) and CUDA targets are tuned, not '{settings['kind']}'.")
+    if archless:
+        del settings["arch"]
+    return settings
+
+
+def cuda_target(settings: dict[str, Any]) -> Target:
+    """With the limits that TVM's rules ask for, which are the same on all CUDA GPUs."""
+    if not re.fullmatch(r"sm_[0-9]{2,3}[af]?", settings["arch"]):
+        raise InputError(f"Only CUDA GPUs, such as sm_80, are tuned, not '{settings['arch']}'.")
+    limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 * 1024}
+    # Libraries are linked here, so their host code is for this kind of machine.
+    return Target(limits | {key: value for key, value in settings.items() if key != "host"})
+
+
+def cpu_target(
+    target: Any = None, threads: int | None = None, remote: dict[str, Any] | None = None
+) -> Target:
+    """The target, with the CPU and the thread count filled in where it is silent.
+
+    They are this machine's, or else the "mcpu" and "cores" of `remote`.
+    """
+    settings = target_settings(target or "llvm")
+    if "mcpu" not in settings and "mattr" not in settings:
+        settings["mcpu"] = (remote or describe_local())["mcpu"]
+    known = [str(name) for name in tvm.target.codegen.llvm_get_cpu_archlist(Target("llvm"))]
+    if settings.get("mcpu", "generic") not in [*known, "generic"]:
+        raise unknown_name("mcpu for this machine", settings["mcpu"], known)
+    cores = remote["cores"] if remote else usable_cores()
+    settings["num-cores"] = settings.get("num-cores", cores) if threads is None else threads
+    available = _MOST_THREADS if remote else len(os.sched_getaffinity(0))
+    if not 1 <= settings["num-cores"] <= available:
+        raise InputError(f"Threads must be from 1 to {available}, not {settings['num-cores']}.")
+    return Target(settings)

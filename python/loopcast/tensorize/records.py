@@ -1,0 +1,46 @@
+"""The records of src/tensorize/intrinsics.c."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterator
+
+import tvm
+from tvm.target import Target
+
+from loopcast.base.native import library
+
+
+@dataclasses.dataclass(frozen=True)
+class Intrinsic:
+    name: str
+    gpu: bool
+    needs: str
+    factors: list[str]
+    sum: str
+    widened: str
+    lanes: int
+    depth: int
+    callee: str
+    evidence: str
+
+    def runs_on(self, target: Target) -> bool:
+        if self.gpu:
+            arch = re.match(r"sm_(\d+)", str(target.attrs.get("arch", "")))
+            return target.kind.name == "cuda" and int(arch[1] if arch else 0) >= int(self.needs)
+        features = self.needs.split(",")
+        return target.kind.name == "llvm" and tvm.target.codegen.target_has_features(
+            features, target
+        )
+
+    def variants(self) -> Iterator[str]:
+        """What may follow the record in a name. A plain multiply-add needs none."""
+        if self.gpu:
+            yield from ("fill", "store", "load.mk", "load.km", "load.kn", "load.nk")
+            yield from (f"sum.{axes}.{n}" for axes in ("mkn", "mnk", "kmn") for n in "01")
+        elif self.callee:
+            orders = {".".join(self.factors), ".".join(self.factors[::-1])}
+            yield from (f"{order}.{n}" for order in sorted(orders) for n in "01")
+
+
+INTRINSICS = {each["name"]: Intrinsic(**each) for each in json.loads(str(library.intrinsics()))}

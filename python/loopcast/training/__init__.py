@@ -1,0 +1,1 @@
+"""`loopcast train`: from measurements to weights."""

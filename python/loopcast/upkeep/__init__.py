@@ -1,0 +1,1 @@
+"""`loopcast db` and `loopcast doctor`."""

@@ -1,0 +1,133 @@
+"""`loopcast doctor`: whether this machine can tune, and how well."""
+
+import math
+import platform
+import shutil
+import statistics
+import subprocess
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from loopcast.base.columns import columns, printable
+from loopcast.base.errors import InputError, ToolchainError
+from loopcast.base.progress import duration
+from loopcast.base.versions import PINNED, VERSION, require_tvm
+
+Finding = tuple[str, str]  # "ok", "warning" or "absent", and the words.
+
+_TRIAL_KERNEL = "gemm:m=64,n=64,k=64"
+# The final takes a gain of 3% for real.
+_MOST_NOISE = 0.1
+
+
+def _versions() -> Finding:
+    require_tvm()
+    from loopcast.model.network import SHIPPED_WEIGHTS, Network  # noqa: I001
+    import tvm
+
+    for path in SHIPPED_WEIGHTS.values():
+        Network.load(path)
+    versions = {"loopcast": VERSION, "Python": platform.python_version(), **PINNED}
+    versions["LLVM"] = str(tvm.target.codegen.llvm_version_major())
+    return "ok", ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _device() -> Finding:
+    from loopcast.targets.hardware import describe_local, usable_cores
+
+    cpu = describe_local()
+    caches = ", ".join(f"L{n} {cpu[f'l{n}_bytes'] // 1024:,} KiB" for n in (1, 2, 3))
+    vectors = f"{8 * cpu['vector_bytes']}-bit vectors"
+    return "ok", f"{cpu['name']} ({cpu['mcpu']}), {usable_cores()} cores, {vectors}, {caches}"
+
+
+def _version_line(program: str, word: str = "") -> str:
+    told = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace")
+    return next((line for line in told.stdout.splitlines() if word in line), "version unknown")
+
+
+def _compiler() -> Finding:
+    from tvm.support.cc import get_cc
+
+    if not (compiler := get_cc()):
+        raise ToolchainError("none is on the PATH. TVM links with it: install g++, or set CXX.")
+    return "ok", f"{compiler}: {_version_line(compiler)}"
+
+
+def _cuda() -> Finding:
+    from loopcast.measure.machine import describe_site, find_machine
+    from loopcast.measure.site import Site
+
+    nvcc = shutil.which("nvcc")
+    compiler = f"nvcc: {_version_line(nvcc, 'release')}" if nvcc else "no nvcc"
+    if not (gpu := describe_site(Site(gpu=True))):
+        return "absent", f"no GPU; {compiler}. --device NAME --trials 0 needs neither."
+    try:
+        find_machine("cuda", None, [None], None, None)  # It builds and runs a kernel.
+    except ToolchainError as error:
+        return "warning", f"{gpu['name']} is there, but: {error}"
+    return "ok", f"{gpu['name']} ({gpu['arch']}) runs a kernel; {compiler}"
+
+
+class _Trial:
+    """One small kernel, built and then timed."""
+
+    def __init__(self) -> None:
+        self._samples: tuple[float, ...] = ()
+
+    def build_and_run(self) -> Finding:
+        from tvm.s_tir import Schedule
+
+        from loopcast.lowering.schedules import as_candidate
+        from loopcast.measure.timing import Effort, race
+        from loopcast.measure.trials import build_candidates
+        from loopcast.targets.hardware import cpu_target
+        from loopcast.workloads.workload import load_workload
+
+        start, candidate = monotonic(), as_candidate(Schedule(load_workload(_TRIAL_KERNEL).module))
+        (built,) = build_candidates([candidate], cpu_target(threads=1), math.inf)
+        rounds = Effort(100, 4e-3, 0.4, 0.4, patience_seconds=0)
+        outcome = built.build.failure or race([built.kernel], 1, rounds, 10)[0]
+        if not outcome.seconds:
+            raise ToolchainError(str(outcome.message))
+        self._samples = outcome.samples
+        effort = f"built and timed in {monotonic() - start:.1f} s"
+        return "ok", f"{_TRIAL_KERNEL} takes {duration(outcome.seconds)}; {effort}"
+
+    def noise(self) -> Finding:
+        if len(self._samples) < 2:
+            return "absent", "nothing was timed"
+        low, *_, high = statistics.quantiles(self._samples, n=10)
+        spread = (high - low) / statistics.median(self._samples)
+        text = f"the middle 80% of {len(self._samples)} samples span {spread:.1%}"
+        if spread <= _MOST_NOISE:
+            return "ok", text
+        return "warning", f"{text}. Close schedules may be ranked wrongly: stop other work."
+
+
+def examine() -> dict[str, Any]:
+    trial, checks = _Trial(), []
+    steps: dict[str, Callable[[], Finding]] = {
+        "versions": _versions,
+        "device": _device,
+        "compiler": _compiler,
+        "cuda": _cuda,
+        "build and run": trial.build_and_run,
+        "timing noise": trial.noise,
+    }
+    for name, step in steps.items():
+        try:
+            status, text = step()
+        except (ToolchainError, InputError, OSError, ImportError) as error:
+            status, text = "failed", str(error)
+        checks.append({"name": name, "status": status, "text": text})
+        if checks[0]["status"] == "failed":  # Another pair of TVM packages may crash on import.
+            break
+    return {"healthy": all(each["status"] != "failed" for each in checks), "checks": checks}
+
+
+def words(report: dict[str, Any]) -> str:
+    rows = [[each["status"], each["name"], each["text"]] for each in report["checks"]]
+    verdict = "This machine can tune." if report["healthy"] else "Mend what failed, to tune here."
+    return printable([*columns(rows, set()), verdict])

@@ -1,0 +1,167 @@
+"""The commands' results in words."""
+
+import shlex
+from pathlib import Path
+from typing import Any
+
+from loopcast.base.columns import columns, printable
+from loopcast.base.progress import duration
+
+
+def _verification(summary: dict[str, Any]) -> str:
+    if not summary["verified"]:
+        return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: it has never run."
+    return (
+        f"Verified against the original: relative error {summary['error']:.2g}, "
+        f"tolerance {summary['tolerance']:.2g}."
+    )
+
+
+def _search(search: dict[str, Any]) -> list[str]:
+    looked_at = search["drafted"] + search["rejected"] + search["scored"]
+    lines = [f"The search looked at {looked_at:,} candidates in {search['seconds']:.1f} s."]
+    if search["mappings"]["enumerated"]:
+        removed = ", ".join(
+            f"{rule.replace('_', ' ')} {n:,}" for rule, n in search["pruned"].items()
+        )
+        lines.append(
+            f"It took {len(search['mappings']['kept'])} of {search['mappings']['enumerated']} "
+            f"mappings. Removed by each resource rule: {removed}."
+        )
+    lines += [
+        f"TVM replayed each candidate of sketch {sketch}, which is slow: {reason}."
+        for sketch, reason in search["replayed_sketches"].items()
+    ]
+    return lines
+
+
+def _tensorization(summary: dict[str, Any]) -> str:
+    if summary["tensorized"] is None:
+        return "tensorized: not checked, as the run was interrupted."
+    if not summary["tensorized"]:
+        return f"tensorized: no, because {summary['untensorized_reason']}."
+    mapping = summary["mapping"]
+    groups = [
+        f"{side} {'*'.join(mapping[side])}" for side in ("rows", "lanes", "depth") if mapping[side]
+    ]
+    tile = "x".join(map(str, mapping["tile"]))
+    return (
+        f"tensorized: yes, on {mapping['intrinsic']} in tiles of {tile}, with {', '.join(groups)}."
+    )
+
+
+def _task_row(task: dict[str, Any]) -> list[str]:
+    times = [duration(task[key]) if task[key] else "" for key in ("original_seconds", "seconds")]
+    if task["status"] == "predicted":
+        times[1] = f"~{duration(task['predicted_seconds'])}"
+    outcome = task["status"] + (", tensorized" if task["tensorized"] else "")
+    outcome += f": {task['reason']}" if task["reason"] else ""
+    counts = [str(task["calls"]), f"{task['share']:.1%}", str(task["trials"])]
+    return [task["name"], *counts, *times, outcome]
+
+
+def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
+    header = ["Task", "Calls", "Share", "Trials", "Before", "After", "Outcome"]
+    return [header, *map(_task_row, sorted(tasks, key=lambda task: -task["share"]))]
+
+
+def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
+    rows = [[n if len(n) <= 44 else n[:41] + "...", *rest] for n, *rest in coverage_rows(tasks)]
+    return columns(rows, {1, 2, 3, 4, 5})
+
+
+def _model(summary: dict[str, Any], effort: str) -> list[str]:
+    if summary["status"] == "original":
+        result = f"kept the original, because {summary['reason']}"
+    elif summary["speedup"]:
+        result = f"{duration(summary['seconds'])}, {summary['speedup']:.1f}x the original's speed"
+    elif summary["seconds"]:
+        result = duration(summary["seconds"])
+    else:
+        result = f"{duration(summary['predicted_seconds'])} predicted, and not measured"
+    lines = [f"{summary['workload']}: {result}; {effort}."]
+    if summary["finished"]:
+        hits = f"{summary['hits']} of {summary['kernels']}"
+        lines.append(f"The database had schedules for {hits} kernels.")
+    return lines if summary["status"] == "original" else [*lines, _verification(summary)]
+
+
+def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
+    if summary["status"] == "tuned":
+        lines = [
+            f"{summary['workload']}: {duration(summary['seconds'])}, "
+            f"{summary['gflops']:.1f} GFLOP/s, "
+            f"{summary['speedup']:.1f}x the original's speed, after {effort}.",
+            _verification(summary),
+        ]
+    elif summary["status"] == "predicted":
+        lines = [
+            f"{summary['workload']}: {duration(summary['predicted_seconds'])} predicted on "
+            f"{summary['hardware']['name']}, and not measured; {effort}.",
+            _verification(summary),
+        ]
+    else:
+        kept = "kept the original" + ("" if summary["measured"] else ", unmeasured")
+        lines = [f"{summary['workload']}: {kept}, because {summary['reason']}; {effort}."]
+    if summary["values"] and summary["status"] != "original":
+        values = ", ".join(f"{name}={value}" for name, value in summary["values"].items())
+        lines.append(f"That is for {values}. With other sizes or integers, it runs the original.")
+    return [*lines, _tensorization(summary)]
+
+
+def headline(summary: dict[str, Any]) -> list[str]:
+    effort = f"{summary['trials']} trials in {summary['wall_seconds']:.0f} s"
+    lines = (_model if "tasks" in summary else _kernel)(summary, effort)
+    if summary["earlier_trials"]:
+        lines.append(f"It took up {summary['earlier_trials']} trials of earlier runs.")
+    return lines if summary["finished"] else ["This is the best of an unfinished run.", *lines]
+
+
+def tuning(summary: dict[str, Any], out: Path) -> str:
+    library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
+    lines = [*coverage_table(summary["tasks"]), ""] if summary.get("tasks") else []
+    lines += headline(summary)
+    lines += _search(summary["search"]) if summary.get("search") else []
+    lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
+    use = " into a relax.VirtualMachine" if is_model else ""
+    if summary["threads"]:
+        use += f", and set TVM_NUM_THREADS={summary['threads']}"
+    elif not is_model:
+        use = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}"
+    lines.append(f"Load {library} with tvm.runtime.load_module{use}.")
+    return printable(lines)
+
+
+def plan(sweep: dict[str, Any]) -> str:
+    total = f"{len(sweep['workloads'])} workloads, at most {sweep['measurements']} measurements."
+    return "\n".join([*sweep["workloads"], total])
+
+
+def collection(added: dict[str, int], out: Path) -> str:
+    return f"Added {added['measurements']} measurements to {out}; {added['failures']} are failures."
+
+
+def importing(report: dict[str, Any], out: Path) -> str:
+    lines = [f"Kept {report['kept']} records of {report['workloads']} workloads, in {out}."]
+    lines += [
+        f"Dropped {each['records']}, as {reason}. The first: {each['first']}."
+        for reason, each in report["dropped"].items()
+    ]
+    if report["kept"] and not report["device"]:
+        lines.append("No log names its device. To train on these or score them, give --device.")
+    return "\n".join(lines)
+
+
+def training(report: dict[str, Any]) -> str:
+    lines = [
+        f"Wrote {report['weights']}, trained on {report['measurements']} measurements "
+        f"of {report['workloads']} workloads."
+    ]
+    lines += [
+        f"{split.capitalize()}: Kendall tau {metrics['kendall_tau']:.3f}, "
+        f"Spearman {metrics['spearman']:.3f}, top-1 {metrics['top1']:.3f}, "
+        f"top-5 {metrics['top5']:.3f}, times within {metrics['time_error']:.2f}x."
+        for split in ("training", "validation")
+        if (metrics := report[split])
+    ]
+    return "\n".join(lines)
