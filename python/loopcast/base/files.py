@@ -2,9 +2,10 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from loopcast.base.cleanup import watch_partial
@@ -44,6 +45,43 @@ def require_writable(path: str | os.PathLike[str] | None) -> None:
     nearest = next(each for each in Path(path).absolute().parents if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise InputError(f"Cannot write {path}, as {nearest} is no folder that may be written to.")
+
+
+def _identity(path: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """The same for every name of one file. None if there is no such file."""
+    real = os.path.realpath(path)  # Writing would make the missing folder in `new/../file`.
+    if not os.path.isfile(real):
+        return None
+    status = os.stat(real)
+    return status.st_dev, status.st_ino
+
+
+def refuse_overwriting(
+    outputs: Iterable[str | os.PathLike[str] | None], inputs: Iterable[object], *, unread: str = ""
+) -> None:
+    """Refuses an output that is an input or another output, by any spelling or link.
+
+    Inputs that name no file or folder, such as None or an operator, are ignored. A folder stands
+    for its files and its subfolders' files, except those whose suffix is `unread`.
+    """
+    named = [each for each in outputs if each]
+    for first, second in itertools.combinations(named, 2):
+        if os.path.realpath(first) == os.path.realpath(second):
+            raise InputError(f"Two outputs would both go to {second}. Give each its own file.")
+    existing = {identity: each for each in named if (identity := _identity(each))}
+    for source in inputs if existing else ():
+        if not source or not isinstance(source, str | os.PathLike):
+            continue
+        files = [Path(source)]
+        if os.path.isdir(source):
+            found = itertools.chain(files[0].glob("*"), files[0].glob("*/*"))
+            files = [each for each in found if not unread or each.suffix.lower() != unread]
+        for file in files:
+            if (identity := _identity(file)) in existing:
+                raise InputError(
+                    f"Writing {existing[identity]} would destroy the input {file}. "
+                    "Name another output."
+                )
 
 
 def partial_of(path: Path) -> Path:
