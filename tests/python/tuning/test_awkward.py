@@ -69,6 +69,14 @@ BODIES = {
                 vi, vj = T.axis.remap("SS", [i, j])
                 out[vi, vj] = x[vi, vj] * T.float32(2)""",
 }
+UNTUNABLE = {
+    "data-dependent bounds": "reject every schedule",
+    "a scatter": "reject every schedule",
+    "a dependence between steps": "reject every schedule",
+    "a dependence that its regions hide": "no schedule passed its checks (wrong_result",
+    "an update in place": "reject every schedule",
+    "an empty reduction": "no work",
+}
 HEAD = """
 @T.prim_func(s_tir=True)
 def main(x: T.Buffer((24, 24), "float32"), ids: T.Buffer((24,), "int32"),
@@ -122,7 +130,10 @@ def test_others_of_their_kinds(tmp_path, kind):
         (score,) = loopcast.CostModel().predict(context_for(module, target), [as_candidate(module)])
         assert 0 < score < np.inf
     summary = tune(module, tmp_path)
-    assert summary["status"] == "tuned" or summary["reason"]
+    if kind in UNTUNABLE:
+        assert summary["status"] == "original" and UNTUNABLE[kind] in summary["reason"]
+    else:  # Timing decides whether a schedule beats the original.
+        assert summary["verified"] and summary["trials"] >= 1 and summary["failures"] == {}
     assert_same_results(module, tmp_path)
 
 

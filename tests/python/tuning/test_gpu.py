@@ -40,6 +40,17 @@ from support import (
 
 A100 = "nvidia/nvidia-a100"
 GEMM = "gemm:m=64,n=64,k=32"
+UNTUNABLE = {
+    "inplace_no_axes": "cannot schedule",
+    "inplace_no_init": "cannot schedule",
+    "negative_extent": "cannot schedule",
+    "root_block": "passed its checks",
+    "scalar_param": "--value gain=",
+    "symbolic_dim": "--value rows=",
+    "triangular": "cannot schedule",
+    "while_loop": "passed its checks",
+    "zero_extent": "no work",
+}
 
 
 @pytest.fixture(scope="module")
@@ -123,7 +134,10 @@ def test_options_that_contradict_the_gpu_are_refused(tmp_path, options, message)
 )
 def test_every_awkward_kernel_gets_a_library_for_a_gpu(tmp_path, name):
     summary = loopcast.tune(CASES / f"{name}.py", out=tmp_path, device=A100, trials=0, quiet=True)
-    assert summary["status"] == "predicted" or summary["reason"]
+    if name in UNTUNABLE:
+        assert summary["status"] == "original" and UNTUNABLE[name] in summary["reason"]
+    else:
+        assert summary["status"] == "predicted" and summary["reason"] is None
     assert not summary["verified"] and (tmp_path / "module.so").exists()
     assert ("__global__" in (tmp_path / "kernel.cu").read_text()) == (name != "zero_extent")
 
