@@ -9,9 +9,9 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from loopcast.base.columns import columns, printable
 from loopcast.base.errors import InputError, ToolchainError
 from loopcast.base.progress import duration
+from loopcast.base.terminal import printable, table
 from loopcast.base.versions import PINNED, VERSION, require_tvm
 
 Finding = tuple[str, str]  # "ok", "warning" or "absent", and the words.
@@ -130,4 +130,4 @@ def examine() -> dict[str, Any]:
 def words(report: dict[str, Any]) -> str:
     rows = [[each["status"], each["name"], each["text"]] for each in report["checks"]]
     verdict = "This machine can tune." if report["healthy"] else "Mend what failed, to tune here."
-    return printable([*columns(rows, set()), verdict])
+    return printable([*table(rows, set()), verdict])

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from loopcast.base.columns import columns, printable
 from loopcast.base.progress import duration
+from loopcast.base.terminal import printable, table
 
 Report = dict[str, Any]
 
@@ -28,7 +28,7 @@ def listing(report: Report) -> str:
     for task in report["tasks"]:
         names = [str(task[key]) for key in ("workload", "digest", "target", "records", "failed")]
         rows.append([*names, duration(task["best_seconds"]) if task["best_seconds"] else ""])
-    return printable(columns(rows, {3, 4, 5}) + _faults("Bad lines", report["faults"]))
+    return printable(table(rows, {3, 4, 5}) + _faults("Bad lines", report["faults"]))
 
 
 def verdict(report: Report) -> str:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from loopcast.base.columns import columns, printable
 from loopcast.base.progress import duration
+from loopcast.base.terminal import printable, table
 
 Result = dict[str, Any]
 
@@ -85,7 +85,7 @@ def _nest(account: Result) -> list[str]:
         rows.append(
             [share, "  " * line["depth"] + text + ("" if is_loop else f"  # {line['name']}")]
         )
-    return columns(rows, {0})
+    return table(rows, {0})
 
 
 def _causes(account: Result) -> list[str]:
@@ -95,7 +95,7 @@ def _causes(account: Result) -> list[str]:
         parts.append(
             [sum(each["seconds"] for each in others), "", "", "", f"{len(others)} smaller"]
         )
-    return columns([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
+    return table([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
 
 
 def _advice(advice: list[Result]) -> list[str]:
@@ -146,10 +146,10 @@ def contrasts(result: Result) -> list[tuple[str, list[Result]]]:
 
 
 def comparison(result: Result) -> str:
-    lines = [f"On {machine(result)}:", *columns(standings(result), {1, 2, 3, 4})]
+    lines = [f"On {machine(result)}:", *table(standings(result), {1, 2, 3, 4})]
     lines += caveats(result)
     for title, changes in contrasts(result):
         rows = [[signed(each["seconds"]), each["term"], each["text"]] for each in changes]
         lines += ["", f"{title} (+ is time that it adds, - time that it saves):"]
-        lines += columns(rows, {0})
+        lines += table(rows, {0})
     return printable(lines)

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from loopcast.base.columns import columns, printable
 from loopcast.base.progress import duration
+from loopcast.base.terminal import printable, table
 
 
 def _verification(summary: dict[str, Any]) -> str:
@@ -67,7 +67,7 @@ def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
 
 def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
     rows = [[n if len(n) <= 44 else n[:41] + "...", *rest] for n, *rest in coverage_rows(tasks)]
-    return columns(rows, {1, 2, 3, 4, 5})
+    return table(rows, {1, 2, 3, 4, 5})
 
 
 def _model(summary: dict[str, Any], effort: str) -> list[str]:
