@@ -10,7 +10,7 @@ from pathlib import Path
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.base.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.errors import TvmError, gist, tvm_errors
 from loopcast.base.files import writing_to
 from loopcast.base.progress import Progress
 from loopcast.collecting.sweep import Sweep
@@ -113,12 +113,11 @@ class _Collector:
         self, origin: str, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         try:
-            if origin == "model":
-                return self._favourites(target, count, seed)
-            return self._draw(origin, target, count, seed)
-        except InputError:
-            raise
-        except TVM_ERRORS as error:
+            with tvm_errors():
+                if origin == "model":
+                    return self._favourites(target, count, seed)
+                return self._draw(origin, target, count, seed)
+        except TvmError as error:
             self.progress.line(f"{self.workload.name}: TVM cannot schedule it: {gist(error)}")
             return []
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.errors import DataError, data_errors, gist
 from loopcast.base.files import copy_file, write_text
 from loopcast.base.lines import find_file, read_lines
 from loopcast.base.progress import Progress
@@ -19,22 +19,22 @@ WORKLOADS, RECORDS = "database_workload.json", "database_tuning_record.json"
 # Stock TVM replays every record on opening a database, and cannot replay our intrinsics alone.
 INTRINSIC_FOLDER = "intrinsics"
 
-_UNREADABLE = (*TVM_ERRORS, RecursionError, OverflowError)
 
-
-def _why(error: BaseException) -> str:
-    return "it is cut off or damaged" if isinstance(error, json.JSONDecodeError) else gist(error)
+def _why(error: DataError) -> str:
+    is_bad_json = isinstance(error.__cause__, json.JSONDecodeError)
+    return "it is cut off or damaged" if is_bad_json else gist(error)
 
 
 def _read_workloads(path: Path | None, database: Database) -> list[Stored | None]:
     workloads: list[Stored | None] = []
     for number, line in read_lines(path) if path else ():
         try:
-            module, is_old = load_module(line)[0], not is_current(line)
-            stored = Stored(as_main(module, "it")) if is_old else Stored(module, line.strip())
-            workloads.append(database.admit(stored))
-            database.old_lines += is_old
-        except _UNREADABLE as error:
+            with data_errors():
+                module, is_old = load_module(line)[0], not is_current(line)
+                stored = Stored(as_main(module, "it")) if is_old else Stored(module, line.strip())
+                workloads.append(database.admit(stored))
+                database.old_lines += is_old
+        except DataError as error:
             workloads.append(None)
             database.faults.append(Fault(f"{path}, line {number}", f"no workload: {_why(error)}"))
     return workloads
@@ -67,8 +67,9 @@ def read_database(folder: Path) -> Database:
         for number, line in read_lines(path) if path else ():
             place = f"{path}, line {number}"
             try:
-                database.records.append(_parse_record(line, workloads, place))
-            except _UNREADABLE as error:
+                with data_errors():
+                    database.records.append(_parse_record(line, workloads, place))
+            except DataError as error:
                 database.faults.append(Fault(place, f"no record: {_why(error)}"))
     return database
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from loopcast.base.errors import InputError
+from loopcast.base.errors import DataError, InputError, data_errors
 from loopcast.base.files import read_text, replacing, write_text
 
 Report = dict[str, Any]
@@ -42,15 +42,19 @@ def join(runs: Sequence[Path]) -> Report:
     joined: Report = {"format": 1, "metrics": [], "summary": [], "workloads": []}
     for run in runs:
         path = run / "eval.json" if run.is_dir() else run
+        text = read_text(path)
         try:
-            report = json.loads(read_text(path))
-            if report["format"] != joined["format"]:
-                raise InputError(f"{path} has format {report['format']}. Upgrade loopcast.")
-            table(report)
-            joined["metrics"] = [*dict.fromkeys(joined["metrics"] + report["metrics"])]
-            for part in ("summary", "workloads"):
-                joined[part] += [{**x, "ranker": f"{run}: {x['ranker']}"} for x in report[part]]
-        except (json.JSONDecodeError, LookupError, TypeError, AttributeError) as error:
+            with data_errors():
+                report = json.loads(text)
+                if report["format"] != joined["format"]:
+                    raise InputError(f"{path} has format {report['format']}. Upgrade loopcast.")
+                table(report)
+                joined["metrics"] = [*dict.fromkeys(joined["metrics"] + report["metrics"])]
+                for part in ("summary", "workloads"):
+                    joined[part] += [{**x, "ranker": f"{run}: {x['ranker']}"} for x in report[part]]
+        except DataError as error:
+            if isinstance(error.__cause__, InputError):
+                raise error.__cause__ from None
             raise InputError(f"{path} is not a result of `loopcast eval`.") from error
     joined["summary"].sort(key=lambda line: (line["set"] == "overall", line["set"]))
     return joined

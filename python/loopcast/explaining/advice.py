@@ -9,7 +9,7 @@ from typing import Any
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.base.errors import TVM_ERRORS
+from loopcast.base.errors import InputError, TvmError, tvm_errors
 from loopcast.explaining.edits.blocks import Edit, describe_blocks
 from loopcast.explaining.edits.cpu import cpu_edits
 from loopcast.explaining.edits.gpu import gpu_edits
@@ -54,9 +54,10 @@ def legal_edits(module: tvm.IRModule, explainer: Explainer) -> Iterator[Advice]:
             edits = gpu_edits(block)
         for edit in edits:
             try:
-                edited = edit.apply(module)
-                program = Program(edited)
-            except (*TVM_ERRORS, StopIteration):
+                with tvm_errors():
+                    edited = edit.apply(module)
+                    program = Program(edited)
+            except (TvmError, InputError, StopIteration):
                 continue
             if program.fingerprint not in seen:
                 seen.add(program.fingerprint)
@@ -108,7 +109,7 @@ def _gains(module: tvm.IRModule, explainer: Explainer) -> list[Advice]:
 def _fits_gpu(module: tvm.IRModule, target: tvm.target.Target) -> bool:
     postprocs = make_context(module, target).space_generator.postprocs
     (check,) = (each for each in postprocs if isinstance(each, ms.postproc.VerifyGPUCode))
-    with contextlib.suppress(*TVM_ERRORS):
+    with contextlib.suppress(TvmError), tvm_errors():
         return bool(check.apply(tvm.s_tir.Schedule(module, debug_mask=0)))
     return False
 

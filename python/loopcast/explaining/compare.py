@@ -8,7 +8,7 @@ from typing import Any
 
 import tvm
 
-from loopcast.base.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
 from loopcast.base.files import require_writable
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.contest import Placing, hold_contest, speedup
@@ -64,10 +64,11 @@ def _require_same_parameters(baseline: Workload, subjects: list[Subject]) -> Non
 
 def _as_run(baseline: Workload, explainer: Explainer) -> tvm.IRModule:
     try:
-        if explainer.threads:
-            return baseline.module
-        return default_schedule(baseline.module, explainer.target).mod
-    except TVM_ERRORS as error:
+        with tvm_errors():
+            if explainer.threads:
+                return baseline.module
+            return default_schedule(baseline.module, explainer.target).mod
+    except TvmError as error:
         raise InputError(f"TVM cannot bind {baseline.name} to threads: {gist(error)}") from error
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import tvm
 from tvm import s_tir, tirx
 
-from loopcast.base.errors import TVM_ERRORS
+from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.workloads.program import Program
 
 
@@ -67,8 +67,9 @@ def unscheduled(module: tvm.IRModule) -> tvm.IRModule | None:
     if not s_tir.analysis.verify_well_formed(function, assert_mode=False):
         return None  # A block uses a loop's own variable.
     try:
-        plain = _in_global_memory(function, blocks)
-    except TVM_ERRORS:
+        with tvm_errors():
+            plain = _in_global_memory(function, blocks)
+    except TvmError:
         return None
     # A predicate may do more than trim a split to the block's axes, as after an uneven rfactor.
     is_guarded = not all(isinstance(each.predicate, tirx.IntImm) for each in leaves)

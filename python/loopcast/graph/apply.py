@@ -7,7 +7,7 @@ import tvm
 from tvm import relax, tirx
 from tvm.target import Target
 
-from loopcast.base.errors import TVM_ERRORS, InputError
+from loopcast.base.errors import DataError, InputError, data_errors
 from loopcast.database.contents import Database, Record
 from loopcast.formats.modules import identity_of
 from loopcast.graph.bindings import relax_functions
@@ -58,8 +58,9 @@ class _Applier(relax.PyExprMutator):
         if self.kernels.setdefault(key) is None and key in self._records:
             record = self._records[key]
             try:
-                schedule = apply_steps(marked(kernel, self._approximate), record.steps)
-            except TVM_ERRORS as error:
+                with data_errors():
+                    schedule = apply_steps(marked(kernel, self._approximate), record.steps)
+            except DataError as error:
                 raise InputError(
                     f"TVM cannot replay {record.place}. Mend the database with loopcast db repair."
                 ) from error

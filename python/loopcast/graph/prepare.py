@@ -13,7 +13,7 @@ from tvm.relax.backend.cpu_generic import pipeline as cpu_generic
 from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
-from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.errors import TvmError, gist, tvm_errors
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
 
@@ -38,8 +38,9 @@ def _plain_operators(target: Target) -> list[Any]:
 
 def _channels_last(module: tvm.IRModule) -> tvm.IRModule:
     try:
-        return simplify(transform.ConvertLayout(_CHANNELS_LAST)(module))
-    except TVM_ERRORS as error:  # It refuses some operators, where it could convert back.
+        with tvm_errors():
+            return simplify(transform.ConvertLayout(_CHANNELS_LAST)(module))
+    except TvmError as error:  # It refuses some operators, where it could convert back.
         logging.getLogger("loopcast").warning("Images keep their layout: %s", gist(error))
         return module
 

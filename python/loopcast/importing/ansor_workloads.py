@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import te, tirx
 
-from loopcast.base.errors import InputError, gist, unknown_name
+from loopcast.base.errors import InputError, TvmError, gist, tvm_errors, unknown_name
 from loopcast.base.files import read_text
 from loopcast.base.settings import convert, normal_key
 from loopcast.workloads.workload import Workload, load_workload
@@ -128,11 +128,15 @@ def read_definitions(path: Path) -> dict[str, Definition]:
         given = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
         row = _DEFAULTS | {name: cell.lower() for name, cell in given.items() if cell}
         try:
-            if missing := [name for name in _REQUIRED if name not in row]:
-                raise InputError(f"'{missing[0]}' is empty")
-            key, definition = normal_workload_key(given["workload_key"]), _define(row)
-            if definitions.setdefault(key, definition).workload.name != definition.workload.name:
-                raise InputError("an earlier line gives its key another meaning")
-        except (ValueError, RuntimeError, TypeError, OverflowError) as error:
+            with tvm_errors():
+                if missing := [name for name in _REQUIRED if name not in row]:
+                    raise InputError(f"'{missing[0]}' is empty")
+                key, definition = normal_workload_key(given["workload_key"]), _define(row)
+                if (
+                    definitions.setdefault(key, definition).workload.name
+                    != definition.workload.name
+                ):
+                    raise InputError("an earlier line gives its key another meaning")
+        except (TvmError, InputError) as error:
             raise InputError(f"{path}, line {reader.line_num}: {gist(error)}") from error
     return definitions

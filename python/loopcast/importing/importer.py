@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from loopcast.base.errors import TVM_ERRORS, InputError, gist
+from loopcast.base.errors import DataError, InputError, data_errors, gist
 from loopcast.base.lines import find_file, plain_name, read_lines
 from loopcast.base.progress import Progress
 from loopcast.base.versions import PINNED, VERSION
@@ -103,15 +103,16 @@ class _Import:
         for number, line in read_lines(path):
             place = f"{path.name}, line {number}"
             try:
-                if not line:
-                    raise Dropped("the rest of the file is cut off or damaged")
-                record = self._parse(json.loads(line))
-                row = self._row(record)
-                if not self.is_new(row):
-                    raise Dropped(_REPEATED)
+                with data_errors():
+                    if not line:
+                        raise Dropped("the rest of the file is cut off or damaged")
+                    record = self._parse(json.loads(line))
+                    row = self._row(record)
+                    if not self.is_new(row):
+                        raise Dropped(_REPEATED)
             except Dropped as cause:
                 self._drop(place, cause)
-            except (*TVM_ERRORS, ArithmeticError) as error:
+            except DataError as error:
                 self._drop(place, Dropped(f"it is no {self._origin} record", gist(error)))
             else:
                 yield place, record, row

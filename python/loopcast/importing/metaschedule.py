@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.errors import DataError, data_errors, gist
 from loopcast.base.lines import read_lines
 from loopcast.database.old_modules import load_module
 from loopcast.database.traces import changed_decision, upgraded
@@ -16,9 +16,10 @@ from loopcast.workloads.workload import Workload, load_workload, name_of
 
 def replayed_nest(workload: Workload, trace: str) -> bytes:
     try:
-        schedule = replay(workload.serialized, trace)
-        nest = packed_nest(schedule)
-    except TVM_ERRORS as error:
+        with data_errors():
+            schedule = replay(workload.serialized, trace)
+            nest = packed_nest(schedule)
+    except DataError as error:
         raise Dropped("TVM cannot replay it", gist(error)) from error
     if change := changed_decision(schedule, json.loads(trace)):
         raise Dropped("a decision changes in replay", change)
@@ -28,10 +29,11 @@ def replayed_nest(workload: Workload, trace: str) -> bytes:
 def _load(line: str) -> tuple[Workload, str] | str:
     """The workload and TVM's version, or what is wrong with it."""
     try:
-        stored, version = load_module(line)
-        module = load_workload(stored).module
-        return Workload(name_of(module), module), version
-    except (*TVM_ERRORS, RecursionError) as error:
+        with data_errors():
+            stored, version = load_module(line)
+            module = load_workload(stored).module
+            return Workload(name_of(module), module), version
+    except DataError as error:
         return gist(error)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import tvm
 from tvm.target import Target
 
-from loopcast.base.errors import InputError, gist
+from loopcast.base.errors import DataError, InputError, data_errors, gist
 from loopcast.base.native import library
 from loopcast.base.progress import Progress
 from loopcast.formats.measurements import UNKNOWN_HARDWARE, Measurement, stream_measurements
@@ -67,8 +67,9 @@ def workload_lot(module: str) -> float:
 
 def _replayed_nest(row: Measurement) -> bytes:
     try:
-        return packed_nest(replay(row.module, row.trace))
-    except (RuntimeError, TypeError, ValueError, LookupError) as error:
+        with data_errors():
+            return packed_nest(replay(row.module, row.trace))
+    except DataError as error:
         raise InputError(f"Cannot replay a row of {row.workload}: {gist(error)}") from error
 
 

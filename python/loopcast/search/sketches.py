@@ -12,7 +12,7 @@ from tvm.s_tir import Schedule
 from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 
-from loopcast.base.errors import TVM_ERRORS
+from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.base.native import library
 from loopcast.targets.devices import Device, describe_device
 from loopcast.tensorize.intrinsics import available
@@ -111,11 +111,14 @@ class Sketches:
         seed = next((value + 1 for position, value in decisions if position < 0), seed)
         decisions = [pair for pair in decisions if pair[0] >= 0]
         try:
-            if self.is_mapped(sketch):
-                return self._replay_mapped(sketch, decisions)
-            schedule = Schedule(self._module, seed=seed, debug_mask=0, error_render_level="none")
-            Trace.apply_json_to_schedule([self._traces[sketch], decisions], schedule)
-            schedule.enter_postproc()
-            return schedule if all(each.apply(schedule) for each in self._postprocs) else None
-        except TVM_ERRORS:
+            with tvm_errors():
+                if self.is_mapped(sketch):
+                    return self._replay_mapped(sketch, decisions)
+                schedule = Schedule(
+                    self._module, seed=seed, debug_mask=0, error_render_level="none"
+                )
+                Trace.apply_json_to_schedule([self._traces[sketch], decisions], schedule)
+                schedule.enter_postproc()
+                return schedule if all(each.apply(schedule) for each in self._postprocs) else None
+        except TvmError:
             return None

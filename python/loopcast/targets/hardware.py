@@ -12,7 +12,7 @@ from typing import Any
 import tvm
 from tvm.target import Target
 
-from loopcast.base.errors import InputError, gist, unknown_name
+from loopcast.base.errors import DataError, InputError, data_errors, gist, unknown_name
 from loopcast.base.native import library
 
 # A server does not tell how many it has.
@@ -59,8 +59,9 @@ def target_settings(target: Any) -> dict[str, Any]:
     # TVM would start CUDA to find one, and guess sm_50 if that fails.
     archless = isinstance(given, dict) and given.get("kind") == "cuda" and "arch" not in given
     try:
-        settings = json.loads(str(Target({**given, "arch": "sm_80"} if archless else given)))
-    except (RuntimeError, TypeError, ValueError) as error:
+        with data_errors():
+            settings = json.loads(str(Target({**given, "arch": "sm_80"} if archless else given)))
+    except DataError as error:
         raise InputError(
             f"TVM refuses the target {target}. Leave it out for this CPU, or write it as cuda, "
             f"""nvidia/nvidia-a100 or '{{"kind": "llvm", "mcpu": "skylake"}}'. """

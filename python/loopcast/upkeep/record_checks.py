@@ -10,7 +10,7 @@ from typing import Any
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.base.errors import TVM_ERRORS, gist
+from loopcast.base.errors import DataError, data_errors, gist
 from loopcast.base.progress import Progress
 from loopcast.database.contents import Database, Fault, Record, Stored
 from loopcast.database.traces import changed_decision
@@ -24,9 +24,12 @@ _STOCK_INTRINSICS = "tvm.s_tir.tensor_intrin"
 
 def _is_accepted(settings: dict[str, Any]) -> bool:
     try:
-        # With no `arch`, TVM would start CUDA to find one.
-        tvm.target.Target({"arch": "sm_80"} | settings if settings["kind"] == "cuda" else settings)
-    except TVM_ERRORS:
+        with data_errors():
+            # With no `arch`, TVM would start CUDA to find one.
+            tvm.target.Target(
+                {"arch": "sm_80"} | settings if settings["kind"] == "cuda" else settings
+            )
+    except DataError:
         return False
     return True
 
@@ -52,15 +55,18 @@ def _arguments(module: tvm.IRModule, is_packed: bool) -> Any:
 def _misfit(record: Record, workload: Stored) -> str | None:
     """Why the record cannot be of this workload."""
     try:
-        is_plain = not record.arguments or record.arguments == _arguments(workload.module, False)
-        if not is_plain and "layout_free_buffers" not in _attributes(workload.module):
-            return "its arguments are not its workload's"
-        schedule = apply_steps(workload.module, record.steps)
-        if change := changed_decision(schedule, record.steps):
-            return f"a decision does not fit its workload ({change})"
-        if not is_plain and record.arguments != _arguments(schedule.mod, True):
-            return "its arguments are not its workload's"
-    except TVM_ERRORS as error:
+        with data_errors():
+            is_plain = not record.arguments or record.arguments == _arguments(
+                workload.module, False
+            )
+            if not is_plain and "layout_free_buffers" not in _attributes(workload.module):
+                return "its arguments are not its workload's"
+            schedule = apply_steps(workload.module, record.steps)
+            if change := changed_decision(schedule, record.steps):
+                return f"a decision does not fit its workload ({change})"
+            if not is_plain and record.arguments != _arguments(schedule.mod, True):
+                return "its arguments are not its workload's"
+    except DataError as error:
         if "is not registered" in str(error) and _STOCK_INTRINSICS not in sys.modules:
             importlib.import_module(_STOCK_INTRINSICS)
             return _misfit(record, workload)

@@ -16,7 +16,7 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from loopcast.base.errors import InputError, gist
+from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
 from loopcast.base.files import read_text
 from loopcast.formats.modules import as_main
 from loopcast.workloads.old_spelling import renames_in
@@ -113,7 +113,8 @@ def load_workload(source: Any) -> Workload:
         raise InputError(f"{path} is a whole model. Give an operator or a TVMScript file.")
     spec = parse_spec(str(source))
     try:
-        function = define(spec)
-    except (RuntimeError, TypeError, OverflowError, ValueError) as error:
+        with tvm_errors():
+            function = define(spec)
+    except (TvmError, InputError) as error:
         raise InputError(f"Cannot define {spec}: {gist(error)}") from error
     return Workload(str(spec), as_main(function, str(spec)))
