@@ -1,4 +1,4 @@
-"""How many candidates the search gets through, and what its draft is worth."""
+"""How many candidates the search gets through, and how good its first choice is."""
 
 import dataclasses
 import statistics
@@ -7,9 +7,13 @@ import sys
 import time
 
 import tvm
-from common import SUITE, publish, table
+from common import ROOT, SUITE, publish, table
+from networks import SHAPES, network_file
 from tvm.s_tir import meta_schedule as ms
 
+from loopcast.graph.onnx_file import read_onnx
+from loopcast.graph.prepare import prepare
+from loopcast.graph.tasks import extract_tasks
 from loopcast.lowering.stock_rules import make_context, without_intrinsics
 from loopcast.model.hooks import CostModel
 from loopcast.model.network import Network
@@ -22,8 +26,9 @@ CPU = cpu_target(threads=1)
 GPU = tvm.target.Target("nvidia/nvidia-a100")
 # vecadd's space has one program.
 WORKLOADS = [name for name in SUITE if name != "vecadd"]
+NETWORKS = ["resnet18", "mobilenet_v2", "minilm"]
 SEEDS = range(3)
-SHORT_EFFORT = 0.05
+LONG_EFFORT = 10
 SCALES = ["gemm:m=768,n=1024,k=512", "gemm:m=7680,n=10240,k=5120"]
 STEP = """
 import resource, sys, time
@@ -46,6 +51,7 @@ print(time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_m
 class Round:
     candidates: int
     seconds: float
+    cpu_seconds: float
     best: float
 
 
@@ -54,9 +60,11 @@ def first_round(context, sketches, threads: int, seed: int, **changes) -> Round:
     settings = Settings(Network.for_target(context.target), device, **changes)
     task = dataclasses.replace(Task.of(context), threads=threads)
     searcher = Searcher(task, sketches, seed, settings)
-    (best,) = searcher.propose(1)
+    start = time.process_time()
+    best = min(seconds for seconds, _ in searcher.prospects() if seconds)
+    cpu_seconds = time.process_time() - start
     report = searcher.report()
-    return Round(report["drafted"] + report["scored"], report["seconds"], best.predicted_seconds)
+    return Round(report["scored"], report["seconds"], cpu_seconds, best)
 
 
 def stock_rate(context, sketches) -> float:
@@ -82,22 +90,18 @@ def stock_rate(context, sketches) -> float:
 def figures(name: str, target: tvm.target.Target) -> list[float]:
     context = make_context(load_workload(name).module, target)
     sketches = context.generate_design_space()
-    rates = []
-    for seed in SEEDS:  # In turn, so that drift falls on all alike.
-        kinds = [(1, True), (1, False), (min(usable_cores(), 2), True)]
-        rounds = [first_round(context, sketches, n, seed, drafts=drafts) for n, drafts in kinds]
-        rates.append([each.candidates / each.seconds for each in rounds])
-    drafted, full, both = map(statistics.median, zip(*rates, strict=True))
-    short = [
-        [
-            first_round(context, sketches, 1, seed, effort=SHORT_EFFORT, drafts=each).best
-            for each in (False, True)
-        ]
-        for seed in range(8)
+    rounds = [  # In turn, so that drift falls on both alike.
+        [first_round(context, sketches, threads, seed) for threads in (1, min(usable_cores(), 2))]
+        for seed in SEEDS
     ]
-    gain = statistics.geometric_mean(without / with_it for without, with_it in short)
+    one, two = (
+        statistics.median(each.candidates / each.seconds for each in own)
+        for own in zip(*rounds, strict=True)
+    )
+    best = statistics.geometric_mean(each.best for each, _ in rounds)
+    longer = first_round(context, sketches, 1, len(SEEDS), effort=LONG_EFFORT)
     stock = stock_rate(context, sketches) if target is CPU else float("nan")
-    return [drafted, full, drafted / stock, both / drafted, gain]
+    return [one, one / stock, two / one, best / longer.best]
 
 
 def rates(target: tvm.target.Target) -> str:
@@ -106,14 +110,41 @@ def rates(target: tvm.target.Target) -> str:
         statistics.geometric_mean(column) if column[0] == column[0] else column[0]
         for column in zip(*rows.values(), strict=True)
     ]
-    styles = [",.0f", ",.0f", ",.0f", ".2f", ".3f"]
-    header = ["Workload", "With the draft", "Full model on each", "Against stock's search"]
-    header += ["Two threads against one", "Gain from the draft"]
+    styles = [",.0f", ",.0f", ".2f", ".3f"]
+    header = ["Workload", "Candidates a second", "Against stock's search"]
+    header += ["Two threads against one", "First choice against ten times the effort"]
     lines = [
         [name, *(format(x, style).replace("nan", "") for x, style in zip(row, styles, strict=True))]
         for name, row in rows.items()
     ]
     return table(header, lines)
+
+
+def network(name: str) -> list[object]:
+    target = cpu_target(threads=2)
+    module = read_onnx(network_file(name, ROOT / "runs" / "models"), SHAPES.get(name, {}))
+    tasks = extract_tasks(prepare(module, target), is_cpu=True, approximate=True)
+    tasks = [each for each in tasks if not each.obstacle]
+    usual, longer = [], []
+    for task in tasks:
+        context = make_context(task.workload.module, target)
+        sketches = context.generate_design_space()
+        usual.append(first_round(context, sketches, 1, 0))
+        longer.append(first_round(context, sketches, 1, 1, effort=LONG_EFFORT))
+    totals = [
+        sum(task.calls * each.best for task, each in zip(tasks, rounds, strict=True))
+        for rounds in (usual, longer)
+    ]
+    worst = max(ours.best / other.best for ours, other in zip(usual, longer, strict=True))
+    seconds = [sum(each.cpu_seconds for each in rounds) for rounds in (usual, longer)]
+    cells = [f"{each:.1f}" for each in seconds] + [f"{totals[0] / totals[1]:.3f}", f"{worst:.3f}"]
+    return [name, len(tasks), *cells]
+
+
+def networks() -> str:
+    header = ["Model", "Tasks", "CPU seconds", "At ten times the effort"]
+    header += ["Predicted time against that", "The same, of the worst task"]
+    return table(header, map(network, NETWORKS))
 
 
 def scaling() -> str:
@@ -130,10 +161,12 @@ if __name__ == "__main__":
     publish(
         "searching",
         "Speed of the search",
-        "Candidates a second on one thread, for this CPU:",
+        "The first round on one thread, for this CPU:",
         rates(CPU),
         "For an A100:",
         rates(GPU),
+        "The first rounds of all the tasks of a model:",
+        networks(),
         "At ten times the extents:",
         scaling(),
     )

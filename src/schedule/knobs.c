@@ -64,3 +64,9 @@ int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob) {
   sketch->knobs[sketch->knob_count] = knob;
   return sketch->knob_count++;
 }
+
+void lc_open_decisions(const lc_sketch *sketch, int64_t *decisions) {
+  for (int i = 0; i < sketch->decision_count; i++) {
+    decisions[i] = LC_UNDECIDED;
+  }
+}

@@ -5,7 +5,7 @@
 // splits, fuses, reorders and marks loops. locations.c moves stages, and stages.c and reductions.c
 // make and remove them, through rewrite.c. layouts.c changes a stage's axes and its buffers'
 // shapes, and tiles.c hands inner loops to an intrinsic. postprocess.c holds MetaSchedule's
-// post-processors. emit.c turns the result into a nest. sketch.c drives all this from a trace, and
+// post-processors. emit.c turns the result into a nest. trace.c drives all this from a trace, and
 // script.c from C.
 //
 // A schedule lives in the arena of the nest that it becomes. Once it is stuck, the results of

@@ -61,18 +61,18 @@ static void add_numbers(lc_text *text, const int64_t *numbers, int count) {
   lc_text_add(text, "]");
 }
 
-lc_verdict lc_script_run(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
-                         lc_nest *nest, lc_transcript *transcript) {
+static lc_verdict run(void (*write)(lc_script *, const void *), const lc_sketch *sketch,
+                      const lc_application *application) {
   lc_script script;  // Its list of stages would take long to clear.
-  lc_schedule_start(&script.schedule, sketch->kernel, nest);
+  lc_schedule_start(&script.schedule, sketch->kernel, application->nest);
   if (lc_script_is_stuck(&script)) {
     return script.schedule.verdict;
   }
   lc_list_stages(&script.schedule, &script.stages);
   script.sketch = sketch;
-  script.decisions = decisions;
-  script.random = random;
-  script.transcript = transcript;
+  script.decisions = application->decisions;
+  script.random = application->random;
+  script.transcript = application->transcript;
   script.instruction_count = script.variable_count = 0;
   for (int i = 0; i < script.stages.count; i++) {  // Now, before new blocks can take their names.
     lc_text *text = begin(&script, "GetSBlock", NULL, 0);
@@ -83,11 +83,17 @@ lc_verdict lc_script_run(const lc_sketch *sketch, int64_t *decisions, lc_random 
       end(&script, text, &script.stages.items[i], 1);
     }
   }
-  sketch->write(&script, sketch->recipe);
+  write(&script, sketch->state);
   if (!lc_script_is_stuck(&script)) {
     lc_schedule_emit(&script.schedule);
   }
   return script.schedule.verdict;
+}
+
+lc_status lc_script_apply(void (*write)(lc_script *script, const void *state),
+                          const lc_sketch *sketch, lc_application *application) {
+  application->verdict = run(write, sketch, application);
+  return LC_OK;
 }
 
 int64_t *lc_script_choice(lc_script *script, int knob) {

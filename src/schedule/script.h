@@ -7,18 +7,9 @@
 #ifndef LOOPCAST_SCHEDULE_SCRIPT_H
 #define LOOPCAST_SCHEDULE_SCRIPT_H
 
-#include "base/text.h"
 #include "schedule/sketch.h"
 
-// Parts of JSON text, without their outer brackets. The owner frees each.
-typedef struct lc_transcript {
-  // As in TVM's traces, but an index map is [old extents, [[sources, divisor, extent], ...]].
-  lc_text instructions;
-  lc_text decisions;
-  lc_text notes;  // The members of an object, which the sketch's function fills in.
-} lc_transcript;
-
-struct lc_script {
+typedef struct lc_script {
   lc_schedule schedule;
   lc_items stages;  // The kernel's.
   const lc_sketch *sketch;
@@ -27,11 +18,12 @@ struct lc_script {
   lc_transcript *transcript;  // NULL if nothing is written down.
   int instruction_count;
   int variable_count;
-};
+} lc_script;
 
-// lc_sketch_apply, for a sketch with a function.
-lc_verdict lc_script_run(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
-                         lc_nest *nest, lc_transcript *transcript);
+// The body of `apply` for a generated kind of sketch. `write` schedules the kernel by the calls
+// below, and gets the sketch's state.
+lc_status lc_script_apply(void (*write)(lc_script *script, const void *state),
+                          const lc_sketch *sketch, lc_application *application);
 
 static inline bool lc_script_is_stuck(const lc_script *script) {
   return lc_schedule_is_stuck(&script->schedule);

@@ -1,141 +1,133 @@
-// A sketch is a trace of primitives with open decisions, and then post-processors; or a function
-// that writes such a trace. Each set of decisions gives one program. Any number of threads may
-// share a sketch.
+// A sketch is a family of programs for one kernel: each setting of its knobs gives one program.
+// This header is all that the search knows of a sketch.
+//
+// Every sketch has a kind, which is a table of functions. To add a kind:
+// 1. Define an lc_sketch_kind. One that writes its program with schedule primitives needs only
+//    lc_script_apply (script.h), which also gives it a trace for TVM. rows.c is a short example.
+// 2. Write a function that fills an lc_sketch in: the kind, its state and its knobs.
+// 3. Call that where the kernel's sketches are listed, in lc_find_mappings.
+// The search, the sharing out of trials and the Python binding need no change.
+//
+// A sketch does not change once it is made, so any number of threads may apply it at once.
 #ifndef LOOPCAST_SCHEDULE_SKETCH_H
 #define LOOPCAST_SCHEDULE_SKETCH_H
 
 #include "base/random.h"
+#include "base/text.h"
 #include "schedule/schedule.h"
 
+// A program's decisions are an array of numbers, in which each knob has a run of slots.
 enum { LC_MAX_DECISIONS = 256 };
 
-// In a knob's first slot: draw it afresh.
+// In a knob's first slot, it asks for the knob to be drawn at random.
 #define LC_UNDECIDED INT64_MIN
 
-// Name, TVM's name, the first input's kind and the others' (block, loop, value, or `*` for a block
-// or a loop), the outputs' kind.
-#define LC_STEPS(X)                                            \
-  X(GET_BLOCK, "GetSBlock", 0, 0, 'b')                         \
-  X(GET_LOOPS, "GetLoops", 'b', 0, 'l')                        \
-  X(GET_CONSUMERS, "GetConsumers", 'b', 0, 'b')                \
-  X(GET_PRODUCERS, "GetProducers", 'b', 0, 'b')                \
-  X(SAMPLE_TILE, "SamplePerfectTile", 'l', 0, 'v')             \
-  X(SAMPLE_CHOICE, "SampleCategorical", 0, 0, 'v')             \
-  X(SAMPLE_LOCATION, "SampleComputeLocation", 'b', 0, 'l')     \
-  X(SPLIT, "Split", 'l', 'v', 'l')                             \
-  X(FUSE, "Fuse", 'l', 'l', 'l')                               \
-  X(REORDER, "Reorder", 'l', 'l', 0)                           \
-  X(ADD_UNIT_LOOP, "AddUnitLoop", '*', 0, 'l')                 \
-  X(BIND, "Bind", 'l', 0, 0)                                   \
-  X(PARALLEL, "Parallel", 'l', 0, 0)                           \
-  X(VECTORIZE, "Vectorize", 'l', 0, 0)                         \
-  X(UNROLL, "Unroll", 'l', 0, 0)                               \
-  X(CACHE_READ, "CacheRead", 'b', 'b', 'b')                    \
-  X(CACHE_WRITE, "CacheWrite", 'b', 0, 'b')                    \
-  X(SET_SCOPE, "SetScope", 'b', 0, 0)                          \
-  X(COMPUTE_AT, "ComputeAt", 'b', 'l', 0)                      \
-  X(REVERSE_COMPUTE_AT, "ReverseComputeAt", 'b', 'l', 0)       \
-  X(COMPUTE_INLINE, "ComputeInline", 'b', 0, 0)                \
-  X(REVERSE_COMPUTE_INLINE, "ReverseComputeInline", 'b', 0, 0) \
-  X(RFACTOR, "RFactor", 'l', 0, 'b')                           \
-  X(DECOMPOSE_REDUCTION, "DecomposeReduction", 'b', 'l', 'b')  \
-  X(ANNOTATE, "Annotate", '*', 'v', 0)                         \
-  X(UNANNOTATE, "Unannotate", '*', 0, 0)
+// The kind of a knob tells the search what its neighbouring values are.
+typedef enum lc_knob_kind {
+  LC_KNOB_TILES,     // A loop's factors, from the outside in; a slot for each.
+  LC_KNOB_CHOICE,    // A number from 0 up to `limit`.
+  LC_KNOB_LOCATION,  // Where a block is computed. The legal values depend on earlier decisions.
+} lc_knob_kind;
 
-// Name, TVM's key. Those from TILING on change no nest.
-#define LC_MARKS(X)                                              \
-  X(PARALLEL, "meta_schedule.parallel")                          \
-  X(VECTORIZE, "meta_schedule.vectorize")                        \
-  X(UNROLL_EXPLICIT, "meta_schedule.unroll_explicit")            \
-  X(UNROLL_IMPLICIT, "meta_schedule.unroll_implicit")            \
-  X(FEWEST_THREADS, "meta_schedule.thread_extent_low_inclusive") \
-  X(MOST_THREADS, "meta_schedule.thread_extent_high_inclusive")  \
-  X(COOPERATIVE_FETCH, "meta_schedule.cooperative_fetch")        \
-  X(UNROLL_LIMIT, "pragma_auto_unroll_max_step")                 \
-  X(PIPELINE_STAGES, "software_pipeline_stage")                  \
-  X(TILING, "meta_schedule.tiling_structure")                    \
-  X(RANDOM_PRODUCER, "meta_schedule.random_compute_producer")    \
-  X(UNROLL_STYLE, "pragma_unroll_explicit")                      \
-  X(PIPELINE_ORDER, "software_pipeline_order")                   \
-  X(PIPELINE_ASYNC, "software_pipeline_async_stages")
-
-// The primitives make no loop of varying length, so the first has nothing left to refuse.
-#define LC_POSTPROCESSORS(X)                                     \
-  X(DISALLOW_DYNAMIC_LOOP, "DisallowDynamicLoop")                \
-  X(COOPERATIVE_FETCH, "RewriteCooperativeFetch")                \
-  X(UNBOUND_BLOCK, "RewriteUnboundBlock")                        \
-  X(PARALLEL_VECTORIZE_UNROLL, "RewriteParallelVectorizeUnroll") \
-  X(REDUCTION_BLOCK, "RewriteReductionBlock")                    \
-  X(VERIFY_GPU_CODE, "VerifyGPUCode")
-
-#define LC_DECLARE_STEP(name, ...) LC_STEP_##name,
-#define LC_DECLARE_MARK(name, ...) LC_MARK_##name,
-#define LC_DECLARE_POSTPROCESSOR(name, ...) LC_POSTPROCESS_##name,
-typedef enum lc_step_kind { LC_STEPS(LC_DECLARE_STEP) LC_STEP_KIND_COUNT } lc_step_kind;
-typedef enum lc_mark { LC_MARKS(LC_DECLARE_MARK) LC_MARK_COUNT } lc_mark;
-typedef enum lc_postprocessor {
-  LC_POSTPROCESSORS(LC_DECLARE_POSTPROCESSOR) LC_POSTPROCESSOR_COUNT
-} lc_postprocessor;
-
-// What one sampling step decides: the factors of a loop, a position among values, or a location.
-// Steps that we cannot decide share one more knob, with the step -1: a choice of TVM's seed.
 typedef struct lc_knob {
-  lc_step_kind kind;
-  int step;
-  int first;  // Of its slots among the decisions.
-  int size;
-  int64_t limit;  // The largest innermost factor, or the number of values.
-  const int64_t *values;
+  lc_knob_kind kind;
+  int position;           // Identifies it in TVM's JSON form of decisions.
+  int first;              // Its first slot,
+  int size;               // and the number of its slots.
+  int64_t limit;          // The largest innermost factor, or the number of choices.
+  const int64_t *values;  // What a trace's choices stand for.
 } lc_knob;
 
-typedef struct lc_operand {
-  int variable;  // -1 for a constant.
-  int64_t constant;
-} lc_operand;
+typedef struct lc_sketch lc_sketch;
+typedef struct lc_application lc_application;
 
-typedef struct lc_step {
-  lc_step_kind kind;
-  const lc_operand *inputs;  // Of the kinds that LC_STEPS gives, and set by earlier steps.
-  int input_count;
-  int first_output;
-  int output_count;
-  // The number of a stage (-1 for the root), a knob, a read or a dimension; a loop kind; or a mark.
-  int setting;
-  lc_scope scope;
-} lc_step;
+// Has TVM apply one of its own sketches, drawing open decisions from `seed`. It sets the
+// application's decisions, nest and verdict. It is called from any thread.
+typedef struct lc_replayer {
+  lc_status (*replay)(void *context, const lc_sketch *sketch, int64_t seed,
+                      lc_application *application, lc_error *error);
+  void *context;
+} lc_replayer;
 
-typedef struct lc_script lc_script;
+// A program as a TVM trace: parts of JSON text, without their outer brackets. The owner frees each.
+typedef struct lc_transcript {
+  // As in TVM's traces, but an index map is [old extents, [[sources, divisor, extent], ...]].
+  lc_text instructions;
+  lc_text decisions;
+  lc_text notes;  // The members of an object that describes the program to the user.
+} lc_transcript;
 
-typedef struct lc_sketch {
+// The arguments and results of one call of `apply`.
+struct lc_application {
+  int64_t *decisions;
+  lc_random *random;  // May be NULL if no decision is open or out of range.
+  lc_nest *nest;
+  const lc_replayer *replayer;  // If it is NULL, what needs TVM is LC_UNSUPPORTED.
+  lc_transcript *transcript;    // If it is not NULL, a generated sketch adds its trace to it.
+  // Results:
+  lc_verdict verdict;
+  bool is_replayed;  // TVM did the work.
+};
+
+typedef enum lc_sketch_origin {
+  // TVM holds the trace, so decisions are all that it needs to build a program. All such sketches
+  // of a kernel share one arm (search.h).
+  LC_FROM_TVM,
+  // TVM builds a program from its transcript. Each such sketch is an arm of its own.
+  LC_GENERATED,
+} lc_sketch_origin;
+
+typedef struct lc_sketch_kind {
+  const char *name;
+  lc_sketch_origin origin;
+  // Roughly how long `apply` takes, where 1 is usual for C. The search divides its steps by this.
+  int cost;
+
+  // Builds the program of `application->decisions`, and sets the verdict.
+  // - It draws open decisions, mends those that do not fit, and writes both back. Applying the
+  //   result again must give the same program, and change no decision.
+  // - With LC_VALID, the nest holds that program alone, unfinished. It must be the nest that
+  //   reading TVM's build of the program gives. With another verdict the nest means nothing.
+  // - An invalid program is a verdict, and no error. Running out of memory shows in the nest's
+  //   arena, so only a failure of the replayer gives a status other than LC_OK.
+  // - It uses no randomness but `application->random`, and writes to nothing but the application.
+  lc_status (*apply)(const lc_sketch *sketch, lc_application *application, lc_error *error);
+
+  // Adds what sets this sketch apart from others of its kind, as members of a JSON object, each
+  // with a comma before it.
+  void (*describe)(const lc_sketch *sketch, lc_text *text);
+} lc_sketch_kind;
+
+// It borrows all that it points to, which usually lives in the kernel's arena.
+struct lc_sketch {
+  const lc_sketch_kind *kind;
+  const void *state;  // Only the kind knows its type.
   const lc_kernel *kernel;
-  // If set, it takes the place of steps and post-processors, and a knob's step is its own number.
-  void (*write)(lc_script *script, const void *recipe);
-  const void *recipe;
-  const char *obstacle;  // Why only TVM can apply it, or NULL. The knobs hold either way.
-  lc_step *steps;
-  int step_count;
-  int variable_count;
   lc_knob *knobs;
   int knob_count;
-  int seed_slot;  // Among the decisions, or -1.
   int decision_count;
-  lc_postprocessor *postprocessors;
-  int postprocessor_count;
-  lc_gpu_limits limits;  // Zeros unless GPU code is verified.
-} lc_sketch;
+};
 
-// Empties the nest and builds the program in it, unfinished. Decisions that are open are drawn, and
-// ones that do not fit are mended as TVM mends them; both are written back. Whether the nest ran
-// out of memory shows when it is finished.
-lc_verdict lc_sketch_apply(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
-                           lc_nest *nest);
+LC_CHECKED static inline lc_status lc_sketch_apply(const lc_sketch *sketch,
+                                                   lc_application *application, lc_error *error) {
+  return sketch->kind->apply(sketch, application, error);
+}
+
+// `describe`, for a kind that has nothing to add.
+static inline void lc_describe_nothing(const lc_sketch *sketch, lc_text *text) {
+  (void)sketch;
+  (void)text;
+}
 
 // knobs.c
 
+// Appends a knob, for which there must be room, and gives its number.
+int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob);
+// Sets every decision to LC_UNDECIDED.
+void lc_open_decisions(const lc_sketch *sketch, int64_t *decisions);
+// These two draw a decision that is open, and mend one that does not fit as TVM would.
 void lc_settle_tiles(const lc_knob *knob, int64_t extent, lc_random *random, int64_t *tiles);
 void lc_settle_choice(const lc_knob *knob, lc_random *random, int64_t *choice);
-// Appends it, for which there must be room, and gives its number.
-int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob);
 // The prime factors of a positive number, with repeats. `primes` has room for 64.
 int lc_factorize(int64_t number, int64_t *primes);
 

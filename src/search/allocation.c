@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "search/belief.h"
+#include "search/surrogate.h"
 
 // Of log-time, for a first trial that nothing is known of.
 static const double kUnknownSpread = 0.35;
@@ -132,12 +132,13 @@ lc_status lc_allocator_charge(lc_allocator *allocator, int number, int own, doub
 // yet, it only puts the arms in order.
 static double gain_of(const task *own, const arm *each, bool has_prospects) {
   if (each->prospect.seconds == 0) {
-    return has_prospects ? -INFINITY
-                         : lc_expected_gain(0, kUnknownSpread / lc_fmax(sqrt(own->trials), 1));
+    return has_prospects
+               ? -INFINITY
+               : lc_expected_improvement(0, kUnknownSpread / lc_fmax(sqrt(own->trials), 1));
   }
-  return isinf(own->best)
-             ? -each->prospect.seconds
-             : lc_expected_gain(log(own->best / each->prospect.seconds), each->prospect.spread);
+  return isinf(own->best) ? -each->prospect.seconds
+                          : lc_expected_improvement(log(own->best / each->prospect.seconds),
+                                                    each->prospect.spread);
 }
 
 // The open arm that gains most, or -1.

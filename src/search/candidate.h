@@ -8,7 +8,7 @@
 #include "search/search.h"
 
 // Room for a block's row of features and a loop's, on either kind of device.
-enum { LC_TRAITS = 128, LC_TRAIT_LANES = 8 };
+enum { LC_DESCRIPTOR_SIZE = 128, LC_DESCRIPTOR_LANES = 8 };
 
 typedef struct lc_candidate {
   int sketch;
@@ -18,7 +18,7 @@ typedef struct lc_candidate {
   double build_seconds;
   // Where it spends its time: the features of its blocks and of their inner loops, by their shares.
   // Programs that are close in these tend to share the model's error.
-  float traits[LC_TRAITS];
+  float descriptor[LC_DESCRIPTOR_SIZE];
   int64_t decisions[LC_MAX_DECISIONS];
 } lc_candidate;
 
@@ -28,15 +28,15 @@ static inline void lc_candidate_copy(lc_candidate *to, const lc_candidate *from)
 
 // In several running sums, which the compiler may keep in one vector.
 static inline double lc_candidate_distance(const lc_candidate *a, const lc_candidate *b) {
-  float sums[LC_TRAIT_LANES] = {0};
-  for (int i = 0; i < LC_TRAITS; i += LC_TRAIT_LANES) {
-    for (int lane = 0; lane < LC_TRAIT_LANES; lane++) {
-      const float gap = a->traits[i + lane] - b->traits[i + lane];
+  float sums[LC_DESCRIPTOR_LANES] = {0};
+  for (int i = 0; i < LC_DESCRIPTOR_SIZE; i += LC_DESCRIPTOR_LANES) {
+    for (int lane = 0; lane < LC_DESCRIPTOR_LANES; lane++) {
+      const float gap = a->descriptor[i + lane] - b->descriptor[i + lane];
       sums[lane] += gap * gap;
     }
   }
   float total = 0;
-  for (int lane = 0; lane < LC_TRAIT_LANES; lane++) {
+  for (int lane = 0; lane < LC_DESCRIPTOR_LANES; lane++) {
     total += sums[lane];
   }
   return sqrtf(total);
@@ -46,9 +46,10 @@ static inline double lc_candidate_distance(const lc_candidate *a, const lc_candi
 
 // Leaves every decision open.
 void lc_candidate_open(lc_candidate *candidate, const lc_search_options *options, int sketch);
-// Changes a decision or two. With `may_jump`, it may instead take them to a sketch with like knobs.
-void lc_candidate_move(lc_candidate *candidate, const lc_search_options *options, bool may_jump,
-                       lc_random *random);
+// Changes a decision or two. With `may_change_sketch`, it may instead take them to a sketch with
+// like knobs.
+void lc_candidate_move(lc_candidate *candidate, const lc_search_options *options,
+                       bool may_change_sketch, lc_random *random);
 uint64_t lc_candidate_key(const lc_candidate *candidate);
 bool lc_candidate_is_open(const lc_candidate *candidate);
 

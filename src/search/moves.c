@@ -4,20 +4,18 @@
 // Of moves, the shares that change two decisions, that draw a knob afresh, and that change sketch.
 static const double kDoubleMoves = 0.3;
 static const double kRedraws = 0.08;
-static const double kJumps = 0.08;
+static const double kSketchChanges = 0.08;
 
 void lc_candidate_open(lc_candidate *candidate, const lc_search_options *options, int sketch) {
   candidate->sketch = sketch;
   candidate->decision_count = options->sketches[sketch].decision_count;
-  for (int i = 0; i < candidate->decision_count; i++) {
-    candidate->decisions[i] = LC_UNDECIDED;
-  }
+  lc_open_decisions(&options->sketches[sketch], candidate->decisions);
 }
 
 // How much there is to change: a loop of one iteration has nothing.
 static int freedom_of(const lc_knob *knob, const int64_t *slots) {
-  if (knob->kind != LC_STEP_SAMPLE_TILE) {
-    return knob->kind == LC_STEP_SAMPLE_LOCATION ? 3 : 2 * (knob->limit > 1);
+  if (knob->kind != LC_KNOB_TILES) {
+    return knob->kind == LC_KNOB_LOCATION ? 3 : 2 * (knob->limit > 1);
   }
   int bits = 0;
   for (int level = 0; slots[0] != LC_UNDECIDED && level < knob->size; level++) {
@@ -65,16 +63,16 @@ static void turn_knob(const lc_sketch *sketch, int64_t *decisions, lc_random *ra
   if (total == 0) {
     return;
   }
-  const int lot = lc_random_below(random, total);
+  const int drawn = lc_random_below(random, total);
   int chosen = 0;
-  while (chosen + 1 < sketch->knob_count && ends[chosen] <= lot) {
+  while (chosen + 1 < sketch->knob_count && ends[chosen] <= drawn) {
     chosen++;
   }
   const lc_knob *knob = &sketch->knobs[chosen];
   int64_t *slots = decisions + knob->first;
-  if (knob->kind == LC_STEP_SAMPLE_CHOICE) {
+  if (knob->kind == LC_KNOB_CHOICE) {
     *slots = (*slots + 1 + lc_random_below(random, (int)knob->limit - 1)) % knob->limit;
-  } else if (knob->kind == LC_STEP_SAMPLE_LOCATION || lc_random_uniform(random) < kRedraws) {
+  } else if (knob->kind == LC_KNOB_LOCATION || lc_random_uniform(random) < kRedraws) {
     *slots = LC_UNDECIDED;  // Which locations are legal shows only when the sketch is applied.
   } else {
     move_factor(knob, slots, random);
@@ -90,10 +88,10 @@ static bool have_like_knobs(const lc_sketch *a, const lc_sketch *b) {
   return alike;
 }
 
-void lc_candidate_move(lc_candidate *candidate, const lc_search_options *options, bool may_jump,
-                       lc_random *random) {
+void lc_candidate_move(lc_candidate *candidate, const lc_search_options *options,
+                       bool may_change_sketch, lc_random *random) {
   const lc_sketch *sketch = &options->sketches[candidate->sketch];
-  if (may_jump && lc_random_uniform(random) < kJumps) {
+  if (may_change_sketch && lc_random_uniform(random) < kSketchChanges) {
     const int other = lc_random_below(random, options->sketch_count);
     if (other != candidate->sketch && have_like_knobs(sketch, &options->sketches[other])) {
       candidate->sketch = other;

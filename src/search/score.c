@@ -6,9 +6,10 @@
 #include "model/network.h"
 #include "search/candidate.h"
 
-_Static_assert(sizeof(lc_block_row) + sizeof(lc_loop_row) <= LC_TRAITS * sizeof(float) &&
-                   sizeof(lc_gpu_block_row) + sizeof(lc_gpu_loop_row) <= LC_TRAITS * sizeof(float),
-               "traits hold a block's row and a loop's");
+_Static_assert(sizeof(lc_block_row) + sizeof(lc_loop_row) <= LC_DESCRIPTOR_SIZE * sizeof(float) &&
+                   sizeof(lc_gpu_block_row) + sizeof(lc_gpu_loop_row) <=
+                       LC_DESCRIPTOR_SIZE * sizeof(float),
+               "a descriptor holds a block's row and a loop's");
 
 // Fitted to LLVM's times on the CPU's training data.
 static const double kBuildSeconds = 0.2;
@@ -42,27 +43,29 @@ static double count_instructions(const lc_node *node) {
   return lc_fmin(copies * instructions, LC_HUGE);
 }
 
-static void find_traits(const lc_nest *nest, const lc_pass *pass, int terms, float *traits) {
+static void find_descriptor(const lc_nest *nest, const lc_pass *pass, int terms,
+                            float *descriptor) {
   // As in the encoder, the innermost loops count most.
   static const float kInnermostWeight = 0.5F;
   static const float kFade = 0.6F;
   const lc_graph *graph = pass->graph;
   const size_t block_width = lc_feature_count(graph->device_kind, LC_NODE_BLOCK);
   const size_t loop_width = lc_feature_count(graph->device_kind, LC_NODE_LOOP);
-  memset(traits, 0, LC_TRAITS * sizeof *traits);
+  memset(descriptor, 0, LC_DESCRIPTOR_SIZE * sizeof *descriptor);
   for (int block = 0; block < nest->blocks.count; block++) {
     double seconds = 0;
     for (int term = 0; term < terms; term++) {
       seconds += pass->causes[block * terms + term];
     }
     float weight = (float)(seconds / pass->seconds);
-    lc_add_scaled(traits, graph->features[LC_NODE_BLOCK] + block * block_width, weight,
+    lc_add_scaled(descriptor, graph->features[LC_NODE_BLOCK] + block * block_width, weight,
                   (int)block_width);
     weight *= kInnermostWeight;
     LC_FOR_ENCLOSING(loop, (const lc_node *)nest->blocks.items[block]) {
       if (weight > 1e-3F) {
-        lc_add_scaled(traits + block_width, graph->features[LC_NODE_LOOP] + loop->id * loop_width,
-                      weight, (int)loop_width);
+        lc_add_scaled(descriptor + block_width,
+                      graph->features[LC_NODE_LOOP] + loop->id * loop_width, weight,
+                      (int)loop_width);
       }
       weight *= kFade;
     }
@@ -85,7 +88,7 @@ static lc_status predict(lc_scorer *scorer, const lc_search_options *options,
       candidate->build_seconds +=
           kBuildSecondsPerInstruction * count_instructions(nest->blocks.items[i]);
     }
-    find_traits(nest, &pass, options->model->terms, candidate->traits);
+    find_descriptor(nest, &pass, options->model->terms, candidate->descriptor);
   }
   lc_graph_destroy(graph);
   return scorer->arena.failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
@@ -98,12 +101,13 @@ lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_rando
     return LC_OUT_OF_MEMORY(error);
   }
   const lc_sketch *sketch = &options->sketches[candidate->sketch];
-  lc_verdict verdict = lc_sketch_apply(sketch, candidate->decisions, random, scorer->nest);
-  if (verdict == LC_UNSUPPORTED && options->replay) {
-    scorer->counts.replayed++;
-    LC_TRY(options->replay(options->replay_context, candidate->sketch, candidate->decisions,
-                           lc_random_next(random), scorer->nest, &verdict, error));
-  }
+  lc_application application = {.decisions = candidate->decisions,
+                                .random = random,
+                                .nest = scorer->nest,
+                                .replayer = options->replayer.replay ? &options->replayer : NULL};
+  LC_TRY(lc_sketch_apply(sketch, &application, error));
+  const lc_verdict verdict = application.verdict;
+  scorer->counts.replayed += application.is_replayed;
   if (scorer->nest->arena.failed) {
     return LC_OUT_OF_MEMORY(error);
   }

@@ -1,61 +1,52 @@
-// A round runs the chains, pools what they kept, and chooses a batch. Four things set its course:
-// - The fourth proposal is a random program, as a control. Without it a model that is wrong would
-//   never be found out, as its favourites all look alike to it.
-// - TVM's own space then gets a trial, if it has had none. An error that all mappings share would
-//   otherwise look like the machine's.
-// - While the model is doubted, part of every batch is random.
+// A round runs the chains, pools what they kept, and chooses a batch. Four rules guard against a
+// model that is wrong:
+// - The fourth proposal is a random program, as a control. The model's favourites all look alike to
+//   it, so their times alone would never show it up.
+// - TVM's own space then gets a trial, if it has had none. An error that all generated sketches
+//   share would otherwise pass for the speed of the machine.
+// - While the surrogate distrusts the model, half of every batch is random.
 // - The end of the budget goes to the neighbours of the fastest programs.
 #include <stdlib.h>
 
 #include "base/error.h"
 #include "base/numbers.h"
-#include "base/parallel.h"
-#include "search/chain.h"
+#include "search/population.h"
 
+// The share of the budget after which only neighbours are proposed.
 static const double kDescentFrom = 0.75;
 static const double kLeastTrust = 0.5;
-static const double kTilt = 0.1;
-// A failure counts as this much slower than the slowest, in log-time.
-static const double kFailure = 0.3;
+// A run that timed out took at least this much longer than the slowest, in log-time.
+static const double kTimeoutMargin = 0.3;
 
 enum {
-  kFewestChains = 24,
-  kFullChains = 32,
-  kChainsPerSketch = 3,
-  kFirstSteps = 800,
-  kLaterSteps = 200,
-  kRandomDraws = 3,  // For each random chain.
-  kLeaders = 4,      // Measured programs that chains start from.
-  kControl = 3,      // The number of that proposal.
+  kLeaders = 4,  // The fastest measured programs, which chains start from.
+  kControl = 3,  // The number of the random proposal.
 };
 
 typedef struct trial {
   lc_candidate candidate;
   double expected;  // Log-time, when it was proposed.
   bool is_told;
-  double seconds;
+  lc_outcome outcome;
+  double seconds;  // 0 unless it was timed.
 } trial;
 
 struct lc_search {
   lc_search_options options;
   lc_random random;
-  lc_arena arena;    // Of the trials and the two containers.
-  lc_arena scratch;  // Of one round.
+  lc_arena arena;    // For what lasts as long as the search.
+  lc_arena scratch;  // For one round.
   lc_list trials;
   lc_map excluded;
-  lc_belief belief;
-  lc_observation observed[LC_BELIEF_POINTS];  // The fastest first.
-  int chain_count;
-  lc_chain *chains;
-  // Each chain's best from its last free walk; -1 for its sketch if none.
-  lc_candidate *favourites;
-  lc_draft *drafts;  // For each sketch.
-  int *arms;         // For each sketch; -1 once it is retired.
+  lc_surrogate surrogate;
+  lc_observation observed[LC_SURROGATE_POINTS];  // The fastest first.
+  lc_population population;
+  int *arms;  // For each sketch; -1 once it is retired.
   int arm_count;
-  int arm;  // That this round is for.
+  int arm;           // That this round is for.
+  bool *takes_part;  // In this round, for each sketch.
   bool has_walked;
-  bool is_surveyed;  // The chains hold a first round over all arms, and nothing has changed since.
-  lc_scorer scorers[LC_MAX_THREADS];
+  bool is_survey_unused;  // The chains hold the survey's results, and no batch has come from them.
 };
 
 lc_status lc_search_create(const lc_search_options *options, lc_search **search, lc_error *error) {
@@ -73,17 +64,12 @@ lc_status lc_search_create(const lc_search_options *options, lc_search **search,
   }
   made->options = *options;
   made->random.state = options->seed;
-  made->chain_count = (int)lc_max(kFewestChains, (int64_t)kChainsPerSketch * options->sketch_count);
-  made->chains = LC_NEW(&made->arena, lc_chain, made->chain_count);
-  made->favourites = LC_NEW(&made->arena, lc_candidate, made->chain_count);
-  made->drafts = LC_NEW(&made->arena, lc_draft, options->sketch_count);
+  lc_population_init(&made->population, options->sketch_count, &made->arena);
+  made->takes_part = LC_NEW(&made->arena, bool, options->sketch_count);
   made->arms = LC_NEW(&made->arena, int, options->sketch_count);
   if (made->arena.failed) {
     lc_search_destroy(made);
     return LC_OUT_OF_MEMORY(error);
-  }
-  for (int i = 0; i < made->chain_count; i++) {
-    made->favourites[i].sketch = -1;
   }
   for (int i = 0; i < options->sketch_count; i++) {
     made->arms[i] = lc_search_arm_of(made, i);
@@ -97,11 +83,15 @@ int lc_search_arm_count(const lc_search *search) {
   return search->arm_count;
 }
 
+static bool is_generated(const lc_search *search, int sketch) {
+  return search->options.sketches[sketch].kind->origin == LC_GENERATED;
+}
+
 int lc_search_arm_of(const lc_search *search, int sketch) {
-  const lc_sketch *sketches = search->options.sketches;
+  const int end = is_generated(search, sketch) ? sketch : search->options.sketch_count;
   int arm = 0;
-  for (int i = 0; i < (sketches[sketch].write ? sketch : search->options.sketch_count); i++) {
-    arm += sketches[i].write != NULL;
+  for (int i = 0; i < end; i++) {
+    arm += is_generated(search, i);
   }
   return arm;
 }
@@ -112,16 +102,9 @@ void lc_search_retire(lc_search *search, int sketch) {
   }
 }
 
-static bool takes_part(const lc_search *search, int sketch) {
-  return search->arms[sketch] >= 0 &&
-         (search->arm == LC_ANY_ARM || search->arm == search->arms[sketch]);
-}
-
 void lc_search_destroy(lc_search *search) {
   if (search) {
-    for (int i = 0; i < LC_MAX_THREADS; i++) {
-      lc_scorer_release(&search->scorers[i]);
-    }
+    lc_population_release(&search->population);
     lc_arena_release(&search->arena);
     lc_arena_release(&search->scratch);
     free(search);
@@ -137,115 +120,83 @@ static int by_time(const void *a, const void *b) {
   return (keys[0] > keys[1]) - (keys[0] < keys[1]);
 }
 
-// Of too many measurements it takes the fastest, and an even sample of the rest.
-static void update_belief(lc_search *search) {
-  lc_observation *all = LC_NEW(&search->scratch, lc_observation, search->trials.count);
-  double slowest = 0;
-  for (int i = 0; i < search->trials.count; i++) {
-    slowest = lc_fmax(slowest, ((const trial *)search->trials.items[i])->seconds);
-  }
+// Gives the number of trials that say something of a time, which are put in `all`.
+static int list_observations(const lc_search *search, lc_observation *all) {
   int count = 0;
-  for (int i = 0; all && slowest > 0 && i < search->trials.count; i++) {
+  double slowest = -INFINITY;
+  double summed_error = 0;
+  for (int i = 0; i < search->trials.count; i++) {
     const trial *each = search->trials.items[i];
-    if (each->is_told) {
-      const double seconds = each->seconds > 0 ? log(each->seconds) : log(slowest) + kFailure;
-      all[count++] = (lc_observation){&each->candidate, seconds};
+    if (each->is_told && each->outcome == LC_TIMED) {
+      all[count++] = (lc_observation){&each->candidate, log(each->seconds)};
+      slowest = lc_fmax(slowest, log(each->seconds));
+      summed_error += log(each->seconds) - each->candidate.predicted;
     }
   }
+  // A timeout is only a lower bound, so it corrects the model only if that expected less.
+  for (int i = 0, timed = count; timed && i < search->trials.count; i++) {
+    const trial *each = search->trials.items[i];
+    if (each->is_told && each->outcome == LC_TIMED_OUT) {
+      const double expected = each->candidate.predicted + summed_error / timed;
+      all[count++] =
+          (lc_observation){&each->candidate, lc_fmax(slowest + kTimeoutMargin, expected)};
+    }
+  }
+  return count;
+}
+
+// Of too many measurements it takes the fastest, and an even sample of the rest.
+static void update_surrogate(lc_search *search) {
+  lc_observation *all = LC_NEW(&search->scratch, lc_observation, search->trials.count);
+  const int count = all ? list_observations(search, all) : 0;
   if (count) {
     qsort(all, count, sizeof *all, by_time);
   }
-  const int kept = (int)lc_min(count, LC_BELIEF_POINTS);
-  const int64_t half = LC_BELIEF_POINTS / 2;
+  const int kept = (int)lc_min(count, LC_SURROGATE_POINTS);
+  const int64_t half = LC_SURROGATE_POINTS / 2;
   for (int i = 0; i < kept; i++) {
     search->observed[i] = all[i < half ? i : half + (i - half) * (count - half) / (kept - half)];
   }
-  lc_belief_fit(&search->belief, search->observed, kept);
-}
-
-static lc_status run_chain(void *context, int item, int thread, lc_error *error) {
-  lc_search *search = context;
-  if (!takes_part(search, search->chains[item].sketch)) {
-    return LC_OK;  // What it kept before still shows the arm's prospects.
-  }
-  return lc_chain_run(&search->chains[item], &search->options, &search->belief, &search->excluded,
-                      &search->scorers[thread], error);
-}
-
-// Chains take the sketches in turn, which gives each its quota. Once there are times, a third of
-// them start afresh, a third go on from their favourite, and a third start from the fastest.
-static void prepare_chain(lc_search *search, int number, lc_walk walk) {
-  lc_chain *chain = &search->chains[number];
-  const int sketches = search->options.sketch_count;
-  const int turn = number / sketches;
-  const int leaders = search->arm == LC_ANY_ARM ? (int)lc_min(search->belief.count, kLeaders) : 0;
-  const bool is_first = search->trials.count == 0;
-  chain->walk = walk;
-  chain->start =
-      turn % 3 == 1 && search->favourites[number].sketch >= 0 ? &search->favourites[number] : NULL;
-  chain->may_jump =
-      leaders && walk != LC_WALK_RANDOM && (turn % 3 == 2 || walk == LC_WALK_NEIGHBOURS);
-  if (chain->may_jump) {  // Half of these are the fastest's.
-    chain->start = search->observed[number % 2 ? number / 2 % leaders : 0].candidate;
-  }
-  chain->sketch = chain->start && walk != LC_WALK_RANDOM ? chain->start->sketch : number % sketches;
-  // Each contraction triples the sketches, and a round must not grow with them.
-  const double share = lc_fmin((double)kFullChains / search->chain_count, 1);
-  const double steps = share * search->options.effort * (is_first ? kFirstSteps : kLaterSteps);
-  chain->steps = walk == LC_WALK_RANDOM ? kRandomDraws
-                                        : (int)ceil(walk == LC_WALK_ANNEALING ? steps : steps / 4);
-  chain->tilt = turn % 2 ? kTilt : 0;
-  chain->random.state = lc_random_next(&search->random);
-  chain->draft = search->drafts[chain->sketch];
-}
-
-// Each sketch's draft becomes the mean of its chains'.
-static void merge_drafts(lc_search *search) {
-  for (int sketch = 0; sketch < search->options.sketch_count; sketch++) {
-    float *mean = search->drafts[sketch].weights;
-    for (int i = 0, merged = 0; i < search->chain_count; i++) {
-      const lc_chain *chain = &search->chains[i];
-      const float share = chain->sketch == sketch ? 1.0F / (float)++merged : 0;
-      for (int j = 0; share > 0 && j < LC_DRAFT_WEIGHTS; j++) {
-        mean[j] += share * (chain->draft.weights[j] - mean[j]);
-      }
+  lc_surrogate_fit(&search->surrogate, search->observed, kept);
+  for (int i = search->trials.count; i-- > 0;) {
+    const trial *each = search->trials.items[i];
+    if (each->is_told && each->outcome == LC_FAILED) {
+      lc_surrogate_add_failure(&search->surrogate, &each->candidate);
     }
   }
 }
 
-static void note_favourites(lc_search *search) {
-  for (int i = 0; i < search->chain_count; i++) {
-    const lc_chain *chain = &search->chains[i];
-    int best = 0;
-    for (int j = 1; j < chain->kept_count; j++) {
-      best = chain->kept_costs[j] < chain->kept_costs[best] ? j : best;
-    }
-    if (chain->kept_count && !chain->may_jump) {
-      lc_candidate_copy(&search->favourites[i], &chain->kept[best]);
-    }
+static void begin_round(lc_search *search, int arm) {
+  lc_arena_reset(&search->scratch);
+  update_surrogate(search);
+  search->arm = arm;
+  for (int i = 0; i < search->options.sketch_count; i++) {
+    search->takes_part[i] = search->arms[i] >= 0 && (arm == LC_ANY_ARM || arm == search->arms[i]);
   }
 }
 
 static lc_status run_chains(lc_search *search, lc_walk walk, lc_error *error) {
-  for (int i = 0; i < search->chain_count; i++) {
-    prepare_chain(search, i, walk);
-  }
-  LC_TRY(lc_parallel_for(search->chain_count, search->options.threads, run_chain, search, error));
-  if (walk == LC_WALK_ANNEALING) {
-    merge_drafts(search);
-    note_favourites(search);
-  }
+  const int leaders =
+      search->arm == LC_ANY_ARM ? (int)lc_min(search->surrogate.count, kLeaders) : 0;
+  const lc_pass_plan plan = {.objective = {&search->options, &search->surrogate, &search->excluded},
+                             .walk = walk,
+                             .takes_part = search->takes_part,
+                             .leaders = search->observed,
+                             .leader_count = leaders,
+                             .random = &search->random};
+  const bool is_survey = !search->has_walked && walk == LC_WALK_ANNEALING;
   search->has_walked = true;
-  return LC_OK;
+  return is_survey ? lc_population_survey(&search->population, &plan, error)
+                   : lc_population_run(&search->population, &plan, error);
 }
 
 // What the chains kept and has not been proposed, each program once.
 static lc_status list_kept(lc_search *search, lc_list *pool, lc_error *error) {
   lc_map pooled = {0};
-  for (int i = 0; i < search->chain_count; i++) {
-    for (int j = 0; j < search->chains[i].kept_count; j++) {
-      lc_candidate *each = &search->chains[i].kept[j];
-      if (takes_part(search, each->sketch) && !lc_map_get(&pooled, each->fingerprint) &&
+  for (int i = 0; i < search->population.count; i++) {
+    for (int j = 0; j < search->population.chains[i].kept_count; j++) {
+      lc_candidate *each = &search->population.chains[i].kept[j];
+      if (search->takes_part[each->sketch] && !lc_map_get(&pooled, each->fingerprint) &&
           !lc_map_get(&search->excluded, each->fingerprint)) {
         lc_map_put(&pooled, &search->scratch, each->fingerprint, each);
         lc_list_push(pool, &search->scratch, each);
@@ -256,29 +207,27 @@ static lc_status list_kept(lc_search *search, lc_list *pool, lc_error *error) {
 }
 
 static lc_status gather(lc_search *search, lc_walk walk, lc_list *pool, lc_error *error) {
-  if (!search->is_surveyed || walk != LC_WALK_ANNEALING) {
+  if (!search->is_survey_unused || walk != LC_WALK_ANNEALING) {
     LC_TRY(run_chains(search, walk, error));
   }
-  search->is_surveyed = false;
+  search->is_survey_unused = false;
   return list_kept(search, pool, error);
 }
 
 lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects, lc_error *error) {
-  lc_arena_reset(&search->scratch);
-  update_belief(search);
-  search->arm = LC_ANY_ARM;
+  begin_round(search, LC_ANY_ARM);
   if (!search->has_walked) {
     LC_TRY(run_chains(search, LC_WALK_ANNEALING, error));
-    search->is_surveyed = true;
+    search->is_survey_unused = true;
   }
   lc_list pool = {0};
   LC_TRY(list_kept(search, &pool, error));
-  // A random walk leaves nothing good but the favourites.
-  for (int i = 0; i < search->chain_count; i++) {
-    lc_candidate *favourite = &search->favourites[i];
-    if (favourite->sketch >= 0 && takes_part(search, favourite->sketch) &&
-        !lc_map_get(&search->excluded, favourite->fingerprint)) {
-      lc_list_push(&pool, &search->scratch, favourite);
+  // After a random pass, the chains have kept nothing good.
+  for (int i = 0; i < search->population.count; i++) {
+    lc_candidate *incumbent = &search->population.incumbents[i];
+    if (incumbent->sketch >= 0 && search->takes_part[incumbent->sketch] &&
+        !lc_map_get(&search->excluded, incumbent->fingerprint)) {
+      lc_list_push(&pool, &search->scratch, incumbent);
     }
   }
   double *gains = LC_NEW(&search->scratch, double, search->arm_count);
@@ -289,9 +238,10 @@ lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects, lc_erro
   const double best = search->observed[0].log_seconds;
   for (int i = 0; i < pool.count; i++) {
     const lc_candidate *each = pool.items[i];
-    const double mean = lc_belief_mean(&search->belief, each);
-    const double spread = lc_belief_spread(&search->belief, each);
-    const double gain = search->belief.count ? lc_expected_gain(best - mean, spread) : -mean;
+    const double mean = lc_surrogate_mean(&search->surrogate, each);
+    const double spread = lc_surrogate_spread(&search->surrogate, each);
+    const double gain =
+        search->surrogate.count ? lc_expected_improvement(best - mean, spread) : -mean;
     const int arm = search->arms[each->sketch];
     if (prospects[arm].seconds == 0 || gain > gains[arm]) {
       gains[arm] = gain;
@@ -305,28 +255,24 @@ static lc_status add_trial(lc_search *search, const lc_candidate *candidate, lc_
   trial *made = LC_NEW(&search->arena, trial, 1);
   if (made) {
     lc_candidate_copy(&made->candidate, candidate);
-    made->expected = lc_belief_mean(&search->belief, candidate);
+    made->expected = lc_surrogate_mean(&search->surrogate, candidate);
     lc_list_push(&search->trials, &search->arena, made);
   }
   return lc_search_exclude(search, candidate->fingerprint, error);
 }
 
-static bool is_mapped(const lc_search *search, const lc_candidate *candidate) {
-  return search->options.sketches[candidate->sketch].write != NULL;
-}
-
-// Its position in the pool, if the search is past its control and has measured only mappings'
-// programs beside that; else -1.
+// The position in the pool of the best program of TVM's own space, if that space is due a trial:
+// the search is past its control, and all its other trials were of generated sketches. Else -1.
 static int find_default_contender(const lc_search *search, const lc_list *pool) {
   bool is_due = search->trials.count > kControl;
   for (int i = 0; is_due && i < search->trials.count; i++) {
-    is_due =
-        i == kControl || is_mapped(search, &((const trial *)search->trials.items[i])->candidate);
+    is_due = i == kControl ||
+             is_generated(search, ((const trial *)search->trials.items[i])->candidate.sketch);
   }
   int best = -1;
   for (int i = 0; is_due && i < pool->count; i++) {
     const lc_candidate *each = pool->items[i];
-    if (!is_mapped(search, each) &&
+    if (!is_generated(search, each->sketch) &&
         (best < 0 || each->predicted < ((const lc_candidate *)pool->items[best])->predicted)) {
       best = i;
     }
@@ -344,8 +290,8 @@ static lc_status propose_best(lc_search *search, lc_walk walk, int count, bool t
     pool.items[contender] = pool.items[--pool.count];
     count--;
   }
-  count = lc_belief_choose(&search->belief, (const lc_candidate **)pool.items, pool.count, count,
-                           &search->scratch);
+  count = lc_surrogate_choose(&search->surrogate, (const lc_candidate **)pool.items, pool.count,
+                              count, &search->scratch);
   for (int i = 0; i < count && i < pool.count; i++) {
     LC_TRY(add_trial(search, pool.items[i], error));
   }
@@ -375,17 +321,15 @@ lc_status lc_search_propose(lc_search *search, int count, double spent, int arm,
     return LC_FAIL(error, LC_INVALID, "a batch needs at least one candidate");
   }
   count = (int)lc_min(count, LC_MAX_BATCH);
-  lc_arena_reset(&search->scratch);
-  update_belief(search);
+  begin_round(search, arm);
   const int before = search->trials.count;
-  search->arm = arm;
   if (arm != LC_ANY_ARM) {
     return propose_best(search, LC_WALK_ANNEALING, count, false, error);
   }
-  const bool has_times = search->belief.count > 0;
+  const bool has_times = search->surrogate.count > 0;
   const bool descends = has_times && spent >= kDescentFrom;
   int random = spent >= 0 && !descends && before <= kControl && kControl < before + count;
-  if (!descends && (search->belief.trust < kLeastTrust || (spent > 0 && !has_times))) {
+  if (!descends && (search->surrogate.trust < kLeastTrust || (spent > 0 && !has_times))) {
     random = (before + count) / 2 - before / 2;
   }
   if (random < count) {
@@ -410,13 +354,16 @@ lc_proposal lc_search_proposal(const lc_search *search, int number) {
                        exp(each->expected)};
 }
 
-lc_status lc_search_tell(lc_search *search, int number, double seconds, lc_error *error) {
-  if (number < 0 || number >= search->trials.count || !(seconds >= 0 && seconds < INFINITY)) {
+lc_status lc_search_tell(lc_search *search, int number, lc_outcome outcome, double seconds,
+                         lc_error *error) {
+  if (number < 0 || number >= search->trials.count ||
+      (outcome == LC_TIMED && !(seconds > 0 && seconds < INFINITY))) {
     return LC_FAIL(error, LC_INVALID, "proposal %d cannot have taken %g s", number, seconds);
   }
   trial *each = search->trials.items[number];
   each->is_told = true;
-  each->seconds = seconds;
+  each->outcome = outcome;
+  each->seconds = outcome == LC_TIMED ? seconds : 0;
   return LC_OK;
 }
 
@@ -428,8 +375,7 @@ lc_status lc_search_exclude(lc_search *search, uint64_t fingerprint, lc_error *e
 lc_search_counts lc_search_count(const lc_search *search) {
   lc_search_counts total = {0};
   for (int i = 0; i < LC_MAX_THREADS; i++) {
-    const lc_search_counts *own = &search->scorers[i].counts;
-    total.drafted += own->drafted;
+    const lc_search_counts *own = &search->population.scorers[i].counts;
     total.rejected += own->rejected;
     total.scored += own->scored;
     total.replayed += own->replayed;

@@ -1,11 +1,12 @@
 // Chooses which schedules to measure, and learns from their times.
 //
-// Reading guide: search.c holds the rounds. In each, chains (chain.c) walk over decisions by the
-// moves of moves.c. A draft (draft.c) turns most bad moves down, and score.c puts the rest to the
-// model. belief.c corrects the model by this task's measurements, and picks a batch from what the
-// chains kept.
+// Reading guide: search.c holds the rounds. In each, a population (population.c) of simulated
+// annealing chains (chain.c) walks over decisions by the moves of moves.c, and score.c puts each
+// program to the cost model. surrogate.c corrects the model by this task's measurements, and picks
+// a batch from what the chains kept.
 //
-// A search serves one thread at a time. Its results depend on the seed and on the times that it is
+// A search serves one thread at a time. Several searches may run at once and share their sketches
+// and model, which they only read. The results depend on the seed and on the times that a search is
 // told, and not on the number of threads that it works on.
 #ifndef LOOPCAST_SEARCH_SEARCH_H
 #define LOOPCAST_SEARCH_SEARCH_H
@@ -14,15 +15,18 @@
 #include "schedule/sketch.h"
 #include "tensorize/rules.h"
 
-// An arm is what trials are shared out among: each sketch that a function writes, in their order,
-// and last all the others together.
+// Trials are shared out among arms, as in a multi-armed bandit. Each generated sketch is an arm, in
+// their order, and TVM's own sketches together are the last.
 enum { LC_MAX_BATCH = 64, LC_ANY_ARM = -1 };
 
 typedef struct lc_search lc_search;
 
-// Does the work of lc_sketch_apply where that gives LC_UNSUPPORTED. It is called on any thread.
-typedef lc_status (*lc_replay)(void *context, int sketch, int64_t *decisions, uint64_t seed,
-                               lc_nest *nest, lc_verdict *verdict, lc_error *error);
+// How the measuring of a proposal ended.
+typedef enum lc_outcome {
+  LC_TIMED,
+  LC_TIMED_OUT,  // Its run was stopped for taking too long, which bounds its time from below.
+  LC_FAILED,     // It did not build, crashed or was wrong. That says nothing of its time.
+} lc_outcome;
 
 // The search borrows what these point to.
 typedef struct lc_search_options {
@@ -30,12 +34,10 @@ typedef struct lc_search_options {
   int sketch_count;
   const lc_model *model;
   lc_device device;
-  lc_replay replay;
-  void *replay_context;
+  lc_replayer replayer;  // Zeros if there is no TVM.
   uint64_t seed;
   int threads;
   double effort;  // Scales the length of every chain; 1 is usual.
-  bool drafts;
 } lc_search_options;
 
 typedef struct lc_proposal {
@@ -52,10 +54,9 @@ typedef struct lc_prospect {
 } lc_prospect;
 
 typedef struct lc_search_counts {
-  int64_t drafted;   // Candidates that got a draft score and went no further.
   int64_t rejected;  // Applied, and found invalid.
-  int64_t scored;    // By the full model.
-  int64_t replayed;  // Of the last two kinds, those that TVM applied.
+  int64_t scored;    // By the cost model.
+  int64_t replayed;  // Of those two kinds, those that TVM applied.
   int64_t pruned[LC_RULE_COUNT];
 } lc_search_counts;
 
@@ -73,8 +74,9 @@ LC_CHECKED lc_status lc_search_propose(lc_search *search, int count, double spen
 int lc_search_proposal_count(const lc_search *search);
 lc_proposal lc_search_proposal(const lc_search *search, int number);
 
-// 0 seconds means that it failed.
-LC_CHECKED lc_status lc_search_tell(lc_search *search, int number, double seconds, lc_error *error);
+// `seconds` counts only with LC_TIMED.
+LC_CHECKED lc_status lc_search_tell(lc_search *search, int number, lc_outcome outcome,
+                                    double seconds, lc_error *error);
 // The program with this fingerprint is never proposed.
 LC_CHECKED lc_status lc_search_exclude(lc_search *search, uint64_t fingerprint, lc_error *error);
 

@@ -147,8 +147,8 @@ static void tensorize(const program *state, lc_item *const *fragments) {
   lc_script_tensorize(script, fragments[LC_RESULT], "%s.store", name);
 }
 
-static void write_program(lc_script *script, const void *recipe) {
-  program state = {script, recipe, .grid = NULL};
+static void write_program(lc_script *script, const void *sketch_state) {
+  program state = {script, sketch_state, .grid = NULL};
   const lc_intrinsic *intrinsic = state.mapping->intrinsic;
   const lc_block_shape shape = choose_shape(&state);
   lc_check_thread_block(&script->schedule, state.mapping, shape);
@@ -159,7 +159,7 @@ static void write_program(lc_script *script, const void *recipe) {
                (lc_tile){(int)shape.fragments[0] * intrinsic->rows,
                          (int)shape.fragments[1] * intrinsic->lanes});
   lc_operands *operands = &state.operands;
-  *operands = lc_find_operands(script, recipe);
+  *operands = lc_find_operands(script, sketch_state);
   lc_fuse_and_pad(script, state.mapping, state.mapping->tiles[0], (bool[]){true, true, true},
                   operands);
   for (int factor = 0; factor < 2; factor++) {
@@ -182,8 +182,20 @@ static void write_program(lc_script *script, const void *recipe) {
   tensorize(&state, fragments);
 }
 
+static lc_status apply(const lc_sketch *sketch, lc_application *application, lc_error *error) {
+  (void)error;
+  return lc_script_apply(write_program, sketch, application);
+}
+
+static const lc_sketch_kind kKind = {.name = "fragments",
+                                     .origin = LC_GENERATED,
+                                     .cost = 1,
+                                     .apply = apply,
+                                     .describe = lc_describe_mapped_sketch};
+
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch) {
-  sketch->write = write_program;
+  sketch->kind = &kKind;
+  sketch->state = mapping;
   lc_add_choice(sketch, sizeof kFetchBytes / sizeof *kFetchBytes);
   for (int i = mapping->rank - 3; i < mapping->rank; i++) {
     const bool is_depth = mapping->axes[i].duty == LC_DUTY_DEPTH;

@@ -212,7 +212,7 @@ static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
 
 static void make_sketch(const lc_kernel *kernel, const lc_mapping_options *options,
                         lc_mapping *mapping, lc_sketch *sketch) {
-  *sketch = (lc_sketch){.kernel = kernel, .recipe = mapping, .seed_slot = -1};
+  *sketch = (lc_sketch){.kernel = kernel};
   sketch->knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostKnobs);
   if (!sketch->knobs) {
     return;
@@ -277,4 +277,10 @@ void lc_describe_mapping(const lc_mapping *mapping, lc_text *text) {
     lc_text_add(text, ",\"%s\":", keys[i]);
     lc_describe_group(mapping->contraction, groups[i], text);
   }
+}
+
+void lc_describe_mapped_sketch(const lc_sketch *sketch, lc_text *text) {
+  lc_text_add(text, ",\"mapping\":{");
+  lc_describe_mapping(sketch->state, text);
+  lc_text_add(text, "}");
 }

@@ -74,7 +74,7 @@ typedef struct lc_mappings {
   lc_contraction contraction;
   int enumerated;
   int count;
-  // The first `count` have their lc_mapping as their recipe. If there is none, a CPU gets one more.
+  // One for each mapping, which is its state. With no mapping, a CPU gets the sketch by rows.
   lc_sketch *sketches;
   int sketch_count;
   int64_t pruned[LC_RULE_COUNT];  // Pairs of a mapping and a tile.

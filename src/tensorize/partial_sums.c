@@ -38,8 +38,8 @@ static lc_item *tile_rows(lc_script *script, const lc_mapping *mapping, lc_tile 
   return levels[1] ? levels[1] : order->items[*task_loops - 1];
 }
 
-static void write_program(lc_script *script, const void *recipe) {
-  const lc_mapping *mapping = recipe;
+static void write_program(lc_script *script, const void *sketch_state) {
+  const lc_mapping *mapping = sketch_state;
   const lc_tile tile = mapping->tiles[*lc_script_choice(script, kTileKnob)];
   lc_operands operands = lc_find_operands(script, mapping);
   lc_note_tile(script, mapping, tile);
@@ -88,8 +88,20 @@ static void write_program(lc_script *script, const void *recipe) {
   }
 }
 
+static lc_status apply(const lc_sketch *sketch, lc_application *application, lc_error *error) {
+  (void)error;
+  return lc_script_apply(write_program, sketch, application);
+}
+
+static const lc_sketch_kind kKind = {.name = "partial_sums",
+                                     .origin = LC_GENERATED,
+                                     .cost = 1,
+                                     .apply = apply,
+                                     .describe = lc_describe_mapped_sketch};
+
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch) {
-  sketch->write = write_program;
+  sketch->kind = &kKind;
+  sketch->state = mapping;
   lc_add_choice(sketch, mapping->tile_count);
   lc_add_tiling(sketch, 2, INT64_MAX);
 }

@@ -13,21 +13,25 @@
 // Rows in shared memory are this far off a multiple of 32 elements, which spreads them over banks.
 enum { LC_WARP_SIZE = 32, LC_ROW_OFFSET_BYTES = 16 };
 
-// Each gives the sketch its function and its knobs, and tells the mapping's axes theirs.
+// One for each generated kind of sketch. It sets the sketch's kind, state and knobs, and notes in
+// the mapping which knob tiles each axis.
 void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
 // The sketch borrows `cpu`.
 void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch);
 
+// `describe`, for the kinds whose state is an lc_mapping.
+void lc_describe_mapped_sketch(const lc_sketch *sketch, lc_text *text);
+
 static inline int lc_add_choice(lc_sketch *sketch, int count) {
   return lc_sketch_add_knob(
-      sketch, (lc_knob){LC_STEP_SAMPLE_CHOICE, sketch->knob_count, .size = 1, .limit = count});
+      sketch, (lc_knob){LC_KNOB_CHOICE, sketch->knob_count, .size = 1, .limit = count});
 }
 
 static inline int lc_add_tiling(lc_sketch *sketch, int levels, int64_t innermost) {
-  return lc_sketch_add_knob(sketch, (lc_knob){LC_STEP_SAMPLE_TILE, sketch->knob_count,
-                                              .size = levels, .limit = innermost});
+  return lc_sketch_add_knob(
+      sketch, (lc_knob){LC_KNOB_TILES, sketch->knob_count, .size = levels, .limit = innermost});
 }
 
 // operands.c

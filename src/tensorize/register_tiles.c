@@ -203,8 +203,8 @@ static void finish_sum(program *state, int unrolled) {
   }
 }
 
-static void write_program(lc_script *script, const void *recipe) {
-  program state = {script, recipe, lc_find_operands(script, recipe), .rank = 0};
+static void write_program(lc_script *script, const void *sketch_state) {
+  program state = {script, sketch_state, lc_find_operands(script, sketch_state), .rank = 0};
   state.tile = state.mapping->tiles[*lc_script_choice(script, kTileKnob)];
   lc_pack_operands(&state);
   const int unrolled = arrange_loops(&state);
@@ -215,6 +215,17 @@ static void write_program(lc_script *script, const void *recipe) {
   finish_sum(&state, unrolled);
 }
 
+static lc_status apply(const lc_sketch *sketch, lc_application *application, lc_error *error) {
+  (void)error;
+  return lc_script_apply(write_program, sketch, application);
+}
+
+static const lc_sketch_kind kKind = {.name = "register_tiles",
+                                     .origin = LC_GENERATED,
+                                     .cost = 1,
+                                     .apply = apply,
+                                     .describe = lc_describe_mapped_sketch};
+
 void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch) {
   const lc_mapped_axis *longest = NULL;
   int summed = 0;
@@ -224,7 +235,8 @@ void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch) {
       summed++;
     }
   }
-  sketch->write = write_program;
+  sketch->kind = &kKind;
+  sketch->state = mapping;
   lc_add_choice(sketch, mapping->tile_count);
   lc_add_packing_knobs(mapping, summed, sketch);
   lc_add_choice(sketch, sizeof kUnrolledSteps / sizeof(int));

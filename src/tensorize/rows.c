@@ -224,8 +224,8 @@ static lc_item *schedule_reduction(const program *state, lc_item *item, const lc
   return steps.count ? steps.items[0] : NULL;
 }
 
-static void write_program(lc_script *script, const void *recipe) {
-  const lc_cpu *cpu = recipe;
+static void write_program(lc_script *script, const void *sketch_state) {
+  const lc_cpu *cpu = sketch_state;
   program state = {script,
                    {(int64_t)cpu->vector_bytes, cpu->threads, *lc_script_choice(script, kWalkKnob),
                     *lc_script_choice(script, kGatherKnob), NULL},
@@ -255,11 +255,22 @@ static void write_program(lc_script *script, const void *recipe) {
   }
 }
 
+static lc_status apply(const lc_sketch *sketch, lc_application *application, lc_error *error) {
+  (void)error;
+  return lc_script_apply(write_program, sketch, application);
+}
+
+static const lc_sketch_kind kKind = {.name = "rows",
+                                     .origin = LC_GENERATED,
+                                     .cost = 1,
+                                     .apply = apply,
+                                     .describe = lc_describe_nothing};
+
 void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch) {
   const lc_kernel *kernel = sketch->kernel;
   const lc_stage *last = kernel->stages.items[kernel->stages.count - 1];
-  sketch->write = write_program;
-  sketch->recipe = cpu;
+  sketch->kind = &kKind;
+  sketch->state = cpu;
   lc_add_choice(sketch, (int)lc_max(last->rank, 1));
   lc_add_tiling(sketch, 2, INT64_MAX);
   lc_add_choice(sketch, kWidths);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "schedule/script.h"
 #include "tvm/device.h"
 #include "tvm/reflect.h"
 #include "tvm/space.h"
@@ -55,7 +54,7 @@ LC_EXPORT(intrinsics, 0) {
   return lc_ffi_give_text(&text, result, error);
 }
 
-// (space) -> {obstacle, block, sketches, enumerated, kept, pruned}
+// (space) -> {obstacle, block, enumerated, pruned}
 LC_EXPORT(describe_mappings, 1) {
 #define LC_RULE_TEXT(name, text) text,
   static const char *const rules[] = {LC_RULES(LC_RULE_TEXT)};
@@ -70,27 +69,21 @@ LC_EXPORT(describe_mappings, 1) {
     lc_text_add(&text, "{\"obstacle\":null,\"block\":");
     lc_text_add_quoted(&text, stage->name);
   }
-  lc_text_add(&text, ",\"sketches\":%d,\"enumerated\":%d,\"kept\":[", mappings->sketch_count,
-              mappings->enumerated);
-  for (int i = 0; i < mappings->count; i++) {
-    lc_text_add(&text, "%s{", i ? "," : "");
-    lc_describe_mapping(mappings->sketches[i].recipe, &text);
-    lc_text_add(&text, "}");
-  }
+  lc_text_add(&text, ",\"enumerated\":%d", mappings->enumerated);
   for (int rule = 0; rule < LC_RULE_COUNT; rule++) {
-    lc_text_add(&text, "%s\"%s\":%" PRId64, rule ? "," : "],\"pruned\":{", rules[rule],
+    lc_text_add(&text, "%s\"%s\":%" PRId64, rule ? "," : ",\"pruned\":{", rules[rule],
                 mappings->pruned[rule]);
   }
   lc_text_add(&text, "}}");
   return lc_ffi_give_text(&text, result, error);
 }
 
-// (space, a mapping's sketch, decisions) -> {trace, notes}, or None if they make no program
+// (space, a generated sketch, decisions) -> {trace, notes}, or None if they make no program
 LC_EXPORT(transcribe, 3) {
   const lc_sketch *sketch = NULL;
   LC_TRY(lc_find_sketch(args, &sketch, error));
-  if (!sketch->write) {
-    return LC_FAIL(error, LC_INVALID, "the sketch is not a mapping's");
+  if (sketch->kind->origin != LC_GENERATED) {
+    return LC_FAIL(error, LC_INVALID, "the sketch is TVM's, which has its trace");
   }
   lc_nest *nest = lc_nest_create();
   if (!nest) {
@@ -99,7 +92,10 @@ LC_EXPORT(transcribe, 3) {
   int64_t decisions[LC_MAX_DECISIONS];
   lc_read_decisions(sketch, lc_ffi_as_list(&args[2]), decisions);
   lc_transcript transcript = {0};
-  const lc_verdict verdict = lc_script_run(sketch, decisions, &(lc_random){0}, nest, &transcript);
+  lc_random random = {0};
+  lc_application application = {
+      .decisions = decisions, .random = &random, .nest = nest, .transcript = &transcript};
+  const lc_status status = lc_sketch_apply(sketch, &application, error);
   lc_text text = {.failed = nest->arena.failed};
   lc_nest_destroy(nest);
   const lc_text parts[] = {transcript.instructions, transcript.decisions, transcript.notes};
@@ -110,9 +106,9 @@ LC_EXPORT(transcribe, 3) {
     free(parts[i].data);
   }
   lc_text_add(&text, "}}");
-  if (verdict != LC_VALID && !text.failed) {
+  if (status != LC_OK || (application.verdict != LC_VALID && !text.failed)) {
     free(text.data);
-    return LC_OK;
+    return status;
   }
   return lc_ffi_give_text(&text, result, error);
 }

@@ -30,6 +30,7 @@ typedef struct instruction {
 
 typedef struct sketch_reader {
   lc_sketch *sketch;
+  lc_trace *trace;
   lc_arena *arena;
   char *kinds;  // Of the variables so far.
 } sketch_reader;
@@ -63,17 +64,19 @@ static int find_text(const char *text, const char *const *texts, int count) {
 static void note_obstacle(sketch_reader *reader, const char *name, const char *detail) {
   char text[160];
   snprintf(text, sizeof text, "it has %s%s%s", name, *detail ? " " : "", detail);
-  if (!reader->sketch->obstacle) {
-    reader->sketch->obstacle = lc_arena_copy_text(reader->arena, text);
+  if (!reader->trace->obstacle) {
+    reader->trace->obstacle = lc_arena_copy_text(reader->arena, text);
   }
 }
 
 // False if TVM has to draw it.
 static bool add_knob(sketch_reader *reader, const instruction *source, lc_step *step) {
   lc_sketch *sketch = reader->sketch;
-  lc_knob knob = {
-      .kind = step->kind, .step = (int)(step - sketch->steps), .size = source->outputs.count};
+  lc_knob knob = {.kind = LC_KNOB_LOCATION,
+                  .position = (int)(step - reader->trace->steps),
+                  .size = source->outputs.count};
   if (step->kind == LC_STEP_SAMPLE_TILE) {
+    knob.kind = LC_KNOB_TILES;
     knob.limit = number_of(source->attributes, 1, -1);
     knob.limit = knob.limit < 1 ? INT64_MAX : knob.limit;
   } else if (step->kind == LC_STEP_SAMPLE_CHOICE) {
@@ -82,6 +85,7 @@ static bool add_knob(sketch_reader *reader, const instruction *source, lc_step *
     for (int i = 0; values && i < choices.count; i++) {
       values[i] = number_of(choices, i, 0);
     }
+    knob.kind = LC_KNOB_CHOICE;
     knob.values = values;
     knob.limit = choices.count;
   }
@@ -94,24 +98,12 @@ static bool add_knob(sketch_reader *reader, const instruction *source, lc_step *
   return true;
 }
 
-static void leave_to_seed(sketch_reader *reader, const char *name) {
-  enum { kSeeds = 1 << 29 };
-  lc_sketch *sketch = reader->sketch;
-  note_obstacle(reader, "a decision that TVM has to draw, in", name);
-  if (sketch->seed_slot < 0) {
-    sketch->seed_slot = sketch->decision_count;
-    lc_sketch_add_knob(sketch,
-                       (lc_knob){LC_STEP_SAMPLE_CHOICE, .step = -1, .size = 1, .limit = kSeeds});
-  }
-}
-
 static bool read_operand(const sketch_reader *reader, const TVMFFIAny *json, char kind,
                          lc_operand *operand) {
   const char *text = lc_ffi_as_text(json);
   char *end = NULL;
   const long variable = *text ? strtol(text + 1, &end, 10) : -1;
-  if (end && end > text + 1 && !*end && variable >= 0 &&
-      variable < reader->sketch->variable_count) {
+  if (end && end > text + 1 && !*end && variable >= 0 && variable < reader->trace->variable_count) {
     const char known = reader->kinds[variable];
     *operand = (lc_operand){(int)variable, 0};
     return known == kind || (kind == '*' && known != 'v');
@@ -158,13 +150,13 @@ static bool read_outputs(sketch_reader *reader, const instruction *source, lc_st
   const char kind = step_specs[step->kind].outputs;
   const bool gives_any = (step->kind >= LC_STEP_GET_LOOPS && step->kind <= LC_STEP_SAMPLE_TILE) ||
                          step->kind == LC_STEP_SPLIT;
-  step->first_output = reader->sketch->variable_count;
+  step->first_output = reader->trace->variable_count;
   step->output_count = source->outputs.count;
   bool fits = gives_any || step->output_count == (kind != 0);
   for (int i = 0; i < step->output_count; i++) {
     const char *text = lc_ffi_as_text(&source->outputs.items[i]);
-    fits = fits && *text == kind && strtol(text + 1, NULL, 10) == reader->sketch->variable_count;
-    reader->kinds[reader->sketch->variable_count++] = kind;
+    fits = fits && *text == kind && strtol(text + 1, NULL, 10) == reader->trace->variable_count;
+    reader->kinds[reader->trace->variable_count++] = kind;
   }
   return fits;
 }
@@ -228,9 +220,10 @@ static void read_step(sketch_reader *reader, const instruction *source, lc_step 
     step->kind++;
   }
   if (strncmp(source->name, "Sample", strlen("Sample")) == 0 && !add_knob(reader, source, step)) {
-    leave_to_seed(reader, source->name);
+    note_obstacle(reader, "a decision that TVM has to draw, in", source->name);
+    reader->trace->has_seed_knob = true;
   }
-  if (!reader->sketch->obstacle &&
+  if (!reader->trace->obstacle &&
       (step->kind == LC_STEP_KIND_COUNT || !read_inputs(reader, source, step) ||
        !read_outputs(reader, source, step) ||
        !read_attributes(reader->sketch->kernel, source->attributes, step))) {
@@ -239,20 +232,20 @@ static void read_step(sketch_reader *reader, const instruction *source, lc_step 
 }
 
 lc_status lc_read_sketch(lc_ffi_list_view instructions, lc_ffi_list_view postprocessors,
-                         lc_gpu_limits limits, lc_sketch *sketch, lc_error *error) {
+                         lc_gpu_limits limits, lc_sketch *sketch, lc_trace *trace,
+                         lc_error *error) {
   lc_arena *arena = &sketch->kernel->nest->arena;
   size_t variables = 0;
   for (int i = 0; i < instructions.count; i++) {
     variables += take_apart(&instructions.items[i]).outputs.count;
   }
-  sketch_reader reader = {sketch, arena, LC_NEW(arena, char, variables)};
-  sketch->seed_slot = -1;
-  sketch->steps = LC_NEW(arena, lc_step, instructions.count);
+  sketch_reader reader = {sketch, trace, arena, LC_NEW(arena, char, variables)};
+  trace->steps = LC_NEW(arena, lc_step, instructions.count);
   sketch->knobs = LC_NEW(arena, lc_knob, instructions.count);
-  sketch->postprocessors = LC_NEW(arena, lc_postprocessor, postprocessors.count);
+  trace->postprocessors = LC_NEW(arena, lc_postprocessor, postprocessors.count);
   for (int i = 0; !arena->failed && i < instructions.count; i++) {
     const instruction source = take_apart(&instructions.items[i]);
-    read_step(&reader, &source, &sketch->steps[sketch->step_count++]);
+    read_step(&reader, &source, &trace->steps[trace->step_count++]);
   }
   for (int i = 0; !arena->failed && i < postprocessors.count; i++) {
     const char *name = lc_ffi_as_text(&postprocessors.items[i]);
@@ -260,10 +253,16 @@ lc_status lc_read_sketch(lc_ffi_list_view instructions, lc_ffi_list_view postpro
     if (kind < 0) {
       note_obstacle(&reader, "the post-processor", name);
     } else {
-      sketch->postprocessors[sketch->postprocessor_count++] = kind;
-      sketch->limits = kind == LC_POSTPROCESS_VERIFY_GPU_CODE ? limits : sketch->limits;
+      trace->postprocessors[trace->postprocessor_count++] = kind;
+      trace->limits = kind == LC_POSTPROCESS_VERIFY_GPU_CODE ? limits : trace->limits;
     }
   }
+  if (trace->has_seed_knob) {  // There is room, since the step that needs it has no knob.
+    lc_sketch_add_knob(
+        sketch, (lc_knob){LC_KNOB_CHOICE, .position = -1, .size = 1, .limit = LC_REPLAY_SEEDS});
+  }
+  sketch->kind = trace->obstacle ? &lc_replayed_sketch : &lc_traced_sketch;
+  sketch->state = trace;
   return arena->failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
 }
 
@@ -273,8 +272,8 @@ static lc_status make_decision(const lc_knob *knob, const int64_t *slots, TVMFFI
   for (int i = 0; i < knob->size; i++) {
     numbers[i] = lc_ffi_int(slots[i]);
   }
-  TVMFFIAny pair[] = {lc_ffi_int(knob->step), lc_ffi_int(slots[0])};
-  if (knob->kind == LC_STEP_SAMPLE_TILE) {
+  TVMFFIAny pair[] = {lc_ffi_int(knob->position), lc_ffi_int(slots[0])};
+  if (knob->kind == LC_KNOB_TILES) {
     LC_TRY(lc_ffi_make_list(numbers, knob->size, &pair[1], error));
   }
   return lc_ffi_make_list(pair, 2, result, error);
@@ -302,9 +301,9 @@ void lc_read_decisions(const lc_sketch *sketch, lc_ffi_list_view pairs, int64_t 
     lc_ffi_list_view numbers = {0};
     for (int j = 0; j < pairs.count; j++) {
       const lc_ffi_list_view pair = lc_ffi_as_list(&pairs.items[j]);
-      if (pair.count == 2 && number_of(pair, 0, -1) == knob->step) {
-        numbers = knob->kind == LC_STEP_SAMPLE_TILE ? lc_ffi_as_list(&pair.items[1])
-                                                    : (lc_ffi_list_view){&pair.items[1], 1};
+      if (pair.count == 2 && number_of(pair, 0, -1) == knob->position) {
+        numbers = knob->kind == LC_KNOB_TILES ? lc_ffi_as_list(&pair.items[1])
+                                              : (lc_ffi_list_view){&pair.items[1], 1};
       }
     }
     for (int slot = 0; slot < knob->size; slot++) {

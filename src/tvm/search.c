@@ -35,20 +35,21 @@ static void hold_exception(searcher *self) {
 }
 
 // Python's function takes (sketch, decisions, seed), and gives [schedule, decisions] or None.
-static lc_status call_python(searcher *self, int number, int64_t *decisions, int64_t seed,
-                             lc_nest *nest, lc_verdict *verdict, lc_error *error) {
-  const lc_sketch *sketch = &self->space->sketches[number];
-  TVMFFIAny args[] = {lc_ffi_int(number), {0}, lc_ffi_int(seed + 1)};
+static lc_status replay(void *context, const lc_sketch *sketch, int64_t seed,
+                        lc_application *application, lc_error *error) {
+  searcher *self = context;
+  int64_t *decisions = application->decisions;
+  TVMFFIAny args[] = {lc_ffi_int(sketch - self->space->sketches), {0}, lc_ffi_int(seed + 1)};
   TVMFFIAny result = {0};
   lc_status status = lc_ffi_make_decisions(sketch, decisions, &args[1], error);
   if (status == LC_OK && TVMFFIFunctionCall(self->replay.v_obj, args, 3, &result) != 0) {
     status = LC_FOREIGN;
   }
   const lc_ffi_list_view parts = lc_ffi_as_list(&result);
-  *verdict = parts.count == 2 ? LC_VALID : LC_REJECTED;
-  if (status == LC_OK && *verdict == LC_VALID) {
+  application->verdict = parts.count == 2 ? LC_VALID : LC_REJECTED;
+  if (status == LC_OK && application->verdict == LC_VALID) {
     lc_read_decisions(sketch, lc_ffi_as_list(&parts.items[1]), decisions);
-    status = lc_read_tir_as_built(parts.items[0], false, nest, error);
+    status = lc_read_tir_as_built(parts.items[0], false, application->nest, error);
   }
   if (status == LC_FOREIGN) {
     hold_exception(self);
@@ -56,23 +57,6 @@ static lc_status call_python(searcher *self, int number, int64_t *decisions, int
   lc_ffi_release(&args[1]);
   lc_ffi_release(&result);
   return status;
-}
-
-static lc_status replay(void *context, int number, int64_t *decisions, uint64_t seed, lc_nest *nest,
-                        lc_verdict *verdict, lc_error *error) {
-  enum { kSeeds = 1 << 29 };
-  searcher *self = context;
-  const int slot = self->space->sketches[number].seed_slot;
-  const bool has_seed = slot >= 0 && decisions[slot] != LC_UNDECIDED;
-  const int64_t taken = has_seed ? decisions[slot] : (int64_t)(seed % kSeeds);
-  // What a seed gives depends on what else was drawn from it, so that must be settled first.
-  for (int pass = 0; pass <= (slot >= 0); pass++) {
-    LC_TRY(call_python(self, number, decisions, taken, nest, verdict, error));
-    if (slot >= 0) {
-      decisions[slot] = taken;
-    }
-  }
-  return LC_OK;
 }
 
 static lc_status set_up(searcher *self, const TVMFFIAny *args, lc_error *error) {
@@ -83,19 +67,17 @@ static lc_status set_up(searcher *self, const TVMFFIAny *args, lc_error *error) 
                                .sketch_count = self->space->sketch_count,
                                .model = args[1].v_ptr,
                                .device = devices.device,
-                               .replay = replay,
-                               .replay_context = self,
+                               .replayer = {replay, self},
                                .seed = (uint64_t)lc_tvm_number(args[5], "seed"),
                                .threads = (int)lc_tvm_number(args[5], "threads"),
-                               .effort = lc_tvm_number(args[5], "effort"),
-                               .drafts = lc_tvm_number(args[5], "drafts") != 0};
+                               .effort = lc_tvm_number(args[5], "effort")};
   lc_device_source_release(&devices);
   LC_TRY(status);
   return lc_search_create(&options, &self->search, error);
 }
 
 // (space, model, device description, target, function that replays,
-//  Map of seed, threads, effort and drafts) -> search
+//  Map of seed, threads and effort) -> search
 LC_EXPORT(create_search, 6) {
   if (args[4].type_index != kTVMFFIFunction) {
     return LC_FAIL(error, LC_INVALID, "expected a function");
@@ -185,11 +167,13 @@ LC_EXPORT(retire, 2) {
   return LC_OK;
 }
 
-// (search, number, seconds or 0)
-LC_EXPORT(tell, 3) {
+// (search, number, seconds or 0 if it has no time, whether its run timed out)
+LC_EXPORT(tell, 4) {
   const searcher *self = args[0].v_ptr;
-  return lc_search_tell(self->search, (int)lc_ffi_as_number(&args[1]), lc_ffi_as_number(&args[2]),
-                        error);
+  const double seconds = lc_ffi_as_number(&args[2]);
+  const lc_outcome untimed = lc_ffi_as_number(&args[3]) != 0 ? LC_TIMED_OUT : LC_FAILED;
+  return lc_search_tell(self->search, (int)lc_ffi_as_number(&args[1]),
+                        seconds != 0 ? LC_TIMED : untimed, seconds, error);
 }
 
 // (search, fingerprint)
@@ -200,10 +184,10 @@ LC_EXPORT(exclude, 2) {
 // (search) -> the numbers of lc_search_counts
 LC_EXPORT(search_counts, 1) {
   const lc_search_counts counts = lc_search_count(((const searcher *)args[0].v_ptr)->search);
-  TVMFFIAny items[4 + LC_RULE_COUNT] = {lc_ffi_int(counts.drafted), lc_ffi_int(counts.rejected),
-                                        lc_ffi_int(counts.scored), lc_ffi_int(counts.replayed)};
+  TVMFFIAny items[3 + LC_RULE_COUNT] = {lc_ffi_int(counts.rejected), lc_ffi_int(counts.scored),
+                                        lc_ffi_int(counts.replayed)};
   for (int rule = 0; rule < LC_RULE_COUNT; rule++) {
-    items[4 + rule] = lc_ffi_int(counts.pruned[rule]);
+    items[3 + rule] = lc_ffi_int(counts.pruned[rule]);
   }
   return lc_ffi_make_list(items, LC_COUNT_OF(items), result, error);
 }

@@ -11,23 +11,31 @@ static void destroy(lc_space *space) {
   }
 }
 
-// Some uses of a primitive that we lack show only when it is applied.
-static lc_status probe(lc_sketch *sketch, lc_nest *nest, bool *has_program, lc_error *error) {
+static void leave_to_tvm(lc_sketch *sketch, lc_trace *trace, const char *why) {
+  trace->obstacle = trace->obstacle ? trace->obstacle : why;
+  sketch->kind = &lc_replayed_sketch;
+}
+
+// Applies a few random programs, since some uses of a primitive that C cannot follow show only
+// then. Sets `*has_program` if one is valid.
+static lc_status probe(lc_sketch *sketch, lc_trace *trace, lc_nest *nest, bool *has_program,
+                       lc_error *error) {
   enum { kValidDraws = 8, kMostDraws = 2048 };
   lc_random random = {0};
-  for (int draw = 0, valid = 0; !sketch->obstacle && valid < kValidDraws && draw < kMostDraws;
-       draw++) {
+  for (int draw = 0, valid = 0; valid < kValidDraws && draw < kMostDraws; draw++) {
     int64_t decisions[LC_MAX_DECISIONS];
-    lc_read_decisions(sketch, (lc_ffi_list_view){0}, decisions);
-    const lc_verdict verdict = lc_sketch_apply(sketch, decisions, &random, nest);
+    lc_open_decisions(sketch, decisions);
+    lc_application application = {.decisions = decisions, .random = &random, .nest = nest};
+    LC_TRY(lc_sketch_apply(sketch, &application, error));
     if (nest->arena.failed) {
       return LC_OUT_OF_MEMORY(error);
     }
-    valid += verdict == LC_VALID;
-    *has_program |= verdict == LC_VALID;
-    if (verdict == LC_UNSUPPORTED) {
-      sketch->obstacle = "it uses a primitive in a way that only TVM can follow";
+    if (application.verdict == LC_UNSUPPORTED) {
+      leave_to_tvm(sketch, trace, "it uses a primitive in a way that only TVM can follow");
+      break;
     }
+    valid += application.verdict == LC_VALID;
+    *has_program |= application.verdict == LC_VALID;
   }
   return LC_OK;
 }
@@ -36,23 +44,25 @@ static lc_status read_space(const TVMFFIAny *args, lc_space *space, lc_nest *scr
                             lc_error *error) {
   const char *obstacle = NULL;
   LC_TRY(lc_read_kernel(args[0], &space->kernel, &obstacle, error));
-  const lc_ffi_list_view traces = lc_ffi_as_list(&args[1]);
+  const lc_ffi_list_view sources = lc_ffi_as_list(&args[1]);
   const lc_gpu_limits limits = {lc_tvm_integer(args[3], 0), lc_tvm_integer(args[4], 0)};
-  space->sketches = LC_NEW(&space->kernel.nest->arena, lc_sketch, traces.count);
-  if (!space->sketches) {
+  space->sketches = LC_NEW(&space->kernel.nest->arena, lc_sketch, sources.count);
+  lc_trace *traces = LC_NEW(&space->kernel.nest->arena, lc_trace, sources.count);
+  if (!space->sketches || !traces) {
     return LC_OUT_OF_MEMORY(error);
   }
   bool has_program = false;
-  for (; space->sketch_count < traces.count; space->sketch_count++) {
+  for (; space->sketch_count < sources.count; space->sketch_count++) {
     lc_sketch *sketch = &space->sketches[space->sketch_count];
-    *sketch = (lc_sketch){.kernel = &space->kernel, .obstacle = obstacle};
-    LC_TRY(lc_read_sketch(lc_ffi_as_list(&traces.items[space->sketch_count]),
-                          lc_ffi_as_list(&args[2]), limits, sketch, error));
-    LC_TRY(probe(sketch, scratch, &has_program, error));
+    lc_trace *trace = &traces[space->sketch_count];
+    sketch->kernel = &space->kernel;
+    trace->obstacle = obstacle;
+    LC_TRY(lc_read_sketch(lc_ffi_as_list(&sources.items[space->sketch_count]),
+                          lc_ffi_as_list(&args[2]), limits, sketch, trace, error));
+    LC_TRY(probe(sketch, trace, scratch, &has_program, error));
   }
   for (int i = 0; !has_program && i < space->sketch_count; i++) {  // TVM has the last word.
-    lc_sketch *sketch = &space->sketches[i];
-    sketch->obstacle = sketch->obstacle ? sketch->obstacle : "no draw of it was valid";
+    leave_to_tvm(&space->sketches[i], &traces[i], "no draw of it was valid");
   }
   const lc_ffi_list_view request = lc_ffi_as_list(&args[5]);
   space->mappings.obstacle = request.count ? obstacle : "it was not asked for";
@@ -94,11 +104,21 @@ lc_status lc_find_sketch(const TVMFFIAny *args, const lc_sketch **sketch, lc_err
   return LC_OK;
 }
 
-// (space, sketch) -> why only TVM can apply it, or None
-LC_EXPORT(sketch_obstacle, 2) {
-  const lc_sketch *sketch = NULL;
-  LC_TRY(lc_find_sketch(args, &sketch, error));
-  return sketch->obstacle ? lc_ffi_make_text(sketch->obstacle, result) : LC_OK;
+// (space) -> JSON text: for each sketch its `kind`, whether it is `generated`, and what its kind
+// says of it
+LC_EXPORT(describe_sketches, 1) {
+  const lc_space *space = args[0].v_ptr;
+  lc_text text = {0};
+  lc_text_add(&text, "[");
+  for (int i = 0; i < space->sketch_count; i++) {
+    const lc_sketch_kind *kind = space->sketches[i].kind;
+    lc_text_add(&text, "%s{\"kind\":\"%s\",\"generated\":%s", i ? "," : "", kind->name,
+                kind->origin == LC_GENERATED ? "true" : "false");
+    kind->describe(&space->sketches[i], &text);
+    lc_text_add(&text, "}");
+  }
+  lc_text_add(&text, "]");
+  return lc_ffi_give_text(&text, result, error);
 }
 
 static lc_status apply(const TVMFFIAny *args, const lc_sketch *sketch, lc_nest *nest,
@@ -106,8 +126,9 @@ static lc_status apply(const TVMFFIAny *args, const lc_sketch *sketch, lc_nest *
   int64_t decisions[LC_MAX_DECISIONS];
   lc_random random = {args[3].v_uint64};
   lc_read_decisions(sketch, lc_ffi_as_list(&args[2]), decisions);
-  const lc_verdict verdict = lc_sketch_apply(sketch, decisions, &random, nest);
-  if (verdict == LC_VALID) {
+  lc_application application = {.decisions = decisions, .random = &random, .nest = nest};
+  LC_TRY(lc_sketch_apply(sketch, &application, error));
+  if (application.verdict == LC_VALID) {
     LC_TRY(lc_nest_finish(nest, error));
     parts[1] = lc_ffi_pointer(nest);
   }

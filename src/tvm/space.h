@@ -4,6 +4,7 @@
 #ifndef LOOPCAST_TVM_SPACE_H
 #define LOOPCAST_TVM_SPACE_H
 
+#include "schedule/trace.h"
 #include "tensorize/mapping.h"
 #include "tvm/ffi.h"
 
@@ -18,10 +19,11 @@ typedef struct lc_space {
 LC_CHECKED lc_status lc_read_kernel(TVMFFIAny source, lc_kernel *kernel, const char **obstacle,
                                     lc_error *error);
 
-// From the instructions of a trace in TVM's JSON form, and the names of post-processors. The sketch
-// has its kernel, and the kernel's obstacle.
+// Fills a sketch and its trace in, from instructions in TVM's JSON form and the names of
+// post-processors. Both come zeroed, but for the sketch's kernel and that kernel's obstacle.
 LC_CHECKED lc_status lc_read_sketch(lc_ffi_list_view instructions, lc_ffi_list_view postprocessors,
-                                    lc_gpu_limits limits, lc_sketch *sketch, lc_error *error);
+                                    lc_gpu_limits limits, lc_sketch *sketch, lc_trace *trace,
+                                    lc_error *error);
 
 // Appends the mappings' sketches. `request` is [bits of the intrinsics that the target has,
 // breadth, device description, target].

@@ -46,26 +46,34 @@ lc_kernel make_product(int64_t rows, int64_t columns, int64_t depth) {
   return kernel;
 }
 
+static lc_trace *trace_of(const lc_sketch *sketch) {
+  return (lc_trace *)sketch->state;
+}
+
 // Inputs are variables, or as -1 - n the constant n. Gives the first output.
 static int add_step(lc_sketch *sketch, lc_step_kind kind, int setting, int outputs, int count,
                     const int *inputs) {
+  lc_trace *trace = trace_of(sketch);
   lc_operand *operands = LC_NEW(&sketch->kernel->nest->arena, lc_operand, count);
   for (int i = 0; i < count; i++) {
     operands[i] = inputs[i] < 0 ? (lc_operand){-1, -1 - inputs[i]} : (lc_operand){inputs[i], 0};
   }
-  sketch->steps[sketch->step_count++] =
-      (lc_step){kind, operands, count, sketch->variable_count, outputs, setting, LC_SCOPE_GLOBAL};
-  sketch->variable_count += outputs;
-  return sketch->variable_count - outputs;
+  trace->steps[trace->step_count++] =
+      (lc_step){kind, operands, count, trace->variable_count, outputs, setting, LC_SCOPE_GLOBAL};
+  trace->variable_count += outputs;
+  return trace->variable_count - outputs;
 }
 
 static int sample(lc_sketch *sketch, lc_step_kind kind, int size, int input) {
   static const int64_t unrolls[] = {0, 16, 64, 512};
   const bool is_choice = kind == LC_STEP_SAMPLE_CHOICE;
-  sketch->knobs[sketch->knob_count] = (lc_knob){kind, sketch->step_count, sketch->decision_count,
-                                                size, is_choice ? 4 : 64, unrolls};
-  sketch->decision_count += size;
-  return add_step(sketch, kind, sketch->knob_count++, size, !is_choice, &input);
+  const lc_knob_kind knob_kind = is_choice                     ? LC_KNOB_CHOICE
+                                 : kind == LC_STEP_SAMPLE_TILE ? LC_KNOB_TILES
+                                                               : LC_KNOB_LOCATION;
+  const int knob =
+      lc_sketch_add_knob(sketch, (lc_knob){knob_kind, trace_of(sketch)->step_count, .size = size,
+                                           .limit = is_choice ? 4 : 64, .values = unrolls});
+  return add_step(sketch, kind, knob, size, !is_choice, &input);
 }
 
 static int tile(lc_sketch *sketch, int loop, int levels) {
@@ -82,12 +90,13 @@ static void locate(lc_sketch *sketch, int block) {
 lc_sketch make_sketch(const lc_kernel *kernel, sketch_style style) {
   static lc_postprocessor postprocessors[] = {LC_POSTPROCESS_PARALLEL_VECTORIZE_UNROLL,
                                               LC_POSTPROCESS_REDUCTION_BLOCK};
-  lc_sketch sketch = {.kernel = kernel,
-                      .steps = LC_NEW(&kernel->nest->arena, lc_step, kMostSteps),
-                      .knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostSteps),
-                      .seed_slot = -1,
+  lc_arena *arena = &kernel->nest->arena;
+  lc_trace *trace = LC_NEW(arena, lc_trace, 1);
+  *trace = (lc_trace){.steps = LC_NEW(arena, lc_step, kMostSteps),
                       .postprocessors = postprocessors,
                       .postprocessor_count = 2};
+  lc_sketch sketch = {&lc_traced_sketch, trace, kernel,
+                      .knobs = LC_NEW(arena, lc_knob, kMostSteps)};
   const int root = add_step(&sketch, LC_STEP_GET_BLOCK, -1, 1, 0, NULL);
   const int raised = add_step(&sketch, LC_STEP_GET_BLOCK, 0, 1, 0, NULL);
   const int sum = add_step(&sketch, LC_STEP_GET_BLOCK, 1, 1, 0, NULL);
@@ -111,4 +120,12 @@ lc_sketch make_sketch(const lc_kernel *kernel, sketch_style style) {
   add_step(&sketch, LC_STEP_ANNOTATE, LC_MARK_UNROLL_EXPLICIT, 0, 2, (int[]){root, unroll});
   locate(&sketch, raised);
   return sketch;
+}
+
+lc_verdict apply_sketch(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
+                        lc_nest *nest) {
+  lc_application application = {.random = random, .nest = nest};
+  application.decisions = decisions;
+  CHECK_OK(lc_sketch_apply(sketch, &application, NULL));
+  return application.verdict;
 }

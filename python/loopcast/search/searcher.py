@@ -28,7 +28,6 @@ class Settings:
     network: Network
     device: Device = None
     effort: float = 1.0
-    drafts: bool = True
     mappings: Breadth | None = Breadth.PRUNED
 
 
@@ -57,8 +56,7 @@ class Searcher:
     def __init__(
         self, task: Task, schedules: Sequence[Schedule], seed: int, settings: Settings
     ) -> None:
-        options: dict[str, float] = {"seed": seed % 2**53, "threads": task.threads}
-        options |= {"effort": settings.effort, "drafts": settings.drafts}
+        options = {"seed": seed % 2**53, "threads": task.threads, "effort": settings.effort}
         try:
             self._sketches = Sketches(task, schedules, settings.mappings, settings.device)
             self._handle = library.create_search(
@@ -126,19 +124,20 @@ class Searcher:
                 break
         return proposals
 
-    def tell(self, proposal: Proposal, seconds: float | None) -> None:
-        """None is a failure."""
-        library.tell(self._handle, proposal.number, seconds or 0.0)
+    def tell(self, proposal: Proposal, seconds: float | None, timed_out: bool = False) -> None:
+        """None is a failure. It bounds the program's time only if its run `timed_out`."""
+        library.tell(self._handle, proposal.number, seconds or 0.0, timed_out)
 
     def report(self) -> dict[str, Any]:
         """The `search` entry of a summary. docs/formats.md describes it."""
-        names = ("drafted", "rejected", "scored", "replayed")
+        names = ("rejected", "scored", "replayed")
         obstacles, mappings = self._sketches.obstacles(), self._sketches.mappings
         counts = library.search_counts(self._handle)
         pruned = zip(mappings["pruned"].items(), counts[len(names) :], strict=True)
         return {
             "sketches": len(obstacles),
             "replayed_sketches": {str(i): str(why) for i, why in enumerate(obstacles) if why},
+            "drafted": 0,
             **dict(zip(names, counts, strict=False)),
             "corrected": self._corrected,
             "seconds": self._seconds,

@@ -75,14 +75,16 @@ class Sketches:
             self._module, self._traces, _postprocessor_names(task), *limits, request
         )
         weakref.finalize(self, library.destroy_space, self.handle)
+        self.descriptions = json.loads(str(library.describe_sketches(self.handle)))
         self.mappings: dict[str, Any] = json.loads(str(library.describe_mappings(self.handle)))
+        self.mappings["kept"] = [each["mapping"] for each in self.descriptions if "mapping" in each]
 
     def __len__(self) -> int:
-        return len(self._traces) + self.mappings["sketches"]
+        return len(self.descriptions)
 
     def is_mapped(self, sketch: int) -> bool:
         """Whether C writes it."""
-        return sketch >= len(self._traces)
+        return self.descriptions[sketch]["generated"]
 
     def transcript(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
         """Of a mapping's program: its `trace`, and `notes` on its tile and layouts."""
@@ -99,7 +101,7 @@ class Sketches:
 
     def obstacles(self) -> list[str | None]:
         """For each sketch, why TVM has to replay its candidates."""
-        return [library.sketch_obstacle(self.handle, sketch) for sketch in range(len(self))]
+        return [each.get("obstacle") for each in self.descriptions]
 
     def apply(self, sketch: int, decisions: Decisions, seed: int) -> tuple[Decisions, Any]:
         """In C. Gives all the decisions taken, and the Program or None."""

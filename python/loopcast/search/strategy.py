@@ -21,6 +21,9 @@ from loopcast.workloads.program import Program
 
 # TVM's mark of a failed measurement is 1e10 s.
 _FAILED_SECONDS = 1e9
+# How our runner and TVM's two begin the message of a run that they stopped. A failed build also
+# arrives as a RunnerResult. src/tvm/cost_model.c has the same list.
+_RUN_TIMEOUTS = ("run_timeout", "LocalRunner: Timeout", "RPCRunner: Timeout")
 
 
 def seconds_of(result: ms.runner.RunnerResult) -> float | None:
@@ -107,7 +110,8 @@ class Search(ms.search_strategy.PySearchStrategy):
         for candidate, result in zip(measure_candidates, results, strict=True):
             for proposal in self._pending:
                 if proposal.candidate.same_as(candidate):
-                    self._searcher.tell(proposal, seconds_of(result))
+                    timed_out = str(result.error_msg).startswith(_RUN_TIMEOUTS)
+                    self._searcher.tell(proposal, seconds_of(result), timed_out)
 
     def post_tuning(self) -> None:
         del self._searcher

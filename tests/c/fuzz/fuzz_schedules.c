@@ -17,6 +17,7 @@ static const signature signatures[] = {LC_STEPS(LC_SIGNATURE)};
 typedef struct writer {
   choices from;
   lc_sketch sketch;
+  lc_trace trace;
   lc_step steps[kMostSteps];
   lc_knob knobs[kMostSteps];
   lc_operand operands[kMostSteps][kMostInputs];
@@ -33,7 +34,7 @@ static bool choose_operand(writer *out, char kind, lc_operand *operand) {
   const int wanted = kind == '*' ? "bl"[choose(&out->from, 2)] : kind;
   int fitting[kMostVariables];
   int count = 0;
-  for (int i = out->sketch.variable_count; i-- > 0;) {
+  for (int i = out->trace.variable_count; i-- > 0;) {
     fitting[count] = i;
     count += out->kinds[i] == wanted;
   }
@@ -45,6 +46,12 @@ static bool choose_operand(writer *out, char kind, lc_operand *operand) {
   return count > 0;
 }
 
+static lc_knob_kind knob_kind_of(lc_step_kind kind) {
+  return kind == LC_STEP_SAMPLE_TILE     ? LC_KNOB_TILES
+         : kind == LC_STEP_SAMPLE_CHOICE ? LC_KNOB_CHOICE
+                                         : LC_KNOB_LOCATION;
+}
+
 static int choose_setting(writer *out, const lc_step *step) {
   static const int64_t values[] = {0, 16, 64, 512};
   switch (step->kind) {
@@ -53,8 +60,9 @@ static int choose_setting(writer *out, const lc_step *step) {
     case LC_STEP_SAMPLE_TILE:
     case LC_STEP_SAMPLE_CHOICE:
     case LC_STEP_SAMPLE_LOCATION:
-      return lc_sketch_add_knob(&out->sketch, (lc_knob){step->kind, out->sketch.step_count, 0,
-                                                        step->output_count, 4, values});
+      return lc_sketch_add_knob(&out->sketch,
+                                (lc_knob){knob_kind_of(step->kind), out->trace.step_count, 0,
+                                          step->output_count, 4, values});
     case LC_STEP_BIND:
       return LC_LOOP_BLOCK_X + choose(&out->from, LC_LOOP_KIND_COUNT - LC_LOOP_BLOCK_X);
     case LC_STEP_PARALLEL:
@@ -83,25 +91,25 @@ static bool write_step(writer *out) {
   const int outputs = kind == LC_STEP_SPLIT ? inputs - 1
                       : gives_any           ? 1 + choose(&out->from, 8)
                                             : own->outputs != 0;
-  lc_operand *operands = out->operands[out->sketch.step_count];
+  lc_operand *operands = out->operands[out->trace.step_count];
   for (int i = 0; i < inputs; i++) {
     if (!choose_operand(out, i ? own->other_inputs : own->first_input, &operands[i])) {
       return false;
     }
   }
-  lc_step *step = &out->steps[out->sketch.step_count];
+  lc_step *step = &out->steps[out->trace.step_count];
   *step = (lc_step){kind,
                     operands,
                     inputs,
-                    out->sketch.variable_count,
+                    out->trace.variable_count,
                     outputs,
                     0,
                     LC_SCOPE_GLOBAL + choose(&out->from, 3)};
   step->setting = choose_setting(out, step);
   for (int i = 0; i < outputs; i++) {
-    out->kinds[out->sketch.variable_count++] = own->outputs;
+    out->kinds[out->trace.variable_count++] = own->outputs;
   }
-  out->sketch.step_count++;
+  out->trace.step_count++;
   return true;
 }
 
@@ -111,7 +119,7 @@ static bool applies(const lc_sketch *sketch, lc_nest *nest) {
     decisions[i] = LC_UNDECIDED;
   }
   lc_random random = {1};
-  return lc_sketch_apply(sketch, decisions, &random, nest) == LC_VALID;
+  return apply_sketch(sketch, decisions, &random, nest) == LC_VALID;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -122,26 +130,25 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const lc_kernel kernel = make_product(rows, columns, sizes[choose(&out.from, 6)]);
   lc_postprocessor postprocessors[LC_POSTPROCESSOR_COUNT];
   const int wanted = choose(&out.from, 1 << LC_POSTPROCESSOR_COUNT);
-  out.sketch = (lc_sketch){.kernel = &kernel,
-                           .steps = out.steps,
-                           .knobs = out.knobs,
-                           .seed_slot = -1,
-                           .postprocessors = postprocessors};
+  out.trace = (lc_trace){.steps = out.steps, .postprocessors = postprocessors};
+  out.sketch = (lc_sketch){&lc_traced_sketch, &out.trace, &kernel, .knobs = out.knobs};
   lc_nest *nest = lc_nest_create();
   // A step that is refused is taken back, or few sequences would be long.
-  while (out.from.left && out.sketch.step_count < kMostSteps &&
+  while (out.from.left && out.trace.step_count < kMostSteps &&
          out.sketch.decision_count + 8 < LC_MAX_DECISIONS) {
-    const lc_sketch before = out.sketch;
+    const lc_sketch sketch = out.sketch;
+    const lc_trace trace = out.trace;
     if (!write_step(&out) || !applies(&out.sketch, nest)) {
-      out.sketch = before;
+      out.sketch = sketch;
+      out.trace = trace;
     }
   }
   for (int kind = 0; kind < LC_POSTPROCESSOR_COUNT; kind++) {
-    postprocessors[out.sketch.postprocessor_count] = kind;
-    out.sketch.postprocessor_count += wanted >> kind & 1;
+    postprocessors[out.trace.postprocessor_count] = kind;
+    out.trace.postprocessor_count += wanted >> kind & 1;
   }
   if (wanted >> LC_POSTPROCESS_VERIFY_GPU_CODE) {
-    out.sketch.limits = (lc_gpu_limits){1024, 48 << 10};
+    out.trace.limits = (lc_gpu_limits){1024, 48 << 10};
   }
   if (applies(&out.sketch, nest)) {
     check_nest(nest);

@@ -31,7 +31,7 @@ int main(void) {
     for (int i = 0; i < LC_MAX_DECISIONS; i++) {
       decisions[i] = LC_UNDECIDED;
     }
-    CHECK(lc_sketch_apply(&sketches[done % 2], decisions, &random, nest) == LC_VALID);
+    CHECK(apply_sketch(&sketches[done % 2], decisions, &random, nest) == LC_VALID);
     CHECK_OK(lc_nest_finish(nest, NULL));
     lc_graph *graph = NULL;
     double seconds = 0;

@@ -24,14 +24,14 @@ static void check_draws(int64_t rows, int64_t columns, int64_t depth, lc_random 
     for (int i = 0; i < sketch.decision_count; i++) {  // Open, or else any small number.
       decisions[i] = draw % 2 ? LC_UNDECIDED : lc_random_below(random, 12) - 3;
     }
-    CHECK(lc_sketch_apply(&sketch, decisions, random, nest) == LC_VALID);
+    CHECK(apply_sketch(&sketch, decisions, random, nest) == LC_VALID);
     CHECK_OK(lc_nest_finish(nest, NULL));
     CHECK_EQUAL(products_in(nest), rows * columns * depth);
 
     const uint64_t fingerprint = lc_nest_fingerprint(nest);
     int64_t again[LC_MAX_DECISIONS];
     memcpy(again, decisions, sizeof again);
-    CHECK(lc_sketch_apply(&sketch, again, random, nest) == LC_VALID);
+    CHECK(apply_sketch(&sketch, again, random, nest) == LC_VALID);
     CHECK_OK(lc_nest_finish(nest, NULL));
     CHECK(memcmp(again, decisions, sizeof again) == 0 && lc_nest_fingerprint(nest) == fingerprint);
   }

@@ -31,13 +31,13 @@ static void test_rules_keep_the_tiles_that_fill_the_registers(void) {
   options.breadth = LC_UNPRUNED_MAPPINGS;
   CHECK_OK(lc_find_mappings(&kernel, &options, &all, NULL));
   CHECK(pruned.count == 2 && all.count == 2);
-  const lc_mapping *mapping = pruned.sketches[0].recipe;
+  const lc_mapping *mapping = pruned.sketches[0].state;
   CHECK(has_tile(mapping, 6, 16) && has_tile(mapping, 4, 24) && has_tile(mapping, 4, 16));
   CHECK(!has_tile(mapping, 7, 16) && !has_tile(mapping, 4, 8) && !has_tile(mapping, 2, 40));
   int64_t removed = 0;
   for (int i = 0; i < 2; i++) {
-    removed += ((const lc_mapping *)all.sketches[i].recipe)->tile_count -
-               ((const lc_mapping *)pruned.sketches[i].recipe)->tile_count;
+    removed += ((const lc_mapping *)all.sketches[i].state)->tile_count -
+               ((const lc_mapping *)pruned.sketches[i].state)->tile_count;
   }
   CHECK_EQUAL(removed, pruned.pruned[LC_RULE_REGISTERS] + pruned.pruned[LC_RULE_LATENCY] +
                            pruned.pruned[LC_RULE_PADDING]);
@@ -46,12 +46,14 @@ static void test_rules_keep_the_tiles_that_fill_the_registers(void) {
 
 static lc_verdict run(const lc_sketch *sketch, int64_t *decisions, lc_random *random, lc_nest *nest,
                       lc_transcript *transcript, uint64_t *fingerprint) {
-  const lc_verdict verdict = lc_script_run(sketch, decisions, random, nest, transcript);
-  if (verdict == LC_VALID) {
+  lc_application application = {.random = random, .nest = nest, .transcript = transcript};
+  application.decisions = decisions;
+  CHECK_OK(lc_sketch_apply(sketch, &application, NULL));
+  if (application.verdict == LC_VALID) {
     CHECK_OK(lc_nest_finish(nest, NULL));
     *fingerprint = lc_nest_fingerprint(nest);
   }
-  return verdict;
+  return application.verdict;
 }
 
 // Gives how many draws the cache rule removed.

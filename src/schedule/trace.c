@@ -1,8 +1,7 @@
-// Runs a sketch's steps.
-#include "schedule/sketch.h"
+// Applies a trace's steps with the primitives of schedule.h.
+#include "schedule/trace.h"
 
 #include "base/numbers.h"
-#include "schedule/script.h"
 
 // A block or loop; else a number, which for a location is LC_AT_INLINE or LC_AT_ROOT.
 typedef struct value {
@@ -13,6 +12,7 @@ typedef struct value {
 typedef struct run {
   lc_schedule schedule;
   const lc_sketch *sketch;
+  const lc_trace *trace;
   int64_t *decisions;
   lc_random *random;
   value *variables;
@@ -43,13 +43,13 @@ static void sample_location(run *state, int64_t *location) {
 static void sample(run *state) {
   const lc_knob *knob = &state->sketch->knobs[state->step->setting];
   int64_t *decision = state->decisions + knob->first;
-  if (knob->kind == LC_STEP_SAMPLE_TILE) {
+  if (knob->kind == LC_KNOB_TILES) {
     // NOLINTNEXTLINE(*NullDereference): reading the sketch has checked the step's inputs.
     lc_settle_tiles(knob, state->inputs.items[0]->extent, state->random, decision);
     for (int level = 0; level < knob->size; level++) {
       state->outputs[level].number = decision[level];
     }
-  } else if (knob->kind == LC_STEP_SAMPLE_CHOICE) {
+  } else if (knob->kind == LC_KNOB_CHOICE) {
     lc_settle_choice(knob, state->random, decision);
     state->outputs->number = knob->values[*decision];
   } else {
@@ -83,7 +83,7 @@ static void annotate_stage(run *state, lc_item *item, lc_mark mark, int64_t numb
   lc_stage *stage = item->stage;
   if (mark == LC_MARK_FEWEST_THREADS || mark == LC_MARK_MOST_THREADS) {
     *(mark == LC_MARK_FEWEST_THREADS ? &stage->fewest_threads : &stage->most_threads) = number;
-    if (state->sketch->limits.threads) {  // Most draws fail here, and the rest is then saved.
+    if (state->trace->limits.threads) {  // Most draws fail here, and the rest is then saved.
       lc_verify_threads(&state->schedule, item);
     }
   } else if (mark == LC_MARK_COOPERATIVE_FETCH) {
@@ -237,33 +237,41 @@ static void postprocess(lc_schedule *schedule, lc_postprocessor kind, lc_gpu_lim
   }
 }
 
-lc_verdict lc_sketch_apply(const lc_sketch *sketch, int64_t *decisions, lc_random *random,
-                           lc_nest *nest) {
-  if (sketch->obstacle) {
-    return LC_UNSUPPORTED;
-  }
-  if (sketch->write) {
-    return lc_script_run(sketch, decisions, random, nest, NULL);
-  }
+static lc_verdict run_trace(const lc_sketch *sketch, const lc_application *application) {
+  const lc_trace *trace = sketch->state;
   run state;  // Most of it is scratch, which would take long to clear.
   lc_schedule *schedule = &state.schedule;
-  lc_schedule_start(schedule, sketch->kernel, nest);
+  lc_schedule_start(schedule, sketch->kernel, application->nest);
   state.sketch = sketch;
-  state.decisions = decisions;
-  state.random = random;
-  state.variables = LC_NEW(schedule->arena, value, sketch->variable_count);
+  state.trace = trace;
+  state.decisions = application->decisions;
+  state.random = application->random;
+  state.variables = LC_NEW(schedule->arena, value, trace->variable_count);
   if (lc_schedule_is_stuck(schedule)) {
     return schedule->verdict;
   }
   lc_list_stages(schedule, &state.stages);
-  for (int i = 0; i < sketch->step_count && !lc_schedule_is_stuck(schedule); i++) {
-    take_step(&state, &sketch->steps[i]);
+  for (int i = 0; i < trace->step_count && !lc_schedule_is_stuck(schedule); i++) {
+    take_step(&state, &trace->steps[i]);
   }
-  for (int i = 0; i < sketch->postprocessor_count && !lc_schedule_is_stuck(schedule); i++) {
-    postprocess(schedule, sketch->postprocessors[i], sketch->limits);
+  for (int i = 0; i < trace->postprocessor_count && !lc_schedule_is_stuck(schedule); i++) {
+    postprocess(schedule, trace->postprocessors[i], trace->limits);
   }
   if (!lc_schedule_is_stuck(schedule)) {
     lc_schedule_emit(schedule);
   }
   return schedule->verdict;
 }
+
+static lc_status apply(const lc_sketch *sketch, lc_application *application, lc_error *error) {
+  application->verdict = run_trace(sketch, application);
+  return application->verdict == LC_UNSUPPORTED
+             ? lc_replayed_sketch.apply(sketch, application, error)
+             : LC_OK;
+}
+
+const lc_sketch_kind lc_traced_sketch = {.name = "traced",
+                                         .origin = LC_FROM_TVM,
+                                         .cost = 1,
+                                         .apply = apply,
+                                         .describe = lc_describe_nothing};
