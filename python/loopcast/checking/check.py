@@ -1,64 +1,116 @@
-"""Holds a model's outputs against those of the same model with no rewrite and no schedule."""
+"""Judges a model's library against its reference, and times it."""
 
+import contextlib
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import tvm
 
-from loopcast.base.errors import InputError
-from loopcast.graph.prepare import export, lower_plainly
-from loopcast.measure.site import LOCAL_CPU, ORIGINAL_TIMEOUT, Site
-from loopcast.targets.hardware import cpu_target
+from loopcast.base.errors import InputError, TvmError, tvm_errors
+from loopcast.base.terminal import escaped
+from loopcast.checking.blame import blame_compiler, blame_import
+from loopcast.checking.inputs import is_float
+from loopcast.checking.reference import ADVICE, ONNXRUNTIME_TIMEOUT, Reference, RunFailure
+from loopcast.checking.source import Source
+from loopcast.checking.tolerance import Finding
+from loopcast.measure.site import ORIGINAL_TIMEOUT, Site
+from loopcast.measure.worker import Job
 
 
-def output_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference, over the largest expected value. Integers must be equal."""
-    if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        return math.inf
-    if expected.dtype.kind != "f":
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    finite = np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    gap = np.abs(actual[finite].astype("float64") - expected[finite]).max(initial=0)
-    scale = float(np.abs(expected[finite]).max(initial=0))
-    return 0.0 if gap == 0 else float(gap) / scale if scale and np.isfinite(gap) else math.inf
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """`error` and `tolerance` are those of the output that is nearest to failing, or that fails.
+
+    `failure` is a sentence about it. A library that fails is not timed. `reference_seconds` and
+    `speedup` are onnxruntime's, and are None unless both ran in turn on this machine's CPU.
+    """
+
+    error: float
+    tolerance: float
+    failure: str | None = None
+    seconds: float | None = None
+    reference_seconds: float | None = None
+    speedup: float | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+def _closeness(finding: Finding) -> tuple[float, float]:
+    return finding.error / finding.tolerance if finding.tolerance else 0, finding.tolerance
 
 
 class ModelCheck:
-    """Runs the plain model once on this machine's CPU. Its files go in `folder`."""
+    """Runs the reference at once, in a child. Its files go in `folder`."""
 
-    def __init__(self, module: tvm.IRModule, inputs: Sequence[np.ndarray], folder: Path) -> None:
-        self._folder = folder
-        np.savez(folder / "inputs.npz", *inputs)
-        target, self.library = cpu_target(threads=1), folder / "plain.so"
-        export(lower_plainly(module, target), target, self.library)
-        reply = self._run(self.library, LOCAL_CPU, 1, "expected.npz")
-        advice = "Give valid ones with --inputs FILE.npz."
-        if "value" not in reply:
-            raise InputError(
-                f"The untuned model does not run on its inputs ({reply['detail']}). {advice}"
-            )
-        with np.load(folder / "expected.npz") as outputs:
-            if any(each.size and np.isnan(each).all() for each in outputs.values()):
-                raise InputError(f"On its inputs, an output of the model is all NaN. {advice}")
-        self.original_seconds: float = reply["value"]
+    def __init__(self, source: Source, folder: Path) -> None:
+        self._graph, self._reference = source.graph, Reference(source, folder)
+        self.reference, self.reference_reason = self._reference.kind, self._reference.reason
+        self._wrong_outputs = [*range(len(self._graph.results))]
+        for each in self._reference.expected:
+            if each.size and is_float(each.dtype) and np.isnan(each).all():
+                raise InputError(f"On its inputs, an output of the model is all NaN. {ADVICE}")
 
-    def _run(self, library: Path, site: Site, threads: int, outputs: str) -> dict:
-        files = {"inputs": self._folder / "inputs.npz", "outputs": self._folder / outputs}
-        job = {key: str(path) for key, path in (files | {"path": library}).items()}
-        return site.run([{**job, "kind": "model", "threads": threads}], ORIGINAL_TIMEOUT)[0]
+    def _output(self, number: int) -> str:
+        return f"The output '{escaped(self._graph.outputs()[number].name)}'"
 
-    def measure(self, library: Path, site: Site, threads: int) -> tuple[float, float | None]:
-        """Its error and the time of a call. The error is infinite if it does not run."""
-        seconds = self._run(library, site, threads, "actual.npz").get("value")
-        if seconds is None:
-            return math.inf, None
-        with (
-            np.load(self._folder / "actual.npz") as actual,
-            np.load(self._folder / "expected.npz") as expected,
-        ):
-            errors = [output_error(actual[name], values) for name, values in expected.items()]
-        return max(errors, default=0.0), seconds
+    def _times(self, library: Path, site: Site, threads: int) -> Job:
+        job = {"kind": "model_time", "path": str(library), "threads": threads, "timed": True}
+        job |= self._reference.job
+        if (onnx := self._reference.onnx_path) and not site.gpu and not site.tracker:
+            (reply,) = site.run([job | {"onnx": str(onnx.absolute())}], ONNXRUNTIME_TIMEOUT)
+            if "value" in reply:
+                return reply["value"]
+        (reply,) = site.run([job], ORIGINAL_TIMEOUT)
+        if "failure" in reply:
+            raise RunFailure(escaped(reply["detail"]))
+        return reply["value"]
+
+    def judge(self, library: Path, site: Site, threads: int, timed: bool = True) -> Verdict:
+        self._wrong_outputs = [*range(len(self._graph.results))]
+        try:
+            actual = self._reference.outputs_of({"path": str(library)}, site, threads)
+            findings = self._reference.compare(actual)
+            if wrong := [number for number, each in enumerate(findings) if each.fault]:
+                self._wrong_outputs = wrong
+                error, tolerance, fault = findings[wrong[0]]
+                return Verdict(error, tolerance, f"{self._output(wrong[0])} {fault}.")
+            error, tolerance, _ = max(findings, key=_closeness, default=Finding(0, 0))
+            return Verdict(error, tolerance, **self._times(library, site, threads) if timed else {})
+        except RunFailure as failure:
+            return Verdict(math.inf, 0.0, f"The library does not run: {failure}.")
+
+    def first_difference(
+        self, compile: Callable[[tvm.IRModule], Path], site: Site, threads: int
+    ) -> str:
+        """A sentence on where the library that was judged last goes wrong.
+
+        `compile` makes a library of an imported module, in the way that this one was made. It is
+        called about log2(nodes) times, and only if the import is not to blame.
+        """
+        outputs = [self._graph.results[number] for number in self._wrong_outputs]
+
+        def build(start: Reference) -> Job:
+            return {"path": str(compile(start.source.import_module()))}
+
+        # A part of the graph may fail to compile where the whole did not.
+        if self.reference == "onnxruntime":
+            with contextlib.suppress(RunFailure, InputError):
+                if found := blame_import(self._reference, outputs):
+                    return (
+                        f"The first to differ is {found[0]}, already as TVM imports and defines "
+                        f"it: its result {found[1]}."
+                    )
+        if self.reference != "outputs":
+            with contextlib.suppress(InputError, TvmError), tvm_errors():
+                if found := blame_compiler(self._reference, outputs, build, site, threads):
+                    return (
+                        f"The first to differ is {found[0]}, once loopcast has compiled it: "
+                        f"its result {found[1]}."
+                    )
+        output, nodes = self._output(self._wrong_outputs[0]), self._graph.ancestors(outputs[:1])
+        return f"{output} comes from {nodes[-1]}." if nodes else f"{output} comes from no node."

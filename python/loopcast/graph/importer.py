@@ -4,19 +4,23 @@ import contextlib
 import functools
 import io
 import math
+import threading
 import types
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tvm
+from onnx import TensorProto
 from onnx.helper import make_empty_tensor_value_info, make_graph
 from onnx.reference import ReferenceEvaluator
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
 from loopcast.graph.bindings import is_constant, operator_of, shape_of
+from loopcast.graph.onnx_weights import load_tensor
 
 # Arithmetic on shapes and positions has operands of at most this many elements.
 _SMALL = 1024
@@ -24,6 +28,8 @@ _SMALL = 1024
 _NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Softmax", "LogSoftmax", "Hardmax")
 # TVM stacks their operands and reduces the stack, which neither fuses nor lets a layout through.
 _CHAINS = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
+# TVM's current block builder and Python's standard output are shared by all threads.
+_importing = threading.Lock()
 
 
 def _clip(x: Any, bounds: Sequence[Any]) -> Any:
@@ -34,6 +40,14 @@ def _clip(x: Any, bounds: Sequence[Any]) -> Any:
 
 
 class _Importer(ONNXGraphImporter):
+    def __init__(self, shapes: Mapping[str, Sequence[int]], folder: Path) -> None:
+        super().__init__({**shapes}, {}, sanitize=False)
+        self._folder = folder
+
+    def _parse_array(self, tensor: Any) -> tvm.runtime.Tensor:
+        is_external = tensor.data_location == tensor.EXTERNAL
+        return load_tensor(tensor, self._folder) if is_external else super()._parse_array(tensor)
+
     def _known(self, node: Any, name: str) -> np.ndarray | None:
         value = self._nodes.get(name)
         if not isinstance(value, tvm.ir.Expr) or (shape := shape_of(value)) is None:
@@ -65,6 +79,8 @@ class _Importer(ONNXGraphImporter):
                 super()._construct_nodes(types.SimpleNamespace(node=[node]))
 
     def _convert_operator(self, name: str, inputs: Any, attributes: Any, opset: int) -> Any:
+        if name == "Constant" and isinstance(attributes.get("value"), TensorProto):
+            return relax.const(self._parse_array(attributes["value"]))
         if name == "Clip":  # TVM's own is lowered at once, and no layout could pass through it.
             limits = [attributes.get(key) for key in ("min", "max")]
             limits = [n if n is None else relax.const(n, inputs[0].ty.dtype) for n in limits]
@@ -81,9 +97,10 @@ class _Importer(ONNXGraphImporter):
         return result
 
 
-def import_graph(model: Any, shapes: Mapping[str, Sequence[int]]) -> tvm.IRModule:
+def import_graph(model: Any, shapes: Mapping[str, Sequence[int]], folder: Path) -> tvm.IRModule:
+    """`folder` holds the external data."""
     versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    importer = _Importer({**shapes}, {}, sanitize=False)
-    with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+    importer = _Importer(shapes, folder)
+    with _importing, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         return importer.from_onnx(model.graph, next(versions, 1))

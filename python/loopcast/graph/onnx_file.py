@@ -9,6 +9,7 @@ from typing import Any
 import tvm
 
 from loopcast.base.errors import InputError, ToolchainError, gist, unknown_name
+from loopcast.base.terminal import escaped
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -26,7 +27,7 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
     return shapes
 
 
-def _declared(value: Any) -> list[int | str] | None:
+def declared_shape(value: Any) -> list[int | str] | None:
     """Each dimension's size, or its name if it is free. None if even the rank is unknown."""
     tensor = value.type.tensor_type
     sizes = [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim]
@@ -40,7 +41,7 @@ def _spelled(sizes: Sequence[int | str] | None) -> str:
 def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
     """A dimension's name has one size in all inputs, so one input's shape may settle another's."""
     weights = {each.name for each in graph.initializer}
-    inputs = {each.name: _declared(each) for each in graph.input if each.name not in weights}
+    inputs = {each.name: declared_shape(each) for each in graph.input if each.name not in weights}
     named: dict[str, int] = {}
     for name, shape in given.items():
         if name not in inputs:
@@ -77,22 +78,37 @@ def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
     return shapes
 
 
-def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:
-    """The parameters of its `main` have the inputs' names."""
-    try:
-        import onnx
+class OnnxFile:
+    """A model's graph, with its large weights left on the disk. `shapes` has every input's."""
 
+    def __init__(self, path: Path, shapes: Shapes) -> None:
+        try:
+            from google.protobuf.message import DecodeError
+
+            from loopcast.graph.onnx_weights import read_graph
+        except ImportError as error:
+            raise ToolchainError("Reading ONNX needs: pip install 'loopcast[onnx]'") from error
+        try:
+            self.model, self.files = read_graph(path)
+        except (OSError, ValueError, IndexError, DecodeError) as error:
+            raise InputError(f"Cannot read {path} as an ONNX model: {gist(error)}") from error
+        if not self.model.graph.output:
+            raise InputError(f"{path} holds no ONNX graph with an output.")
+        self.path = path
+        try:
+            self.shapes = _settle_shapes(self.model.graph, shapes)
+        except InputError as error:  # It names inputs and dimensions.
+            raise InputError(escaped(str(error))) from None
+
+    def import_module(self) -> tvm.IRModule:
+        """The parameters of its `main` have the inputs' names."""
         from loopcast.graph.importer import import_graph
-    except ImportError as error:
-        raise ToolchainError("Reading ONNX needs: pip install 'loopcast[onnx]'") from error
-    try:
-        model = onnx.load(path, format="protobuf")
-    except Exception as error:  # Protobuf, the system and onnx each have their own kinds.
-        raise InputError(f"Cannot read {path} as an ONNX model: {gist(error)}") from error
-    if not model.graph.output:
-        raise InputError(f"{path} holds no ONNX graph with an output.")
-    shapes = _settle_shapes(model.graph, shapes)
-    try:
-        return import_graph(model, shapes)
-    except Exception as error:
-        raise InputError(f"TVM cannot import {path}: {gist(error)}") from error
+
+        try:
+            return import_graph(self.model, self.shapes, self.path.parent)
+        except Exception as error:  # TVM's converters raise every kind on a graph that they lack.
+            raise InputError(f"TVM cannot import {self.path}: {escaped(gist(error))}") from error
+
+
+def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:
+    return OnnxFile(path, shapes).import_module()

@@ -14,7 +14,7 @@ from loopcast.graph.bindings import bindings_of, is_constant, operator_of, relax
 _RESHAPES = ("reshape", "expand_dims", "squeeze")
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
-_STEPS = ("floor", "ceil", "round", "trunc", "floor_divide", "floor_mod", "mod", "quantize")
+_STEPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide", "floor_mod", "mod", "quantize")
 
 
 def _calls_before_steps(function: relax.Function) -> set[Any]:

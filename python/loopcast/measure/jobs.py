@@ -16,7 +16,7 @@ from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
 from loopcast.measure.link import Link, linked
-from loopcast.measure.model_job import run_model
+from loopcast.measure.model_job import MODEL_JOBS
 from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
 from loopcast.targets.devices import local_gpu, nearest_gpu
@@ -111,6 +111,6 @@ def perform(job: Job, board: np.ndarray) -> Any:
             return _describe(job, link)
         if job["kind"] == "race":
             return _race(job, link, board)
-        if job["kind"] == "model":
-            return run_model(job, link)
+        if job["kind"] in MODEL_JOBS:
+            return MODEL_JOBS[job["kind"]](job, link)
         return {"record": outputs.record, "compare": outputs.compare}[job["kind"]](job, link)

@@ -1,39 +1,107 @@
-"""The job that runs a whole model's library."""
+"""The jobs that run a whole model: for its outputs, or to time it."""
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax
 
+from loopcast.measure.array_files import read_arrays, write_arrays
 from loopcast.measure.link import Link
+from loopcast.measure.onnxruntime_job import onnxruntime_call
 from loopcast.measure.worker import Job
 
-_TIMING_SECONDS = 0.7
-_MOST_CALLS = 50
+_TIMING_SECONDS = 0.4
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
+# A turn is this long at least. A call that takes longer than the second needs no warming.
+_TURN_SECONDS, _WARM_SECONDS = 0.002, 0.1
+_IDLE_POLL_SECONDS, _MOST_IDLE_POLLS = 0.002, 200
 
 
-def _flattened(value: object) -> list[np.ndarray]:
+def _flattened(value: Any) -> list[np.ndarray]:
     if isinstance(value, tvm.runtime.Tensor):
         return [value.numpy()]
-    if isinstance(value, str | int | float):
+    if isinstance(value, tvm.runtime.ShapeTuple):
+        return [np.array([*value], "int64")]
+    if isinstance(value, np.ndarray | int | float):
         return [np.asarray(value)]
-    return [array for each in value for array in _flattened(each)]  # type: ignore[attr-defined]
+    return [array for each in value for array in _flattened(each)]
 
 
-def run_model(job: Job, link: Link) -> float:
-    """Reads and writes .npz files of arrays in order. Gives the median time of a call."""
-    link.step(0)
-    machine = relax.VirtualMachine(link.load(job["path"]), link.device)
-    with np.load(job["inputs"]) as arrays:
-        machine.set_input("main", *(tvm.runtime.tensor(a, link.device) for a in arrays.values()))
-    times: list[float] = []
-    while sum(times) < _TIMING_SECONDS and len(times) < _MOST_CALLS:
+class _Library:
+    def __init__(self, job: Job, link: Link) -> None:
+        self._device = link.device
+        self._machine = relax.VirtualMachine(link.load(job["path"]), link.device)
+        tensors = [tvm.runtime.tensor(each, link.device) for each in read_arrays(job["inputs"])]
+        self._machine.set_input("main", *tensors)
+
+    def call(self) -> None:
+        self._machine.invoke_stateful("main")
+        self._device.sync()
+
+    def outputs(self) -> Any:
+        self.call()
+        return self._machine.get_outputs("main")
+
+
+def _write_outputs(job: Job, link: Link) -> int:
+    """Calls the library at "path", or else onnxruntime, once for each file in "outputs"."""
+    link.step(0, job["timeout"])
+    call = _Library(job, link).outputs if "path" in job else onnxruntime_call(job, exact=True)
+    for path in job["outputs"]:
         link.step(0, job["timeout"])
-        start = time.perf_counter()
-        machine.invoke_stateful("main")
-        link.device.sync()
-        times.append(time.perf_counter() - start)
-    np.savez(job["outputs"], *_flattened(machine.get_outputs("main")))
-    return statistics.median(times[1:] or times)
+        write_arrays(path, _flattened(call()))
+    return len(job["outputs"])
+
+
+def _wait_for_idle_threads() -> None:
+    """A pool's workers spin for a while after a call, which would rob the other pool of a core."""
+    for _ in range(_MOST_IDLE_POLLS):
+        before = time.process_time()
+        time.sleep(_IDLE_POLL_SECONDS)
+        if time.process_time() - before < _IDLE_POLL_SECONDS / 5:
+            return
+
+
+def _turn(call: Callable[[], Any]) -> float:
+    """The time of a call, once its threads are awake and its weights in the caches."""
+    for _ in ("warming", "timing"):
+        samples: list[float] = []
+        while sum(samples) < _TURN_SECONDS:
+            start = time.perf_counter()
+            call()
+            samples.append(time.perf_counter() - start)
+        if samples[0] > _WARM_SECONDS:
+            break
+    return statistics.median(samples)
+
+
+def _time(job: Job, link: Link) -> Job:
+    """The library's "seconds". With an "onnx" file, onnxruntime runs in turn with it."""
+    link.step(0, job["timeout"])
+    # onnxruntime loads first, so that its peak of memory is over before the library comes.
+    calls = [onnxruntime_call(job, exact=False)] if "onnx" in job else []
+    calls.append(_Library(job, link).call)
+    rounds: list[list[float]] = []
+    end = time.monotonic() + _TIMING_SECONDS
+    while len(rounds) < _LEAST_ROUNDS or (time.monotonic() < end and len(rounds) < _MOST_ROUNDS):
+        link.step(0, job["timeout"])
+        rounds.append([])
+        for call in calls:
+            if len(calls) > 1 and job["threads"] > 1:
+                _wait_for_idle_threads()
+            rounds[-1].append(_turn(call))
+    times = {"seconds": statistics.median(each[-1] for each in rounds)}
+    if "onnx" in job:
+        times["reference_seconds"] = statistics.median(theirs for theirs, _ in rounds)
+        times["speedup"] = statistics.median(theirs / ours for theirs, ours in rounds)
+    return times
+
+
+MODEL_JOBS: dict[str, Callable[[Job, Link], Any]] = {
+    "model_outputs": _write_outputs,
+    "model_time": _time,
+}

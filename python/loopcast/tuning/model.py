@@ -2,67 +2,28 @@
 
 import collections
 import contextlib
-import math
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import tvm
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TVM_ERRORS, InputError, ToolchainError, gist
 from loopcast.checking.check import ModelCheck
+from loopcast.checking.source import Source
 from loopcast.database.storage import read_database
 from loopcast.engine.loop import describe_tasks, model_seconds, tune_tasks
 from loopcast.engine.run import Run
-from loopcast.engine.summary import has_result, publish
+from loopcast.engine.summary import publish
 from loopcast.engine.task import TaskRun
 from loopcast.graph.apply import apply_database
-from loopcast.graph.bindings import relax_functions
-from loopcast.graph.inputs import complete_inputs, read_inputs
-from loopcast.graph.onnx_file import Shapes, read_onnx
 from loopcast.graph.prepare import export, lower_plainly, prepare
 from loopcast.measure.trials import require_toolchain
 from loopcast.targets.hardware import cpu_target
-
-# For the rounding in what was folded, and in tasks with no tolerance of their own.
-_LEAST_TOLERANCE = 1e-5
-# Compiling a model takes far longer than anyone waits after Ctrl-C.
-_CUT_SHORT = {
-    "status": "original",
-    "reason": "the run was interrupted; --trials 0 compiles the best of its trials",
-    **{"trials": 0, "earlier_trials": 0, "failures": {}, "tasks": [], "hits": 0, "kernels": 0},
-}
-
-
-class Model(NamedTuple):
-    name: str
-    module: tvm.IRModule
-    inputs: list[np.ndarray]
-
-
-def is_model(workload: Any) -> bool:
-    if isinstance(workload, str | os.PathLike):
-        return Path(workload).suffix.lower() == ".onnx"
-    return isinstance(workload, tvm.IRModule) and bool(relax_functions(workload))
-
-
-def load_model(workload: Any, shapes: Shapes | None, inputs: Any) -> Model:
-    """Given inputs also settle their shapes."""
-    given = read_inputs(inputs)
-    if isinstance(workload, tvm.IRModule):
-        if shapes or "main" not in [name.name_hint for name, _ in relax_functions(workload)]:
-            raise InputError("A Relax module needs a function `main`, with its shapes bound.")
-        name, module = "main", workload
-    else:
-        sizes = {name: values.shape for name, values in given.items()} | {**(shapes or {})}
-        name, module = Path(workload).name, read_onnx(Path(workload), sizes)
-    return Model(name, module, complete_inputs(module["main"], given))
 
 
 @contextlib.contextmanager
@@ -76,18 +37,14 @@ def _refusing(name: str) -> Iterator[None]:
         raise InputError(f"TVM cannot compile {name}: {gist(error)}") from error
 
 
-def _prepared(model: Model, run: Run) -> tvm.IRModule:
+def _prepared(model: Source, run: Run) -> tvm.IRModule:
     try:
-        return prepare(model.module, run.target)
+        return prepare(model.import_module(), run.target)
+    except InputError:
+        raise
     except TVM_ERRORS as error:
         run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
-        return lower_plainly(model.module, run.target)
-
-
-def _tolerance(tasks: Sequence[TaskRun]) -> float:
-    """The kernels' own errors add up like a random walk."""
-    squares = sum(each.task.calls * each.verifier.tolerance**2 for each in tasks if each.verifier)
-    return min(max(math.sqrt(squares), _LEAST_TOLERANCE), 0.45)
+        return lower_plainly(model.import_module(), run.target)
 
 
 def _verdict(
@@ -95,17 +52,15 @@ def _verdict(
 ) -> dict[str, Any]:
     if not run.machine.site:
         return {}
-    error, seconds = check.measure(library, run.machine.site, run.threads)
-    tolerance = _tolerance(tasks)
-    if not seconds or error > tolerance:
-        fault = f"has an error of {error:.3g}, over {tolerance:.3g}" if seconds else "does not run"
-        return {"status": "original", "reason": f"the tuned model {fault}"}
-    verdict = {"verified": True, "error": error, "tolerance": tolerance, "seconds": seconds}
-    verdict["gflops"] = sum(each.task.calls * each.operations for each in tasks) / seconds / 1e9
-    if run.threads and not run.machine.site.tracker:  # Only then did both run on one device.
-        original = check.original_seconds
-        verdict |= {"original_seconds": original, "speedup": original / seconds}
-    return verdict
+    verdict = check.judge(library, run.machine.site, run.threads)
+    if not verdict.seconds:
+        reason = f"the tuned model has an error of {verdict.error:.3g}. {verdict.failure}"
+        return {"status": "original", "reason": reason}
+    operations = sum(each.task.calls * each.operations for each in tasks)
+    return {
+        **{key: getattr(verdict, key) for key in ("error", "tolerance", "seconds")},
+        **{"verified": True, "gflops": operations / verdict.seconds / 1e9},
+    }
 
 
 def _coverage(tasks: Sequence[TaskRun]) -> dict[str, Any]:
@@ -120,7 +75,7 @@ def _coverage(tasks: Sequence[TaskRun]) -> dict[str, Any]:
     }
 
 
-def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
+def tune_model(model: Source, run: Run, reuse: Path | None) -> dict[str, Any]:
     """Gives the summary."""
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
@@ -128,11 +83,9 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
         run.progress.stage("Running the untuned model", 0, None)
         start = monotonic()
         with _refusing(model.name):
-            check = ModelCheck(model.module, model.inputs, scratch)
+            check = ModelCheck(model, scratch)
             closing_seconds = monotonic() - start  # The tuned one goes through as much.
             prepared = _prepared(model, run)
-        if not has_result(run.folder) and run.threads and not (run.site and run.site.tracker):
-            publish(run, check.library, {"workload": model.name, **_CUT_SHORT}, False)
         tasks = tune_tasks(prepared, run, reuse, stack, closing_seconds)
         run.progress.stage("Compiling the model", 0, None)
         with ThreadPoolExecutor(1) as pool:  # The kernels' assembly is checked on another core.
@@ -150,7 +103,7 @@ def tune_model(model: Model, run: Run, reuse: Path | None) -> dict[str, Any]:
         summary |= {"hits": applied.hits, "kernels": applied.kernels}
         summary |= failure or _verdict(check, library, tasks, run)
         if summary["status"] == "original":
-            export(lower_plainly(model.module, run.target), run.target, library)
+            export(lower_plainly(model.import_module(), run.target), run.target, library)
         elif not applied.hits:
             summary |= {"status": "original", "reason": "none of its tasks got a schedule"}
         return publish(run, library, summary, True)

@@ -9,6 +9,7 @@ from loopcast.base.errors import InputError
 from loopcast.base.files import require_writable, writing_to
 from loopcast.base.progress import Progress
 from loopcast.base.settings import require_at_least
+from loopcast.checking.source import is_model, load_source
 from loopcast.engine.budget import Budget
 from loopcast.engine.run import Run
 from loopcast.explaining.explain import explain
@@ -19,7 +20,7 @@ from loopcast.search.searcher import Settings
 from loopcast.search.sketches import Breadth
 from loopcast.targets.devices import Device
 from loopcast.tuning.kernel import tune_kernel
-from loopcast.tuning.model import is_model, load_model, tune_model
+from loopcast.tuning.model import tune_model
 from loopcast.workloads.workload import Workload, load_workload
 
 _KERNEL_TRIALS = 32
@@ -63,7 +64,7 @@ def tune(
     takes_default = trials is None and time is None and not is_whole
     budget = Budget(_KERNEL_TRIALS if takes_default else trials, time)
     shared_worker().start()
-    source = load_model(workload, shapes, inputs) if is_whole else load_workload(workload)
+    source = load_source(workload, shapes, inputs) if is_whole else load_workload(workload)
     machine = find_machine(target, device, [threads], rpc, rpc_key)
     network = Network.for_target(machine.targets[0], weights)
     settings = Settings(network, machine.device, mappings=Breadth.PRUNED if tensorize else None)

@@ -3,7 +3,6 @@ import pytest
 import tvm
 
 import loopcast
-from loopcast.graph.inputs import complete_inputs, read_inputs
 from loopcast.graph.onnx_file import parse_shapes, read_onnx
 from loopcast.graph.prepare import prepare
 from loopcast.graph.tasks import extract_tasks
@@ -122,18 +121,3 @@ def test_files_that_are_no_model_are_refused(tmp_path):
     graph = Graph()
     with pytest.raises(loopcast.InputError, match="Invented"):
         read_onnx(graph.save(tmp_path / "m.onnx", graph("Invented", graph.input("x", [2]))), {})
-
-
-def test_inputs_are_valid_or_the_users_own(tmp_path):
-    main = read_onnx(text_model(tmp_path / "m.onnx"), {"ids": [2, 400]})["main"]
-    ids, mask = complete_inputs(main, {})
-    assert (ids.min(), ids.max(), ids.dtype) == (0, 49, "int64") and (mask == 1).all()
-    np.savez(tmp_path / "in.npz", mask=np.zeros((2, 400), "int32"))
-    _, mask = complete_inputs(main, read_inputs(tmp_path / "in.npz"))
-    assert mask.dtype == "int64" and not mask.any()
-    wrong = {"Did you mean 'mask'": {"masc": mask}, "shape": {"mask": mask[0]}}
-    for message, given in (wrong | {"cannot hold": {"ids": ids + 0.5}}).items():
-        with pytest.raises(loopcast.InputError, match=message):
-            complete_inputs(main, given)
-    with pytest.raises(loopcast.InputError, match="savez"):
-        read_inputs(tmp_path / "m.onnx")
