@@ -89,7 +89,7 @@ gpu-bench: gpu-data .venv/tools
 
 bench: .venv/installed .venv/tools
 	for name in ranking scoring searching repeatability memory online tensorization allocation models \
-	  fidelity diagnosis kills scaling; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	  compiling fidelity diagnosis kills scaling; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
 	rm -rf .venv build

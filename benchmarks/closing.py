@@ -1,7 +1,7 @@
 """Closes the loop: measures what the search prefers, retrains, and does so again.
 
 A quarter of the workloads is measured but never trained on, which gives the curve. It resumes from
-runs/closing, whose last round-N.parquet is the new data/cpu-train.parquet.
+its folder in runs/closing, whose last round-N.parquet is the new data/cpu-train.parquet.
 """
 
 import collections
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from common import ROOT, publish, table
+from common import ROOT, our_runs, publish, table
 
 from loopcast.base.files import make_folder
 from loopcast.base.progress import Progress
@@ -28,7 +28,7 @@ from loopcast.training.recipe import Recipe
 from loopcast.training.train import train
 from loopcast.workloads.workload import load_workload
 
-FOLDER = ROOT / "runs" / "closing"
+FOLDER = our_runs("closing")
 BATCHES = FOLDER / "batches"
 HELD_OUT = 0.25
 QUIET = Progress(quiet=True)

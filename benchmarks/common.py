@@ -1,11 +1,16 @@
-"""What the benchmarks share: the suite, and the writing of a result's table."""
+"""What the benchmarks share: the suite, where runs are kept, and how results are written."""
 
+import functools
+import hashlib
 import os
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import loopcast
+from loopcast.base.cleanup import scratch_folder
 from loopcast.base.settings import read_yaml, settings_from
 from loopcast.targets.hardware import describe_local, usable_cores
 from loopcast.training.recipe import Recipe
@@ -13,6 +18,8 @@ from loopcast.training.recipe import Recipe
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS = ROOT / "benchmarks" / "results"
 GPU_RECIPE = settings_from(Recipe, read_yaml(ROOT / "configs" / "gpu.yaml"))
+# What a result depends on, as git's pathspecs.
+_CODE = ["src", "include", "python", "configs", "benchmarks/*.py", "CMakeLists.txt", "data"]
 
 # The operators at their default sizes, and one 3x3 convolution with more channels.
 SUITE = [
@@ -55,9 +62,35 @@ def spread(values: Sequence[float], style: str = ".2f") -> str:
     return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
 
 
+def _git(*arguments: str) -> str:
+    """Empty outside a checkout."""
+    return subprocess.run(["git", "-C", ROOT, *arguments], capture_output=True, text=True).stdout
+
+
 def commit() -> str:
-    described = ["git", "-C", str(ROOT), "rev-parse", "--short", "HEAD"]
-    return subprocess.run(described, capture_output=True, text=True).stdout.strip() or "unknown"
+    name = _git("rev-parse", "--short", "HEAD").strip() or "unknown"
+    is_dirty = _git("status", "--porcelain", "--", *_CODE)
+    return f"{name} with uncommitted changes" if is_dirty else name
+
+
+def code_digest() -> str:
+    """Of the loaded package, with its weights and C library, and the scripts."""
+    package = [each for folder in loopcast.__path__ for each in Path(folder).rglob("*")]
+    files = [each for each in package if each.suffix in (".py", ".safetensors", ".so")]
+    files += [*ROOT.glob("benchmarks/*.py"), *ROOT.glob("configs/**/*.yaml")]
+    digests = sorted(hashlib.sha256(each.read_bytes()).digest() for each in files)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
+
+
+@functools.cache
+def our_runs(benchmark: str) -> Path:
+    """Where a benchmark keeps what our code made. Another version or CPU gets another folder."""
+    return ROOT / "runs" / benchmark / code_digest() / describe_local()["mcpu"]
+
+
+def with_empty_cache() -> dict[str, str]:
+    """An environment in which loopcast finds no kernel that an earlier run has cached."""
+    return {**os.environ, "XDG_CACHE_HOME": tempfile.mkdtemp(dir=scratch_folder())}
 
 
 def publish(name: str, title: str, *parts: str, for_each_cpu: bool = False) -> None:

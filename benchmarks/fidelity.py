@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import ROOT, UNSEEN, publish
+from common import UNSEEN, our_runs, publish
 from pairs import Pair, agreement_table
 from tvm.s_tir import Schedule
 
@@ -22,7 +22,6 @@ from loopcast.search.sketches import Breadth, Sketches, Task
 from loopcast.workloads.workload import load_workload
 
 STARTS, EDITS = 3, 6
-RUNS = ROOT / "runs" / "fidelity"
 # A start, and then its edits.
 Family = list[Schedule]
 
@@ -103,4 +102,5 @@ def results(names: list[str], folder: Path, weights: str | None = None) -> list[
 
 
 if __name__ == "__main__":
-    publish("fidelity", "Single edits on this CPU", *results(UNSEEN, RUNS), for_each_cpu=True)
+    parts = results(UNSEEN, our_runs("fidelity"))
+    publish("fidelity", "Single edits on this CPU", *parts, for_each_cpu=True)

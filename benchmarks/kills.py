@@ -46,7 +46,8 @@ class Job:
     def __init__(self, work: Path) -> None:
         self.work, self.out, self.scratch = work, work / "out", work / "scratch"
         self.scratch.mkdir(exist_ok=True)
-        shutil.rmtree(self.out, ignore_errors=True)
+        for folder in (self.out, work / "cache"):
+            shutil.rmtree(folder, ignore_errors=True)
         self.rows: dict[int, float | None] = {}
         self.orphans: set[object] = set()  # What a janitor that was killed too would have removed.
 
@@ -72,6 +73,7 @@ class Job:
         command = [sys.executable, "-m", "loopcast", *map(str, self.arguments())]
         with (self.work / "log").open("w") as log:
             environment = {**os.environ, "TMPDIR": str(self.scratch)}
+            environment["XDG_CACHE_HOME"] = str(self.work / "cache")
             return psutil.Popen(
                 command, stdout=log, stderr=log, env=environment, start_new_session=True
             )

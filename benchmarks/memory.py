@@ -7,7 +7,7 @@ import tempfile
 import time
 
 import psutil
-from common import publish, table
+from common import publish, table, with_empty_cache
 
 WORKLOADS = ["gemm", "conv2d:in=128,out=256,side=14,kernel=3", "vecadd:n=16777216"]
 
@@ -23,7 +23,9 @@ def proportional_bytes(root: psutil.Process) -> int:
 
 def peak_of(*arguments: object, interval: float) -> int:
     command = [sys.executable, "-m", "loopcast", *map(str, arguments)]
-    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    run = psutil.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=with_empty_cache()
+    )
     peak = 0
     while run.poll() is None:
         peak = max(peak, proportional_bytes(run))

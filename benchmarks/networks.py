@@ -1,11 +1,19 @@
 """The networks that whole-model tuning is measured on, as ONNX files."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from loopcast.base.files import replacing
+
+NETWORKS = ["resnet18", "mobilenet_v2", "minilm"]
+# The generated files, and stock's runs on them, last until a script that makes them changes.
+_SCRIPTS = [Path(__file__).with_stem(name) for name in ("networks", "stock_model", "relief")]
+_VERSION = hashlib.sha256(b"".join(each.read_bytes() for each in _SCRIPTS)).hexdigest()[:12]
+FOLDER = Path(__file__).resolve().parent.parent / "runs" / "networks" / _VERSION
 SHAPES = {"minilm": dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 128))}
 
 
@@ -39,9 +47,13 @@ class _Graph:
         x = self.add("Flatten", self.add("GlobalAveragePool", x))
         weight = self.constant(self.random.normal(0, width**-0.5, (1000, width)))
         x = self.add("Gemm", x, weight, self.constant(self.random.normal(0, 0.1, 1000)), transB=1)
+        return self.model({"image": (1, 3, 224, 224)}, {x: (1, 1000)})
+
+    def model(self, inputs: dict, outputs: dict) -> onnx.ModelProto:
+        """Both give shapes by name."""
         ends = [
-            [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)]
-            for name, shape in (("image", (1, 3, 224, 224)), (x, (1, 1000)))
+            [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, s) for n, s in each.items()]
+            for each in (inputs, outputs)
         ]
         graph = helper.make_graph(self.nodes, "network", *ends, self.weights)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
@@ -78,13 +90,37 @@ def mobilenet_v2() -> onnx.ModelProto:
     return graph.classify(layer(x, width, 1280, 1), 1280)
 
 
-def network_file(name: str, folder: Path) -> Path:
+def _products(width: int, layers: int) -> onnx.ModelProto:
+    graph, x = _Graph(), "x"
+    for _ in range(layers):
+        weight = graph.random.standard_normal((width, width), "float32")
+        weight *= (2 / width) ** 0.5
+        x = graph.add("Relu", graph.add("MatMul", x, graph.constant(weight)))
+    return graph.model({"x": (8, width)}, {x: (8, width)})
+
+
+_GENERATED = {
+    "resnet18": resnet18,
+    "mobilenet_v2": mobilenet_v2,
+    # Each has 500 MB of weights.
+    "many_layers": lambda: _products(1024, 120),
+    "one_matrix": lambda: _products(11200, 1),
+}
+
+
+def network_file(name: str) -> Path:
     if name == "minilm":
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    path = folder / f"{name}.onnx"
+    path = FOLDER / f"{name}.onnx"
     if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        onnx.save({"resnet18": resnet18, "mobilenet_v2": mobilenet_v2}[name](), path)
+        with replacing(path) as partial:
+            partial.write_bytes(_GENERATED[name]().SerializeToString())
     return path
+
+
+def shape_options(name: str) -> list[str]:
+    """For `loopcast tune`."""
+    shapes = SHAPES.get(name, {}).items()
+    return [f"--shape={key}={'x'.join(map(str, shape))}" for key, shape in shapes]

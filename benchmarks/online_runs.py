@@ -4,13 +4,14 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from common import RESULTS, ROOT, commit
+from common import RESULTS, ROOT, our_runs, with_empty_cache
 
 from loopcast.base.errors import unknown_name
 from loopcast.base.settings import read_yaml, settings_from
@@ -43,11 +44,12 @@ class Run:
 
     @property
     def path(self) -> Path:
-        """Stock's runs do not depend on our search, so they are kept for each kind of machine."""
-        machine = f"{describe_local()['mcpu']}-{usable_cores()}-core"
-        folder = ROOT / "runs" / "online" / commit() if self.arm == OURS else RESULTS / "stock"
+        """A run that uses nothing of ours is kept across versions, for each kind of machine."""
+        folder = RESULTS / "stock" / f"{describe_local()['mcpu']}-{usable_cores()}-core"
+        if self.arm in (OURS, "stock-our-model"):
+            folder = our_runs("online") / f"{usable_cores()}-core"
         name = re.sub(r"\W+", "-", f"{self.arm}-{self.workload}-{self.trials}-{self.seed}")
-        return folder / machine / f"{name}.json"
+        return folder / f"{name}.json"
 
     def points(self) -> list[dict[str, Any]]:
         """Each has `trials` and `wall_seconds`, and a `trace` or a `library`."""
@@ -57,8 +59,10 @@ class Run:
         folder = self.path.with_suffix("")
         command = [sys.executable, "-m", "loopcast", "tune", self.workload, "--threads=1", "--json"]
         command += [f"--trials={self.trials}", f"--seed={self.seed}", f"--out={folder}"]
-        start = time.monotonic()
-        summary = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        shutil.rmtree(folder, ignore_errors=True)  # Resuming would shorten the wall time.
+        environment, start = with_empty_cache(), time.monotonic()
+        run = subprocess.run(command, check=True, capture_output=True, env=environment)
+        summary = json.loads(run.stdout)
         point = {"trials": self.trials, "wall_seconds": time.monotonic() - start}
         point |= {"library": str(folder / "module.so"), "summary": summary}
         out.write_text(json.dumps({"points": [point]}))

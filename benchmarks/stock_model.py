@@ -1,12 +1,14 @@
-"""Stock MetaSchedule on a whole model: stock_model.py NETWORK THREADS SECONDS FOLDER
+"""MetaSchedule on a whole model: stock_model.py ARM NETWORK THREADS SECONDS FOLDER
 
-The seconds are for tuning alone; lowering and compiling come on top. With its default batch of 64
-it would reach only a few tasks in minutes. So it gets batches of 4, and draws them at random, as
-its default search does for its first 100 trials, but at far less cost.
+The arm `stock` is its default: evolutionary search with an XGBoost model. `random` is random
+search, which spends next to nothing on choosing candidates. Both measure in batches of 4, since
+with the default of 64 they would reach only a few tasks in minutes. The seconds are for tuning
+alone, and end with a batch; lowering and compiling come on top.
 """
 
 import json
 import os
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -22,6 +24,8 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.targets.hardware import cpu_target
 
+ARMS = {"stock": {}, "random": {"strategy": "replay-trace", "cost_model": "random"}}
+
 
 @derived_object
 class Deadline(ms.measure_callback.PyMeasureCallback):
@@ -34,14 +38,15 @@ class Deadline(ms.measure_callback.PyMeasureCallback):
             raise TimeoutError
 
 
-def main(name: str, threads: str, seconds: str, out: str) -> None:
+def main(arm: str, name: str, threads: str, seconds: str, out: str) -> None:
     os.environ["TVM_NUM_THREADS"] = threads
     relieve_stock()
     target, folder = cpu_target(threads=int(threads)), Path(out)
-    module = from_onnx(onnx.load(network_file(name, folder.parent)), SHAPES.get(name))
+    module = from_onnx(onnx.load(network_file(name)), SHAPES.get(name))
     steps = [relax.transform.DecomposeOpsForInference(), relax.transform.CanonicalizeBindings()]
     with target:
         module = tvm.transform.Sequential([*steps, relax.get_pipeline("zero")])(module)
+    shutil.rmtree(folder, ignore_errors=True)  # A run that was cut off would lend it records.
     deadline = Deadline(float(seconds))
     try:
         ms.relax_integration.tune_relax(
@@ -51,12 +56,11 @@ def main(name: str, threads: str, seconds: str, out: str) -> None:
             out,
             10**6,
             num_trials_per_iter=4,
-            strategy="replay-trace",
-            cost_model="random",
             builder=ms.builder.LocalBuilder(),
             runner=ms.runner.LocalRunner(),
             measure_callbacks=[*ms.MeasureCallback.create("default"), deadline],
             seed=0,
+            **ARMS[arm],
         )
     except RuntimeError:  # What TVM makes of the deadline's exception.
         if time.monotonic() < deadline.end:

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 from unittest import mock
 
-from common import ROOT
+from common import our_runs, with_empty_cache
 
 from loopcast.search.searcher import Settings
 from loopcast.search.sketches import Breadth
@@ -90,11 +91,12 @@ class Tuning:
     @property
     def folder(self) -> Path:
         name = re.sub(r"\W+", "-", f"{self.arm}-{self.workload}-{self.threads}-{self.seed}")
-        return ROOT / "runs" / "tensorization" / name
+        return our_runs("tensorization") / name
 
     @property
     def is_done(self) -> bool:
-        return (self.folder / "summary.json").exists()
+        path = self.folder / "summary.json"
+        return path.exists() and json.loads(path.read_text())["finished"]
 
     @functools.cached_property
     def summary(self) -> dict:
@@ -103,7 +105,9 @@ class Tuning:
     def make(self) -> None:
         if not self.is_done:
             arguments = [self.arm, self.workload, self.threads, self.seed, self.folder]
-            subprocess.run([sys.executable, __file__, *map(str, arguments)], check=True)
+            command = [sys.executable, __file__, *map(str, arguments)]
+            shutil.rmtree(self.folder, ignore_errors=True)  # Resuming would shorten the wall time.
+            subprocess.run(command, check=True, env=with_empty_cache())
 
 
 def main(arm: str, workload: str, threads: str, seed: str, out: str) -> None:

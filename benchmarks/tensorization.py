@@ -1,6 +1,6 @@
 """Tuned kernels against OpenBLAS, onnxruntime and stock MetaSchedule; and the ablation.
 
-Tunings are kept in runs/tensorization, so it resumes; remove that folder after changing the search.
+Finished tunings are kept in runs/tensorization, so it resumes.
 `--tune I/N` only makes a share of the one-thread tunings, which can run pinned side by side.
 """
 
