@@ -16,6 +16,7 @@ from loopcast.workloads.workload import load_workload
 
 ROOT = Path(__file__).resolve().parents[2]
 CASES = ROOT / "tests" / "cases"
+RELEASED = ROOT / "tests" / "released"
 CPU = cpu_target(threads=1)
 # For tests whose outcome must not depend on the machine that they run on.
 HASWELL = {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell", "num-cores": 2}
