@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from loopcast.base.errors import InputError
-from loopcast.base.files import make_folder
 from loopcast.base.progress import Progress
 from loopcast.base.settings import normal_key, read_yaml, settings_from
 from loopcast.base.versions import require_tvm
@@ -122,7 +121,7 @@ def train(
     from loopcast.training.train import train as run
 
     with Progress() as progress:
-        result = run(recipe, progress)
+        result = run(recipe, progress, config)
     show(result, summaries.training(result), as_json)
 
 
@@ -152,15 +151,17 @@ def eval_(
     """Score how well schedules are ranked."""
     if not data and (summarize or not config):
         raise InputError("Name the measurements to score, or the runs to summarize.")
-    if out:
-        make_folder(out)
     if summarize:
-        result = report.join([Path(each) for each in data or []])
+        runs = [Path(each) for each in data or []]
+        report.prepare_folder(out, runs)
+        result = report.join(runs)
     else:
         if test == 0:
             raise InputError("--test must hold some workloads out. Leave it out to score all.")
         flags = given(data=data or None, test=test, seed=seed) | {"validation": 0}
         recipe = settings_from(Recipe, (read_yaml(config) if config else {}) | flags)
+        files = [each for each in recipe.data if not Path(each).is_dir()]
+        report.prepare_folder(out, [config, weights, recipe.start_from, *files])
         require_tvm()
         from loopcast.evaluation.evaluate import Plan, evaluate
 

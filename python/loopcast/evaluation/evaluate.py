@@ -12,7 +12,7 @@ import numpy as np
 from loopcast.base.errors import InputError, ToolchainError, unknown_name
 from loopcast.base.progress import Progress
 from loopcast.base.settings import require_at_least
-from loopcast.evaluation import splits
+from loopcast.evaluation import report, splits
 from loopcast.formats.measurements import stream_measurements
 from loopcast.model.corpus import Corpus, Group, load_corpus
 from loopcast.model.metrics import Score, compare, mean_of, metric_names, summarize
@@ -20,7 +20,6 @@ from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from loopcast.training.recipe import Recipe
 from loopcast.training.train import fit
 
-REPORT_FORMAT = 1
 _DEFAULT_TEST = 0.25
 # Adaptation and random order depend on a draw, so their scores are means over several.
 _DRAWS = 5
@@ -158,7 +157,7 @@ def evaluate(
         "random order", draws, [group for fold in folds for group in fold.scored], plan
     )
     return {
-        "format": REPORT_FORMAT,
+        "format": report.FORMAT,
         "settings": dataclasses.asdict(plan),
         "metrics": [*dict.fromkeys(metric_names(plan.top_k).values())],
         "summary": summarize(scores, plan.top_k),

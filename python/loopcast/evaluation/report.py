@@ -2,14 +2,25 @@
 
 import importlib.util
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from loopcast.base.errors import DataError, InputError, data_errors
-from loopcast.base.files import read_text, replacing, write_text
+from loopcast.base.files import (
+    make_folder,
+    read_text,
+    refuse_overwriting,
+    replacing,
+    require_writable,
+    write_text,
+)
 
 Report = dict[str, Any]
+
+FORMAT = 1
+_FILES = ("eval.json", "eval.md", "eval.png")
 
 
 def _cell(estimate: dict[str, Any] | None) -> str:
@@ -37,25 +48,29 @@ def table(report: Report) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
 
 
+def _read(path: Path) -> Report:
+    text = read_text(path)
+    try:
+        with data_errors():
+            report = json.loads(text)
+            if report["format"] == FORMAT:
+                table(report)  # It reads every part of the summary.
+                report["workloads"] = [{"ranker": x["ranker"], **x} for x in report["workloads"]]
+    except DataError as error:
+        raise InputError(f"{path} is not a result of `loopcast eval`.") from error
+    if report["format"] != FORMAT:
+        raise InputError(f"{path} has format {report['format']}. Upgrade loopcast.")
+    return report
+
+
 def join(runs: Sequence[Path]) -> Report:
     """Earlier runs side by side. Each ranker's name gains its run's."""
-    joined: Report = {"format": 1, "metrics": [], "summary": [], "workloads": []}
+    joined: Report = {"format": FORMAT, "metrics": [], "summary": [], "workloads": []}
     for run in runs:
-        path = run / "eval.json" if run.is_dir() else run
-        text = read_text(path)
-        try:
-            with data_errors():
-                report = json.loads(text)
-                if report["format"] != joined["format"]:
-                    raise InputError(f"{path} has format {report['format']}. Upgrade loopcast.")
-                table(report)
-                joined["metrics"] = [*dict.fromkeys(joined["metrics"] + report["metrics"])]
-                for part in ("summary", "workloads"):
-                    joined[part] += [{**x, "ranker": f"{run}: {x['ranker']}"} for x in report[part]]
-        except DataError as error:
-            if isinstance(error.__cause__, InputError):
-                raise error.__cause__ from None
-            raise InputError(f"{path} is not a result of `loopcast eval`.") from error
+        report = _read(run / "eval.json" if run.is_dir() else run)
+        joined["metrics"] = [*dict.fromkeys([*joined["metrics"], *report["metrics"]])]
+        for part in ("summary", "workloads"):
+            joined[part] += [{**x, "ranker": f"{run}: {x['ranker']}"} for x in report[part]]
     joined["summary"].sort(key=lambda line: (line["set"] == "overall", line["set"]))
     return joined
 
@@ -86,6 +101,25 @@ def plot(report: Report, path: Path) -> None:
     for text in legend.get_texts():
         text.set_parse_math(False)
     figure.savefig(path, format="png", dpi=110)
+
+
+def prepare_folder(out: Path | None, inputs: Iterable[object]) -> None:
+    """Makes the folder. Only the files of an earlier evaluation may be replaced there."""
+    if out is None:
+        return
+    make_folder(out)
+    paths = [out / name for name in _FILES]
+    for path in paths:
+        require_writable(path)
+    refuse_overwriting(paths, inputs)
+    if found := [path for path in paths if os.path.lexists(path)]:
+        try:
+            _read(out / "eval.json")  # It is written first.
+        except InputError:
+            raise InputError(
+                f"{found[0]} is not from `loopcast eval`, and would be replaced. "
+                "Move it, or name another folder."
+            ) from None
 
 
 def write(report: Report, out: Path) -> bool:

@@ -9,12 +9,11 @@ from typing import Any
 import tvm
 
 from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
-from loopcast.base.files import require_writable
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.contest import Placing, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
-from loopcast.explaining.subjects import Subject, load_subject, require_model
+from loopcast.explaining.subjects import Subject, load_subject, require_model, require_outputs
 from loopcast.lowering.marks import unmarked
 from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure.worker import shared_worker
@@ -25,7 +24,7 @@ from loopcast.workloads.workload import Workload
 _ROUNDING = 1e-9
 
 
-def _load_all(sources: tuple[Any, ...], task: str | None) -> list[Subject]:
+def _named(sources: tuple[Any, ...]) -> list[tuple[str, Any]]:
     given = sources[0] if len(sources) == 1 else None
     if isinstance(given, Mapping):
         named = [(str(name), source) for name, source in given.items()]
@@ -34,7 +33,7 @@ def _load_all(sources: tuple[Any, ...], task: str | None) -> list[Subject]:
         named = [(f"schedule {number}", source) for number, source in enumerate(listed, 1)]
     if not named:
         raise InputError("Name the schedules to compare.")
-    return [load_subject(source, name, task) for name, source in named]
+    return named
 
 
 def _find_baseline(subjects: list[Subject]) -> Workload:
@@ -117,9 +116,10 @@ def compare(
 
     docs/explaining.md describes the arguments and the result.
     """
-    require_writable(html)
+    named = _named(sources)
+    require_outputs([html], [*(source for _, source in named), baseline, device, weights])
     shared_worker().start()
-    subjects = _load_all(sources, task)
+    subjects = [load_subject(source, name, task) for name, source in named]
     require_model(task, subjects)
     if baseline is None:
         reference = _find_baseline(subjects)

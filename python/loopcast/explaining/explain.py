@@ -7,14 +7,14 @@ from typing import Any
 import tvm_ffi
 
 from loopcast.base.errors import InputError
-from loopcast.base.files import require_writable, write_text
+from loopcast.base.files import write_text
 from loopcast.base.settings import require_at_least
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.advice import Advice, find_advice
 from loopcast.explaining.contest import Placing, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
-from loopcast.explaining.subjects import Subject, load_subject, require_model
+from loopcast.explaining.subjects import Subject, load_subject, require_model, require_outputs
 from loopcast.measure.worker import shared_worker
 from loopcast.report.pages import write_explanation
 from loopcast.targets.devices import Device
@@ -51,8 +51,7 @@ def explain(
     docs/explaining.md describes the arguments and the result.
     """
     require_at_least(0, advice=advice)
-    require_writable(html)
-    require_writable(script)
+    require_outputs([html, script], [source, device, weights])
     if script and os.path.exists(script):
         raise InputError(f"{script} exists, and may hold your edits. Name a new file.")
     shared_worker().start()

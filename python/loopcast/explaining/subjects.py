@@ -12,7 +12,7 @@ from tvm import tirx
 from tvm.s_tir import Schedule
 
 from loopcast.base.errors import InputError, unknown_name
-from loopcast.base.files import read_text
+from loopcast.base.files import read_text, refuse_overwriting, require_writable
 from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
 from loopcast.explaining.plain import unscheduled
@@ -122,6 +122,17 @@ def load_subject(source: Any, name: str, task: str | None = None) -> Subject:
             ) from None
         raise
     return Subject(workload.name, workload.module, workload.module)
+
+
+def require_outputs(outputs: list[Any], inputs: list[Any]) -> None:
+    """Refuses outputs that cannot be written, or would replace something that is read."""
+    for each in outputs:
+        require_writable(each)
+    paths = [Path(each) for each in inputs if each and isinstance(each, str | os.PathLike)]
+    scripts = [each for each in paths if each.suffix.lower() == ".py"]
+    importable = [other for each in scripts for other in each.resolve().parent.glob("*.py")]
+    # An earlier report in a tuning folder may be written again.
+    refuse_overwriting(outputs, paths + importable, unread=".html")
 
 
 def require_model(task: str | None, subjects: list[Subject]) -> None:

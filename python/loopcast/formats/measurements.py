@@ -17,6 +17,7 @@ from loopcast.base.files import replacing
 FORMAT_VERSION = 1
 _FORMAT_KEY = b"loopcast.measurements"
 _ROW_GROUP = 2048
+_TUNING_FILES = ("summary.json", "module.so", "kernel.cu", "database_*", "intrinsics/*")
 
 # Of an imported log whose device was not named. Such rows can be neither trained on nor scored.
 UNKNOWN_HARDWARE = json.dumps({"name": "unknown"})
@@ -119,6 +120,15 @@ def read_file(path: Path) -> Iterator[Measurement]:
                     yield Measurement(**dict(zip(columns, row, strict=True)))
     except (OSError, pa.ArrowException, KeyError, TypeError) as error:
         raise InputError(f"Cannot read {path}: {gist(error)}") from error
+
+
+def input_files(sources: Iterable[Path]) -> Iterator[Path]:
+    """What no output may replace: the files named, and a folder's measurements and results."""
+    for source in sources:
+        if not source.is_dir():
+            yield source
+        for pattern in ("*.parquet", *_TUNING_FILES) if source.is_dir() else ():
+            yield from source.glob(pattern)
 
 
 def stream_measurements(sources: Iterable[Path]) -> Iterator[Measurement]:

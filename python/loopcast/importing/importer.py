@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.base.errors import DataError, InputError, data_errors, gist
+from loopcast.base.files import refuse_overwriting
 from loopcast.base.lines import find_file, plain_name, read_lines
 from loopcast.base.progress import Progress
 from loopcast.base.versions import PINNED, VERSION
@@ -139,6 +140,7 @@ def import_log(
         raise InputError(f"{out} is a folder. Name the Parquet file to write.")
     hardware = describe_device(device)
     origin, parse, files = _find_logs(source, workloads)
+    refuse_overwriting([out], [*files, workloads, device])
     run = _Import(origin, parse, hardware)
 
     def rows() -> Iterator[Measurement]:

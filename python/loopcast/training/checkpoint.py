@@ -13,11 +13,15 @@ from loopcast.training.recipe import Recipe
 _INTERVAL_SECONDS = 2.0
 
 
+def checkpoint_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.checkpoint")
+
+
 class Checkpoint:
     """It starts with a digest of the run and of the state. Any other is ignored."""
 
     def __init__(self, out: Path, recipe: Recipe, groups: Sequence[Group]) -> None:
-        self._path = out.with_name(f"{out.name}.checkpoint")
+        self._path = checkpoint_path(out)
         self._saved = monotonic()
         self._run = hashlib.sha256(f"{VERSION} {recipe}".encode())
         for group in groups:

@@ -7,13 +7,14 @@ from typing import Any
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
-from loopcast.base.files import replacing
+from loopcast.base.files import refuse_overwriting, replacing
 from loopcast.base.progress import Progress
+from loopcast.formats.measurements import input_files
 from loopcast.model.corpus import Corpus, Group, load_corpus
 from loopcast.model.metrics import compare, mean_of
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 from loopcast.targets.hardware import usable_cores
-from loopcast.training.checkpoint import Checkpoint
+from loopcast.training.checkpoint import Checkpoint, checkpoint_path
 from loopcast.training.recipe import Recipe
 
 
@@ -54,10 +55,14 @@ def _mean_metrics(network: Network, corpus: Corpus, groups: Sequence[Group]) -> 
     return {"groups": len(scores), **mean_of(scores, scores[0])} if scores else None
 
 
-def train(recipe: Recipe, progress: Progress) -> dict[str, Any]:
+def train(recipe: Recipe, progress: Progress, config: Path | None = None) -> dict[str, Any]:
+    """`config` is the file that the recipe came from."""
     out = Path(recipe.out)
     if not recipe.out or out.is_dir():
         raise InputError("Name the weights file to write, with 'out' or --out.")
+    outputs = [out, checkpoint_path(out)]
+    starts = SHIPPED_WEIGHTS.values() if recipe.start_from == "shipped" else [recipe.start_from]
+    refuse_overwriting(outputs, [config, *starts, *input_files(map(Path, recipe.data))])
     corpus = load_corpus(recipe.data, progress)
     groups = [group for group in corpus.groups() if group.lot >= recipe.test]
     training = [group for group in groups if group.lot >= recipe.test + recipe.validation]
