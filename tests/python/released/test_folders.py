@@ -12,6 +12,7 @@ import tvm
 
 import loopcast
 from loopcast.base.progress import Progress
+from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
 from loopcast.targets.hardware import describe_local
 from loopcast.upkeep import databases
@@ -37,7 +38,7 @@ def rows_of(folder):
 
 
 def records_of(folder):
-    return {(each.task, each.schedule_text) for each in read_database(folder).records}
+    return {(each.task, schedule_digest(each.steps)) for each in read_database(folder).records}
 
 
 def as_if_tuned_here(name, folder):
@@ -117,5 +118,6 @@ def test_tuning_resumes_and_loses_nothing(tmp_path, name):
     displaced, added = records - records_of(out), records_of(out) - records
     assert len(displaced) <= (len(added) if name == "model" else 0)
     assert {task for task, _ in displaced} <= {task for task, _ in added}
-    assert {steps for _, steps in displaced} <= {row["trace"] for row in rows}
+    measured = {schedule_digest(json.loads(row["trace"])) for row in rows}
+    assert {schedule for _, schedule in displaced} <= measured
     assert_computes(name, out / "module.so")
