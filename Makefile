@@ -10,7 +10,7 @@ FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test test-c test-python test-threads test-install aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench clean
+.PHONY: demo test test-c test-python test-threads test-install test-models aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -34,6 +34,10 @@ test-threads: .venv/tools
 
 test-install: test-c
 	tests/install/run
+
+# Downloads its models from Hugging Face.
+test-models: .venv/installed .venv/tools
+	$(BIN)/pytest -q tests/models
 
 # Needs gcc-aarch64-linux-gnu.
 aarch64: .venv/tools

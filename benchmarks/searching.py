@@ -13,7 +13,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.graph.onnx_file import read_onnx
 from loopcast.graph.prepare import prepare
-from loopcast.graph.tasks import extract_tasks
+from loopcast.graph.tasks import extract_kernels
 from loopcast.lowering.stock_rules import make_context, without_intrinsics
 from loopcast.model.hooks import CostModel
 from loopcast.model.network import Network
@@ -123,7 +123,7 @@ def rates(target: tvm.target.Target) -> str:
 def network(name: str) -> list[object]:
     target = cpu_target(threads=2)
     module = read_onnx(network_file(name, ROOT / "runs" / "models"), SHAPES.get(name, {}))
-    tasks = extract_tasks(prepare(module, target), is_cpu=True, approximate=True)
+    tasks = extract_kernels(prepare(module, target), is_cpu=True, approximate=True)
     tasks = [each for each in tasks if not each.obstacle]
     usual, longer = [], []
     for task in tasks:

@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from loopcast.base.errors import InputError, ToolchainError
+from loopcast.base.errors import InputError, ToolchainError, VerificationError
 from loopcast.base.versions import VERSION, require_tvm
 
 __version__ = VERSION
@@ -23,7 +23,7 @@ _HOMES = {
     "tune": "tuning.tune",
 }
 
-__all__ = ["InputError", "ToolchainError", "callbacks", "passes"]
+__all__ = ["InputError", "ToolchainError", "VerificationError", "callbacks", "passes"]
 __all__ += list(_HOMES)
 
 

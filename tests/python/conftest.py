@@ -3,6 +3,20 @@ import pytest
 from loopcast.measure import timing
 
 
+@pytest.fixture(scope="session", autouse=True)
+def kernel_cache_for_shared_fixtures(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def kernel_cache(monkeypatch, tmp_path_factory):
+    """Each test starts with an empty one, and none touches the user's."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home := tmp_path_factory.mktemp("cache")))
+    return home / "loopcast" / "kernels"
+
+
 @pytest.fixture(autouse=True)
 def no_waiting_for_a_calm_machine(monkeypatch):
     """Tests assert nothing about speed that needs it, and a busy machine would make them crawl."""

@@ -1,4 +1,4 @@
-"""The two ways in which a command fails, and how to catch failures without hiding our own bugs."""
+"""The ways in which a command fails, and how to catch failures without hiding our own bugs."""
 
 import contextlib
 import difflib
@@ -20,8 +20,6 @@ _AMBIGUOUS = (
     AssertionError,
     AttributeError,
 )
-# Only for the modules that do not use `tvm_errors` yet.
-TVM_ERRORS = (RuntimeError, ValueError, TypeError, LookupError, AssertionError, AttributeError)
 
 
 class InputError(ValueError):
@@ -30,6 +28,10 @@ class InputError(ValueError):
 
 class ToolchainError(RuntimeError):
     """Nothing can be built or run here. The command exits with status 1."""
+
+
+class VerificationError(RuntimeError):
+    """The result is wrong, and so is not published. The command exits with status 1."""
 
 
 class TvmError(RuntimeError):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from loopcast.base.errors import InputError, ToolchainError
+from loopcast.base.errors import InputError, ToolchainError, VerificationError
 from loopcast.base.interruption import end_on_signals
 from loopcast.base.versions import VERSION
 from loopcast.cli import measurements, schedules, upkeep
@@ -46,7 +46,7 @@ def main() -> None:
     end_on_signals()
     try:
         app()
-    except (InputError, ToolchainError, OSError) as error:
+    except (InputError, ToolchainError, VerificationError, OSError) as error:
         is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         advice = ". Make room, and run the same command again to go on." if is_full else ""
         print(f"loopcast: {error}{advice}", file=sys.stderr)

@@ -53,6 +53,10 @@ def tune(
         list[str] | None, typer.Option(help="Of a model's input, as in input_ids=1x128.")
     ] = None,
     inputs: Annotated[Path | None, typer.Option(help="A .npz file to check a model on.")] = None,
+    outputs: Annotated[
+        Path | None,
+        typer.Option(help="A .npz file of what --inputs should give. [default: onnxruntime's]"),
+    ] = None,
     reuse: Annotated[
         Path | None, typer.Option(help="An earlier run's folder, for a model to learn from.")
     ] = None,
@@ -69,7 +73,7 @@ def tune(
     options = given(trials=trials, time=time, threads=threads, target=target, device=device)
     options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, html=html)
     options |= given(shapes=parse_shapes(shape) if shape else None, inputs=inputs, reuse=reuse)
-    options |= given(values=parse_values(value) if value else None)
+    options |= given(outputs=outputs, values=parse_values(value) if value else None)
     summary = run(workload, out=out, seed=seed, tensorize=tensorize, libm=libm, **options)
     show(summary, summaries.tuning(summary, out), as_json)
 

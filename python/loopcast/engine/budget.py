@@ -3,45 +3,40 @@
 import math
 from time import monotonic
 
-from loopcast.search.searcher import batch_size
-
-# Checking the finalists and timing them again takes about as long as this many trials.
-_FINAL_TRIALS = 5
-
 
 class Budget:
     """Either limit may be None. The clock starts now."""
 
     def __init__(self, trials: int | None, seconds: float | None) -> None:
-        self.trials = trials
+        self.trials, self.seconds = trials, seconds
         self.start = monotonic()
-        self._seconds = math.inf if seconds is None else seconds
-        self._search_start = self.start
+        self.done = 0
+        # What finishing will take: so many trials' time for the finals, and seconds for the rest.
+        self.closing_trials = self.closing_seconds = 0.0
+        self._first_trial = self.start
         self._earlier = 0
 
     def seconds_left(self) -> float:
-        return self.start + self._seconds - monotonic()
-
-    def _affordable(self, done: int) -> float:
-        """Trials that the time still allows, at the pace so far."""
-        pace = (monotonic() - self._search_start) / (done - self._earlier)
-        return max(self.seconds_left() / pace - _FINAL_TRIALS, 0)
-
-    def _left(self, done: int) -> float:
-        by_number = math.inf if self.trials is None else max(self.trials - done, 0)
-        return min(by_number, self._affordable(done) if done > self._earlier else math.inf)
+        return math.inf if self.seconds is None else self.start + self.seconds - monotonic()
 
     def resume(self, done: int) -> None:
         """Trials of earlier runs count towards the number, and not towards the time."""
-        self._earlier = done
+        self.done = self._earlier = done
 
-    def next_batch(self, done: int) -> int:
-        """The first has a trial however late it is, since that is what gives a result."""
-        if done == self._earlier:
-            self._search_start = monotonic()
-            if self.seconds_left() <= 0:
-                return int(min(self._left(done), 1))
-        return int(min(batch_size(self.trials or done), self._left(done)))
+    def start_trials(self) -> None:
+        self._first_trial = monotonic()
 
-    def spent(self, done: int) -> float:
-        return done / (done + self._left(done)) if done else 0.0
+    @property
+    def pace(self) -> float | None:
+        """Seconds a trial, once there has been one."""
+        made = self.done - self._earlier
+        return (monotonic() - self._first_trial) / made if made else None
+
+    @property
+    def trials_left(self) -> float:
+        """There is a first trial however late it is, since that is what gives a time."""
+        by_number = math.inf if self.trials is None else max(self.trials - self.done, 0)
+        seconds = self.seconds_left() - self.closing_seconds
+        if not (pace := self.pace):
+            return min(by_number, math.inf if seconds > 0 else 1)
+        return min(by_number, max(seconds / pace - self.closing_trials, 0))

@@ -1,40 +1,35 @@
 """Chooses the winner: the fastest trials are verified, then timed again beside the original."""
 
 import dataclasses
-import functools
-import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from loopcast.engine.original import Original
+from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Verifier
-from loopcast.formats.outcome import Outcome
-from loopcast.lowering.schedules import trace_text
 from loopcast.measure.site import Site
-from loopcast.measure.timing import FINAL, Effort, race
-from loopcast.measure.trials import Built
+from loopcast.measure.timing import BRISK, CAREFUL, FINAL, Effort, race
+from loopcast.targets.hardware import target_threads
 
-FINALISTS = 4
+_FINALISTS = 4
 # A smaller gain may be noise, and then the original might be the faster one.
 _LEAST_GAIN = 1.03
 
 
-@dataclasses.dataclass
-class Trial:
-    built: Built
-    outcome: Outcome
-    mapping: dict[str, Any] | None = None
-    error: float | None = None
-    predicted_seconds: float | None = None
+class Care(NamedTuple):
+    """How much time goes into telling a task's schedules apart."""
 
-    @functools.cached_property
-    def trace(self) -> str:
-        return trace_text(self.built.candidate.sch)
+    search: Effort
+    final: Effort
+    reach: float  # A finalist may be this many times as slow as the first.
+    incumbents: int  # An earlier run's schedules that stay in the race.
+    final_trials: float  # The final takes about as long as this many trials.
 
-    @property
-    def steps(self) -> Any:
-        return json.loads(self.trace)
+
+THOROUGH = Care(CAREFUL, FINAL, reach=math.inf, incumbents=_FINALISTS, final_trials=5)
+# For one task of many. The search's timing is good to a few percent, so a slower trial is out.
+QUICK = Care(BRISK, BRISK, reach=1.03, incumbents=1, final_trials=1.5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,20 +43,14 @@ class Verdict:
 
 
 def _verified(trials: Sequence[Trial], verifier: Verifier, count: int, reach: float) -> list[Trial]:
-    """Marks the wrong ones that it meets as failed."""
     passed: list[Trial] = []
     for trial in sorted(trials, key=lambda each: each.outcome.seconds or math.inf):
-        if len(passed) == count or trial.outcome.failure:
+        if len(passed) == count or not trial.outcome.seconds:
             break
-        if passed and (trial.outcome.seconds or 0) > reach * (passed[0].outcome.seconds or 0):
+        if passed and trial.outcome.seconds > reach * (passed[0].outcome.seconds or 0):
             break
-        if trial.error is None:
-            trial.error = verifier.error(trial.built.kernel)
-        if trial.error <= verifier.tolerance:
+        if trial.passes(verifier):
             passed.append(trial)
-        else:
-            detail = f"relative error {trial.error:.3g}, tolerance {verifier.tolerance:.3g}"
-            trial.outcome = Outcome(failure="wrong_result", detail=detail)
     return passed
 
 
@@ -74,33 +63,25 @@ def _verdict(finalists: list[tuple[Trial, float]], original_seconds: float) -> V
 
 def standing(trials: Sequence[Trial], original: Original, verifier: Verifier) -> Verdict:
     """Before the final, by the search's own times. The leader is verified all the same."""
+    assert original.seconds
     leaders = _verified(trials, verifier, 1, math.inf)
     return _verdict([(each, each.outcome.seconds or 0) for each in leaders], original.seconds)
 
 
 def hold_final(
-    trials: Sequence[Trial],
-    original: Original,
-    verifier: Verifier,
-    threads: int,
-    site: Site,
-    effort: Effort = FINAL,
-    reach: float = math.inf,
+    trials: Sequence[Trial], original: Original, verifier: Verifier, site: Site, care: Care
 ) -> Verdict:
-    """A finalist may be `reach` times as slow as the first."""
-    entrants = _verified(trials, verifier, FINALISTS, reach)
+    assert original.seconds
+    entrants = _verified(trials, verifier, _FINALISTS, care.reach)
     # A slow original has been timed already. If it is in contention it runs again anyway.
-    known = original.seconds
-    probed = dataclasses.replace(
-        original.kernel, probe=known if known > effort.loser_seconds else 0
-    )
-    kernels = [probed, *(trial.built.kernel for trial in entrants)]
-    baseline, *outcomes = race(kernels, threads, effort, original.call_timeout, site=site)
-    original_seconds = baseline.seconds or known
+    probe = original.seconds if original.seconds > care.final.loser_seconds else 0
+    kernels = [dataclasses.replace(original.kernel, probe=probe), *(t.kernel for t in entrants)]
+    threads = target_threads(original.target)
+    baseline, *outcomes = race(kernels, threads, care.final, original.call_timeout, site=site)
     finalists = []
     for trial, outcome in zip(entrants, outcomes, strict=True):
         if outcome.seconds:
             finalists.append((trial, outcome.seconds))
         else:
             trial.outcome = outcome
-    return _verdict(finalists, original_seconds)
+    return _verdict(finalists, baseline.seconds or original.seconds)

@@ -1,8 +1,9 @@
-"""What earlier runs on this device have measured: in the run's own folder, and in another."""
+"""The folder's table of measurements: what earlier runs found on this device, and this one."""
 
 import collections
 import dataclasses
 import json
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,12 @@ import tvm
 
 from loopcast.base.errors import InputError
 from loopcast.engine.run import Run
-from loopcast.formats.measurements import Measurement, append_measurements, read_file
+from loopcast.formats.measurements import (
+    Measurement,
+    append_measurements,
+    read_file,
+    write_measurements,
+)
 from loopcast.formats.modules import identity_of
 from loopcast.formats.outcome import Outcome
 from loopcast.measure.rows import make_row
@@ -34,6 +40,13 @@ class History:
         own = read_file(run.table) if run.table.exists() else ()
         self._own = [row for row in own if row.device == self._here.device]
         self._others = self._read_other(reuse) if reuse else []
+        self._writing = threading.Lock()
+        rows = [row for row in self._own + self._others if row.threads == run.threads]
+        modules = {row.module for row in rows}
+        identities = {text: identity_of(tvm.ir.load_json(text)) for text in modules}
+        self._by_identity: dict[object, dict[str, Measurement]] = collections.defaultdict(dict)
+        for row in rows:
+            self._by_identity[identities[row.module]].setdefault(row.trace, row)
 
     def _read_other(self, folder: Path) -> list[Measurement]:
         table = folder / self._run.table.name
@@ -54,25 +67,37 @@ class History:
         groups = corpus.groups()
         return network.adapted(corpus, groups) if groups else network
 
-    def recall(self, workloads: Sequence[Workload]) -> list[list[Measurement]]:
-        """Each one's rows. Those from the other folder join this one's, so that they stay."""
-        rows = [row for row in self._own + self._others if row.threads == self._run.threads]
-        identities = {
-            text: identity_of(tvm.ir.load_json(text)) for text in {r.module for r in rows}
-        }
-        found: dict[object, dict[str, Measurement]] = collections.defaultdict(dict)
-        for row in rows:
-            found[identities[row.module]].setdefault(row.trace, row)
-        own, recalled, borrowed = set(map(id, self._own)), [], []
-        for workload in workloads:
-            names = {"workload": workload.name, "module": workload.serialized, "origin": REUSED}
-            equal = found[identity_of(workload.module)].values()
-            copies = [
-                dataclasses.replace(row, workload_digest=workload.digest, **names)  # type: ignore[arg-type]
-                for row in equal
-                if id(row) not in own
+    def recall(self, workload: Workload) -> list[Measurement]:
+        """Its rows. Those from the other folder join this one's, so that they stay."""
+        equal, own = self._by_identity[identity_of(workload.module)].values(), {*map(id, self._own)}
+        copies = [
+            dataclasses.replace(
+                row,
+                workload=workload.name,
+                workload_digest=workload.digest,
+                module=workload.serialized,
+                origin=REUSED,
+            )
+            for row in equal
+            if id(row) not in own
+        ]
+        self.add(copies)
+        return [row for row in equal if id(row) in own] + copies
+
+    def add(self, rows: Sequence[Measurement]) -> None:
+        with self._writing:
+            if rows:
+                append_measurements(self._run.table, rows)
+
+    def mark_failed(self, row: Measurement, outcome: Outcome) -> Measurement:
+        """For a trial that had a time, and failed later: in its check, or in the final."""
+        failed = dataclasses.replace(
+            row, seconds=None, samples=[], failure=outcome.failure, failure_detail=outcome.detail
+        )
+        with self._writing:
+            rows = [
+                failed if (each.group, each.trace) == (row.group, row.trace) else each
+                for each in read_file(self._run.table)
             ]
-            recalled.append([row for row in equal if id(row) in own] + copies)
-            borrowed += copies
-        append_measurements(self._run.table, borrowed)
-        return recalled
+            write_measurements(self._run.table, rows)
+        return failed

@@ -1,148 +1,160 @@
-"""A model's tasks under one budget."""
+"""Tasks under one budget."""
 
 import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
-from typing import Any
-
-import tvm
 
 from loopcast.base.progress import duration
-from loopcast.database.storage import take_over, write_database
+from loopcast.engine.cache import KernelCache
 from loopcast.engine.history import History
-from loopcast.engine.original import build_originals
+from loopcast.engine.parallel import for_each
 from loopcast.engine.run import Run
-from loopcast.engine.task import TaskRun
-from loopcast.graph.tasks import extract_tasks
-from loopcast.lowering.marks import unmarked
-from loopcast.search.allocation import Allocator, Share, spent_share
-from loopcast.workloads.program import Program
+from loopcast.engine.task import HOPELESS_TRIALS, Demand, Task
+from loopcast.engine.trial import Trial
+from loopcast.measure.trial_log import TrialLog
+from loopcast.search.allocation import Allocator, Share, Turn, spent_share
+from loopcast.search.searcher import batch_size
 
-_DEFAULT_TRIALS_A_TASK = 8
-_TURN_TRIALS = 4
-# Even the lightest task is searched this hard.
-_LEAST_EFFORT = 0.25
-# A task's full first search takes a second or two, and all of them may take a third of the time.
-_SECONDS_A_FULL_SEARCH = 5.0
-# To verify a task's finalists and time them again; and the same with a choice still to build.
-_FINAL_SECONDS, _CHOICE_SECONDS = 0.4, 0.8
+# With no limit given.
+_LONE_TRIALS, _TRIALS_A_TASK = 32, 8
 _UNLIMITED = 2**40
+# The largest batch of `batch_size`.
+_MOST_TURN_TRIALS = 16
+# The last publishing also times the result, and the machine may be busier by then.
+_PUBLISHING_MARGIN = 1.5
 
 
-def model_seconds(tasks: Sequence[TaskRun]) -> float:
-    return sum(each.task.calls * each.expected_seconds for each in tasks)
+def total_seconds(tasks: Sequence[Task]) -> float:
+    return sum(each.demand.calls * each.expected_seconds for each in tasks)
 
 
-def describe_tasks(tasks: Sequence[TaskRun]) -> list[dict[str, Any]]:
-    total = model_seconds(tasks) or 1
-    return [t.describe() | {"share": t.task.calls * t.expected_seconds / total} for t in tasks]
+def _is_hopeless(tasks: Sequence[Task]) -> bool:
+    failed = sum(len(each.trials) for each in tasks) >= HOPELESS_TRIALS
+    return failed and not any(each.best_seconds for each in tasks)
 
 
-def _efforts(tasks: Sequence[TaskRun], seconds: float) -> list[float]:
-    """By each one's part in the model's work, and less for all if time is short."""
-    counts = [Program(each.task.workload.module).counts() for each in tasks]
-    works = [
-        each.task.calls * (sum(own.operations.values()) + sum(own.stored_bytes.values()))
-        for each, own in zip(tasks, counts, strict=True)
-    ]
-    shares = [min(len(works) * work / (sum(works) or 1), 1) for work in works]
-    efforts = [max(math.sqrt(share), _LEAST_EFFORT) for share in shares]
-    scale = min(max(seconds / _SECONDS_A_FULL_SEARCH / (sum(efforts) or 1), _LEAST_EFFORT), 1)
-    return [scale * each for each in efforts]
+class Engine:
+    """`stack` owns the kernels' files. A task that comes from the cache has no verifier."""
 
+    def __init__(
+        self,
+        demands: Sequence[Demand],
+        run: Run,
+        stack: contextlib.ExitStack,
+        reuse: Path | None = None,
+        caches: bool = True,
+    ) -> None:
+        history, budget = History(run, reuse), run.budget
+        settings = dataclasses.replace(run.settings, network=history.adapted(run.settings.network))
+        self._run = run = dataclasses.replace(run, settings=settings)
+        self.tasks = [Task(each, run, history, stack) for each in demands]
+        self._open = [each for each in self.tasks if not each.is_closed]
+        self._is_lone = any(each.is_lone for each in demands)
+        if budget.trials is None and budget.seconds is None:
+            budget.trials = _LONE_TRIALS if self._is_lone else _TRIALS_A_TASK * len(self._open)
+        # A run with trials needs each task's search and reference anyway.
+        is_cached = caches and budget.trials == 0 and run.site
+        self._cache = stack.enter_context(KernelCache(run)) if is_cached else None
 
-class _Rounds:
-    """Gives out turns until the trials are spent, or only the time to finish is left."""
+    def _batch(self) -> int:
+        budget = self._run.budget
+        return batch_size((budget.trials or budget.done) // max(len(self._open), 1))
 
-    def __init__(self, tasks: Sequence[TaskRun], run: Run, closing_seconds: float) -> None:
-        self._all, self._run, self._closing_seconds = tasks, run, closing_seconds
-        self._tasks = [each for each in tasks if each.status == "open" and each.prospects]
-        self._done = sum(each.spent for each in tasks)
-        self._trials = run.budget.trials
-        if self._trials is None and math.isinf(run.budget.seconds_left()):
-            self._trials = _DEFAULT_TRIALS_A_TASK * len(self._tasks)
-        shares = [Share(t.task.calls, t.operations, len(t.prospects)) for t in self._tasks]
-        self._allocator = Allocator(run.policy, shares, _UNLIMITED, _TURN_TRIALS, run.seed)
-        for number, task in enumerate(self._tasks):
-            self._allocator.offer(number, task.prospects)
+    def _spent(self) -> float | None:
+        """The share of the budget that is used, if that is ample enough for the search to plan."""
+        budget = self._run.budget
+        if math.isinf(total := budget.done + budget.trials_left):
+            return 0.0 if self._is_lone else None
+        return spent_share(budget.done, int(total), len(self._open))
+
+    def _first_batch(self) -> int:
+        """Two build in the time of one, so only a short budget gives a task of many just one."""
+        left = self._run.budget.trials_left
+        return int(min(left, self._batch() if self._is_lone else 1 + (left >= 2 * len(self._open))))
+
+    def _open_tasks(self) -> None:
+        run = self._run
+        run.budget.resume(sum(each.spent for each in self.tasks))
+        count = self._first_batch()
+        spent = self._spent() if count and self._is_lone else None
+        # The longest first, so that no core is left waiting at the end.
+        order = sorted(self._open, key=lambda each: -each.original.operations)
+        stage = "Searching, building and verifying"
+        for_each(lambda task: task.open(count, spent, self._cache), order, run.progress, stage)
+        run.budget.resume(sum(each.spent for each in self.tasks))  # A task may be redefined.
+        if run.budget.done:
+            run.progress.line(f"Resuming after {run.budget.done} trials.")
+        self._open = [each for each in self._open if not each.is_closed]
+
+    def _allocator(self, tasks: Sequence[Task]) -> Allocator:
+        shares = [Share(t.demand.calls, t.original.operations, len(t.prospects)) for t in tasks]
+        batch = _MOST_TURN_TRIALS if self._is_lone else self._batch()
+        allocator = Allocator(self._run.policy, shares, _UNLIMITED, batch, self._run.seed)
+        for number, task in enumerate(tasks):
+            allocator.offer(number, task.prospects)
             if task.best_seconds:
-                self._allocator.charge(number, 0, task.best_seconds)
+                allocator.charge(number, 0, task.best_seconds)
+        return allocator
 
-    def _seconds_left(self) -> float:
-        finals = (_FINAL_SECONDS if each.best_seconds else _CHOICE_SECONDS for each in self._tasks)
-        compiling = sum(each.build_seconds for each in self._tasks)
-        return self._run.budget.seconds_left() - sum(finals) - compiling - self._closing_seconds
+    def _turn_trials(self, turn: Turn, task: Task) -> int:
+        wanted = self._batch() if self._is_lone else max(turn.trials, self._first_batch())
+        return int(min(task.waiting or wanted, self._run.budget.trials_left))
 
-    def _trials_left(self) -> int:
-        return _UNLIMITED if self._trials is None else self._trials - self._done
-
-    def _report(self, task: TaskRun, pace: float) -> None:
-        searching = min(max(self._seconds_left(), 0), pace * self._trials_left())
-        model = (
-            f"model about {duration(model_seconds(self._all))}, {searching:.0f} s of search left"
-        )
+    def _report(self, task: Task, trials: Sequence[Trial]) -> None:
+        progress, budget = self._run.progress, self._run.budget
+        if self._is_lone:
+            earlier = [row.seconds for row in task.rows[: -len(trials)]]
+            log = TrialLog(task.original.operations, earlier)
+            for each in trials:
+                progress.line(log.describe(each.outcome))
+            return
+        model = f"model about {duration(total_seconds(self.tasks))}"
+        left = f"{budget.trials_left * (budget.pace or 0):.0f} s of search left"
         best = duration(task.best_seconds) if task.best_seconds else "no time yet"
-        self._run.progress.line(f"Trial {self._done:4}: {model}; {task.task.workload.name} {best}")
-        self._run.progress.stage(f"Tuning: {model}", self._done, self._trials)
+        progress.line(f"Trial {budget.done:4}: {model}, {left}; {task.name} {best}")
 
-    def play(self) -> None:
-        start, before = monotonic(), self._done
-        while self._trials_left() > 0 and self._seconds_left() > 0:
-            if not (turn := self._allocator.next_turn()):
+    def _spend_trials(self, publish: Callable[[], None]) -> None:
+        budget, tasks = self._run.budget, [each for each in self._open if each.prospects]
+        if not tasks:
+            return
+        allocator = self._allocator(tasks)
+        budget.start_trials()
+        while budget.trials_left >= 1 and not _is_hopeless(tasks):
+            if not (turn := allocator.next_turn()):
                 break
-            task = self._tasks[turn.task]
-            # Two build in the time of one, so only a short budget gives a first turn just one.
-            is_ample = self._trials_left() >= 2 * sum(not t.best_seconds for t in self._tasks)
-            count = min(max(turn.trials, 1 + is_ample), self._trials_left())
-            spent = (
-                spent_share(self._done, self._trials, len(self._tasks)) if self._trials else None
-            )
-            results = task.take_turn(turn._replace(trials=count), spent, self._seconds_left())
-            if not results:
-                self._allocator.close(turn.task, turn.restriction)
-                continue
-            for proposal, outcome in results:
-                self._allocator.charge(turn.task, proposal.arm, outcome.seconds)
-            self._allocator.offer(turn.task, task.prospects)
-            self._done += len(results)
-            self._report(task, (monotonic() - start) / (self._done - before))
+            self._run.progress.stage("Measuring", budget.done, budget.trials)
+            task = tasks[turn.task]
+            results = task.take_turn(self._turn_trials(turn, task), self._spent(), turn.restriction)
+            for arm, trial in results:
+                allocator.charge(turn.task, arm, trial.outcome.seconds)
+            allocator.offer(turn.task, task.prospects)
+            if task.is_closed or _is_hopeless([task]):
+                allocator.close(turn.task)
+            elif not results:
+                allocator.close(turn.task, turn.restriction)
+            if results:
+                budget.done += len(results)
+                budget.closing_trials = sum(each.closing_trials for each in tasks)
+                self._report(task, [trial for _, trial in results])
+                publish()
 
+    def tune(self, publish: Callable[[], None] = lambda: None) -> None:
+        """Leaves each task its choice. Before each turn, `publish` may save the best so far."""
+        budget = self._run.budget
 
-def tune_tasks(
-    module: tvm.IRModule,
-    run: Run,
-    reuse: Path | None,
-    stack: contextlib.ExitStack,
-    closing_seconds: float = 0.0,
-) -> list[TaskRun]:
-    """Tunes a prepared module's kernels, and files each one's choice in the folder's database.
+        def timed_publish() -> None:
+            start = monotonic()
+            publish()
+            seconds = _PUBLISHING_MARGIN * (monotonic() - start)
+            budget.closing_seconds = max(budget.closing_seconds, seconds)
 
-    `closing_seconds` of the time are left over, beside what the kernels take to compile.
-    """
-    history, database = History(run, reuse), take_over(run.folder, run.progress)
-    settings = dataclasses.replace(run.settings, network=history.adapted(run.settings.network))
-    run = dataclasses.replace(run, settings=settings)
-    found = extract_tasks(module, run.threads > 0, run.approximates)
-    recalled = history.recall([each.workload for each in found])
-    tasks = [TaskRun(*pair, run, stack) for pair in zip(found, recalled, strict=True)]
-    tunable = [each for each in tasks if each.status == "open"]
-    run.progress.line(f"The model has {len(tasks)} tasks, in {sum(t.calls for t in found)} calls.")
-    libraries = build_originals([each.task.workload for each in tunable], run.target, stack)
-    for number, effort in enumerate(_efforts(tunable, run.budget.seconds_left())):
-        run.progress.stage("Surveying the tasks", number, len(tunable))
-        tunable[number].start(effort, libraries[number])
-    if run.site:
-        _Rounds(tasks, run, closing_seconds).play()
-    for number, task in enumerate(tunable):
-        run.progress.stage("Verifying the tasks", number, len(tunable))
-        task.settle()
-    # Tasks that differ only in which arguments are constant are one workload to the database.
-    earlier = set(database.records)
-    for each in tunable:
-        module = unmarked(each.task.workload.module)
-        database.file(module, run.target, each.records, lambda record: record not in earlier)
-    write_database(run.folder, database)
-    return tasks
+        self._open_tasks()
+        if self._open and budget.trials_left >= 1:
+            timed_publish()
+            self._spend_trials(timed_publish)
+        for number, task in enumerate(self.tasks):
+            self._run.progress.stage("Timing the finalists", number, len(self.tasks))
+            task.settle()

@@ -1,22 +1,23 @@
-"""The original: the kernel to beat, and to keep if nothing beats it."""
+"""The original: the kernel to check against, to beat, and to keep if nothing beats it."""
 
 import contextlib
-import dataclasses
+import json
 import math
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tvm
 from tvm import tirx
 from tvm.s_tir import meta_schedule as ms
+from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
 from loopcast.engine.runnable import as_runnable, require_memory
-from loopcast.engine.verify import Untunable, Verifier
+from loopcast.engine.verify import Untunable, Verifier, narrow_epsilon_of, tolerance
 from loopcast.lowering.marks import unmarked
+from loopcast.lowering.widening import widened
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.measure.site import ORIGINAL_TIMEOUT, Site
@@ -27,48 +28,46 @@ from loopcast.workloads.program import Program
 from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
 
-
-def build_originals(
-    workloads: Sequence[Workload], target: tvm.target.Target, stack: contextlib.ExitStack
-) -> list[Path | None]:
-    """On all cores at once. One that is None is left for `Original` to build, or to explain."""
-    if target.kind.name == "cuda":
-        return [None] * len(workloads)
-    builds = build_all([(unmarked(each.module), target) for each in workloads], math.inf)
-    for each in builds:
-        stack.callback(remove_artifact, each.path)
-    return [None if each.failure else each.path for each in builds]
+# A reference runs once. LLVM's first level takes a tenth of a second more than none, and saves
+# about a nanosecond an operation. Higher levels take twice that, and save nothing more.
+_OPERATIONS_WORTH_OPTIMIZING = 1e8
 
 
 class Original:
-    """Builds the workload with the least schedule that runs. `stack` owns the files."""
+    """The workload with the least schedule that runs. `stack` owns its files.
 
-    seconds = math.inf
-    error = 0.0
+    Unless it `is_timed`, it is built only as well as one run as a reference deserves.
+    """
 
     def __init__(
-        self,
-        workload: Workload,
-        target: tvm.target.Target,
-        stack: contextlib.ExitStack,
-        library: Path | None = None,
+        self, workload: Workload, target: Target, stack: contextlib.ExitStack, is_timed: bool = True
     ) -> None:
-        self._workload, self.target, self._stack = workload, target, stack
-        self.counts = Program(unmarked(workload.module)).counts()
+        self.workload, self.target, self._stack, self._is_timed = workload, target, stack, is_timed
+        self._module = unmarked(workload.module)
+        self.counts = Program(self._module).counts()
         self.operations = sum(self.counts.operations.values())
-        self.library = library or self._build(target)
+        self._library: Path | None = None
+        # `run` finds these.
+        self.reference = "unscheduled"
+        self.error = 0.0
+        self.seconds: float | None = None
 
-    def _build(self, target: tvm.target.Target) -> Path:
-        module = as_runnable(unmarked(self._workload.module), target)
-        (build,) = build_all([(module, target)], math.inf)
+    def _build(self, module: tvm.IRModule, target: Target) -> Path:
+        (build,) = build_all([(as_runnable(module, target), target)], math.inf)
         if build.failure:
             require_toolchain(target)
-            raise InputError(f"TVM cannot build {self._workload.name}: {build.failure.detail}")
+            raise InputError(f"TVM cannot build {self.workload.name}: {build.failure.detail}")
         self._stack.callback(remove_artifact, build.path)
         return build.path
 
+    @property
+    def library(self) -> Path:
+        if self._library is None:
+            self._library = self._build(self._module, self.target)
+        return self._library
+
     def describe_arguments(self) -> Any:
-        function = self._workload.module["main"]
+        function = self.workload.module["main"]
         if names := unknowns(function):
             flags = " ".join(f"--value {name}=..." for name in names)
             raise Untunable(f"a symbolic size or scalar parameter has no value; tune takes {flags}")
@@ -76,42 +75,60 @@ class Original:
             raise Untunable("it has a parameter that is neither a buffer nor a number")
         if self.counts.exact and not self.counts.stored_bytes:
             raise Untunable("it does no work")
-        return ms.arg_info.ArgInfo.from_entry_func(self._workload.module)
+        return ms.arg_info.ArgInfo.from_entry_func(self.workload.module)
+
+    def _as_kernel(self, library: Path) -> Kernel:
+        return Kernel(library, signature_of(self.describe_arguments()), self.counts.index_bound)
 
     @property
     def kernel(self) -> Kernel:
-        signature = signature_of(self.describe_arguments())
-        return Kernel(self.library, signature, self.counts.index_bound)
+        return self._as_kernel(self.library)
 
     @property
     def call_timeout(self) -> float:
-        return 1 + 3 * self.seconds
+        return 1 + 3 * (self.seconds or math.inf)
 
-    def _verifier(self, reference: Kernel, site: Site) -> Verifier:
+    def _hasty_build(self, module: tvm.IRModule, site: Site) -> Path:
+        """For a GPU it is for this CPU, since binding loops to threads is a schedule too."""
+        settings = json.loads(str(cpu_target() if site.gpu else self.target))
+        level = int(self.operations > _OPERATIONS_WORTH_OPTIMIZING)
+        return self._build(module, Target(settings | {"opt-level": level}))
+
+    def _verifier(self, library: Path, site: Site) -> Verifier:
         folder = self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="expected-", dir=scratch_folder())
         )
+        where = target_threads(self.target), Path(folder), site
         try:
-            return Verifier(reference, self.counts, target_threads(self.target), Path(folder), site)
+            return Verifier(self._as_kernel(library), self.counts, *where, library == self._library)
         except Untunable:
             require_toolchain(self.target, site)
             raise
 
-    def run(self, site: Site) -> Verifier:
-        """Finds `seconds` and `error`, and gives what checks other kernels at the site."""
-        require_memory(self._workload)
-        kernel, threads = self.kernel, target_threads(self.target)
-        if not site.gpu:
-            verifier = self._verifier(kernel, site)
+    def _time(self, site: Site) -> None:
+        threads = target_threads(self.target)
+        (outcome,) = race([self.kernel], threads, SURVEY, ORIGINAL_TIMEOUT, site=site)
+        if not outcome.seconds:
+            raise Untunable(f"it does not run on the device ({outcome.detail})")
+        self.seconds = outcome.seconds
+
+    def run(self, site: Site, widens: bool = True) -> Verifier:
+        """Gives what checks kernels at the site. The original itself may fail that check."""
+        self.describe_arguments()
+        require_memory(self.workload)
+        is_narrow = widens and narrow_epsilon_of(self.counts)
+        wide = widened(self._module["main"], "float64") if is_narrow else None
+        self.reference = "unscheduled" if wide is None else "widened"
+        self.error = 0.0
+        if wide is None and self._is_timed and not site.gpu:
+            verifier = self._verifier(self.library, site)
             self.seconds = verifier.reference_seconds
             return verifier
-        # Bindings are a schedule too, so only a CPU can run the function as it is written.
-        reference = dataclasses.replace(kernel, path=self._build(cpu_target()))
-        verifier = self._verifier(reference, site)
-        (outcome,) = race([kernel], threads, SURVEY, ORIGINAL_TIMEOUT, site=site)
-        if not outcome.seconds:
-            raise Untunable(f"its default GPU schedule does not run ({outcome.detail})")
-        self.seconds, self.error = outcome.seconds, verifier.error(kernel)
-        if self.error > verifier.tolerance:
-            raise Untunable(f"its default GPU schedule has a relative error of {self.error:.3g}")
+        reference = self._module if wide is None else tvm.IRModule({"main": wide})
+        verifier = self._verifier(self._hasty_build(reference, site), site)
+        if self._is_timed:
+            self._time(site)
+        if self._is_timed or wide is not None:
+            self.error = verifier.error(self.kernel)
+            verifier.tolerance = tolerance(self.counts, self.error)
         return verifier

@@ -12,6 +12,7 @@ from loopcast.measure.site import Site
 from loopcast.search.searcher import Settings
 from loopcast.targets.hardware import target_threads
 
+TABLE = "measurements.parquet"
 _NO_GPU_ADVICE = (
     "Take the model's choice unmeasured with --trials 0, or measure on another machine with"
 )
@@ -36,10 +37,14 @@ class Run:
     def threads(self) -> int:
         return target_threads(self.target)
 
+    def __post_init__(self) -> None:
+        if self.budget.trials != 0:
+            self.machine.require_site(_NO_GPU_ADVICE)
+
     @property
     def site(self) -> Site | None:
-        """Where trials are measured; None if there are to be none."""
-        return None if self.budget.trials == 0 else self.machine.require_site(_NO_GPU_ADVICE)
+        """None if the device is absent: then nothing is checked or timed."""
+        return self.machine.site
 
     @property
     def approximates(self) -> bool:
@@ -48,4 +53,4 @@ class Run:
 
     @property
     def table(self) -> Path:
-        return self.folder / "measurements.parquet"
+        return self.folder / TABLE

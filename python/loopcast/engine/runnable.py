@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from loopcast.base.errors import TVM_ERRORS, InputError
+from loopcast.base.errors import InputError, TvmError, tvm_errors
 from loopcast.lowering.stock_rules import default_schedule
 from loopcast.workloads.workload import Workload
 
@@ -48,7 +48,7 @@ def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule
     if target.kind.name != "cuda":
         return module
     module = tvm.IRModule({"main": _with_local_scratch(module["main"])})
-    with contextlib.suppress(*TVM_ERRORS):
+    with contextlib.suppress(TvmError), tvm_errors():
         bound = default_schedule(module, target).mod
         if "threadIdx" in bound.script():
             return bound

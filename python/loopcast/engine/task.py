@@ -1,167 +1,302 @@
-"""One task of a model, from its original to its choice."""
+"""What must be computed: one kernel, from its original to its choice."""
 
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
+import tvm
+
 from loopcast.base.errors import InputError
-from loopcast.database.contents import UNMEASURED_SECONDS
-from loopcast.engine.finals import Trial, hold_final
-from loopcast.engine.history import REUSED
+from loopcast.engine.cache import Cached, KernelCache
+from loopcast.engine.finals import QUICK, THOROUGH, Verdict, hold_final, standing
+from loopcast.engine.history import REUSED, History
 from loopcast.engine.original import Original
-from loopcast.engine.prediction import first_choice
 from loopcast.engine.run import Run
-from loopcast.engine.session import Session
+from loopcast.engine.trial import Trial
+from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Untunable, Verifier
 from loopcast.formats.measurements import Measurement
-from loopcast.formats.outcome import Outcome
-from loopcast.graph.tasks import ModelTask
-from loopcast.lowering.marks import unmarked
-from loopcast.measure.evidence import describe_winner, explain_absence
-from loopcast.measure.timing import BRISK, Stopwatch
-from loopcast.search.allocation import Turn
-from loopcast.search.searcher import Proposal
+from loopcast.lowering.widening import has_narrow_sums, widened
+from loopcast.measure.site import Site
+from loopcast.measure.timing import Stopwatch
+from loopcast.search.searcher import ANY_ARM
 from loopcast.workloads.workload import Workload
 
-# The search's timing is good to a few percent, so a slower trial is no contender.
-_FINAL_REACH = 1.03
+DEFINITION, WIDE_SUMS = "definition", "wide sums"
+# If this many trials fail before any works, the rest would too.
+HOPELESS_TRIALS = 16
+# Other good programs stand in for a first choice that does not build, or is wrong.
+_STAND_INS = 3
 
 
-class TaskRun:
-    """Its `status` is "open" until it is "tuned", "predicted", "kept" or "skipped"."""
+@dataclasses.dataclass(frozen=True)
+class Demand:
+    """What the engine is asked for."""
+
+    workload: Workload
+    calls: int = 1
+    # A model's kernel has a name to be linked by. A lone one's is "main".
+    symbol: str = "main"
+    obstacle: str | None = None  # Why it is not to be tuned.
+
+    @property
+    def is_lone(self) -> bool:
+        return self.symbol == "main"
+
+
+class Task:
+    """Once it is open, its `choice` is the best verified trial, or None for the original."""
 
     def __init__(
-        self, task: ModelTask, rows: Sequence[Measurement], run: Run, stack: contextlib.ExitStack
+        self, demand: Demand, run: Run, history: History, stack: contextlib.ExitStack
     ) -> None:
-        self.task, self.rows, self._run, self._stack = task, rows, run, stack
-        self.status, self.reason = "skipped" if task.obstacle else "open", task.obstacle
-        self.operations = 0.0
-        self.prospects: list[list[float]] = []
-        self.verifier: Verifier | None = None
+        self.demand, self._run, self._history = demand, run, history
+        self._stack = stack.enter_context(contextlib.ExitStack())  # Its own, for its own thread.
+        self._care = THOROUGH if demand.is_lone else QUICK
+        # A lone kernel with trials needs no untimed choice, and its original may be the best.
+        self._is_raced = demand.is_lone and run.budget.trials != 0
+        self.reason = demand.obstacle
+        self.is_closed = demand.obstacle is not None
         self.choice: Trial | None = None
-        self.original_seconds: float | None = None
-        self.seconds: float | None = None
-        self._session: Session | None = None
+        self.verdict: Verdict | None = None
+        self.verifier: Verifier | None = None
+        self.cached: Cached | None = None
+        self.trials: list[Trial] = []  # This run's.
+        self._incumbents: list[Trial] = []
+        self._waiting: list[Trial] = []  # Built, for its first turn.
+        self._define(DEFINITION, demand.workload)
+
+    def _define(self, name: str, workload: Workload) -> None:
+        """Makes this function the original, and the first variant."""
+        variant = Variant(name, workload, self.demand.symbol, self._run, self._stack)
+        variant.rows = {row.trace: row for row in self._history.recall(workload)}
+        self.variants = [variant]
+        self.earlier_trials = len(variant.rows)
+        is_timed = self._run.budget.trials != 0 or any(row.seconds for row in self.rows)
+        self.original = Original(workload, self._run.target, self._stack, is_timed)
+
+    def _widen(self) -> bool:
+        function = self.demand.workload.module["main"]
+        wide = widened(function) if has_narrow_sums(function) else None
+        if wide is not None:
+            self._define(WIDE_SUMS, Workload(self.name, tvm.IRModule({"main": wide})))
+        return wide is not None
 
     @contextlib.contextmanager
     def _contained(self) -> Iterator[None]:
-        """What is wrong with one task must not stop the others."""
+        """What is wrong with one of a model's tasks must not stop the others."""
         try:
             yield
         except (Untunable, InputError) as reason:
-            self.status, self.reason = "kept", str(reason)
-            self.seconds = self.original_seconds
+            if self.demand.is_lone and isinstance(reason, InputError):
+                raise
+            self.reason, self.is_closed = str(reason), True
 
-    def start(self, effort: float, library: Path | None) -> None:
-        """Runs the original, takes up the earlier rows, and makes the first search."""
-        run, workload = self._run, self.task.workload
-        settings = dataclasses.replace(run.settings, effort=effort * run.settings.effort)
-        session = self._session = Session(workload, run.machine, run.seed, settings, run.table)
-        self._stack.callback(session.close)
+    def _run_original(self, site: Site) -> None:
+        """A narrow kernel that is far from its own wide reference cannot be what to beat."""
+        verifier = self.original.run(site)
+        if self.original.error > verifier.tolerance and self.original.reference == "widened":
+            if self.demand.is_lone and self._widen():  # A model's were widened in preparing it.
+                verifier = self.original.run(site)
+            if self.original.error > verifier.tolerance:
+                # With no sums to blame, the rounding is what it means, as before a floor.
+                verifier = self.original.run(site, widens=False)
+        if (error := self.original.error) > verifier.tolerance:
+            raise Untunable(f"its default GPU schedule has a relative error of {error:.3g}")
+        self.verifier = verifier
+
+    def _propose(self, count: int, spent: float | None, arm: int = ANY_ARM) -> list[Trial]:
+        """Arms are numbered through the variants. With any arm, the most promising one proposes."""
+        is_needed = not (self.choice or self.best_seconds or self._is_raced)
+        for variant in self.variants if arm != ANY_ARM else ():
+            if arm < len(variant.prospects):
+                return variant.propose(count, spent, arm, is_needed)
+            arm -= len(variant.prospects)
+        for variant in self.variants if self.variants[1:] else ():
+            variant.update_prospects()
+        best = min(self.variants, key=lambda each: _least(each.prospects))
+        return best.propose(count, spent, ANY_ARM, is_needed)
+
+    def _choose_untimed(self) -> None:
+        """The cost model's best that builds, and passes the check if there is a device."""
+        for count in (0, _STAND_INS):
+            self._waiting += self._propose(count, None) if count else []
+            for trial in sorted(self._waiting, key=lambda each: each.predicted_seconds or 0):
+                if trial.passes(self.verifier) if self.verifier else not trial.outcome.failure:
+                    self.choice = trial
+                    return
+        fault = _first_fault(self._waiting + self.trials)
+        self.reason = f"none of the model's choices passed its checks{fault}"
+
+    def _restore(self, cache: KernelCache) -> bool:
+        if cached := cache.find(self.demand.workload, self.demand.symbol, self._stack):
+            if cached.variant == WIDE_SUMS:
+                self._widen()
+            self.cached = cached
+            self.choice = dataclasses.replace(cached.trial, workload=self.original.workload)
+        return cached is not None
+
+    def _start(self, count: int, spent: float | None) -> None:
+        if site := self._run.site:
+            self._run_original(site)
+            self._take_up_rows(site)
+        if (count and self._is_raced) or not self._incumbents:
+            self._waiting = self._propose(max(count, 1), spent)
+            if not (self._waiting or self.rows):
+                raise Untunable("TVM's post-processors reject every schedule of it")
+        for variant in self.variants if count else ():
+            variant.update_prospects()
+        self.review()
+        if not (self._is_raced or (self.verdict and self.verdict.finalists)):
+            self._choose_untimed()
+
+    def open(self, count: int, spent: float | None, cache: KernelCache | None) -> None:
+        """Finds a first choice, and builds `count` trials for its first turn."""
         with self._contained():
-            original = self._original = Original(workload, run.target, self._stack, library)
-            self.operations = original.operations
-            self._arguments = original.describe_arguments()
-            if site := run.machine.site:
-                self.verifier = original.run(site)
-                self.original_seconds = original.seconds
-                self._watch = Stopwatch(run.threads, BRISK, original.call_timeout, site)
-                session.recall(self.rows, 1, self._watch)
-            if run.site:
-                self.prospects = session.prospects()
+            self.original.describe_arguments()
+            if cache and not self.rows and self._restore(cache):
+                return
+            self._start(count, spent)
+            if cache and not self.rows and self.choice and self.verifier:
+                facts = self.variant.name, self.tolerance, self.reference, self.search
+                cache.keep(self.demand.workload, Cached(self.choice, *facts))
 
-    @property
-    def trials(self) -> list[Trial]:
-        return self._session.trials if self._session else []
+    def _take_up_rows(self, site: Site) -> None:
+        care = self._care
+        self._watch = Stopwatch(self._run.threads, care.search, self.original.call_timeout, site)
+        self._incumbents = [t for each in self.variants for t in each.incumbents(care.incumbents)]
+        if best := min(self._incumbents, key=lambda each: each.outcome.seconds or 0, default=None):
+            self._watch.set_reference(best.kernel, best.outcome.seconds or 0)
 
-    @property
-    def _entrants(self) -> list[Trial]:
-        return self._session.entrants if self._session else []
-
-    @property
-    def best_seconds(self) -> float | None:
-        return min(filter(None, (each.outcome.seconds for each in self._entrants)), default=None)
-
-    @property
-    def expected_seconds(self) -> float:
-        """Of one call, by the best that is known now."""
-        if self.status != "open":
-            return self.seconds or (self.choice and self.choice.predicted_seconds) or 0.0
-        predicted = min((seconds for seconds, _ in self.prospects if seconds), default=None)
-        known = [self.best_seconds or predicted, self.original_seconds]
-        return min(filter(None, known), default=0.0)
-
-    def take_turn(
-        self, turn: Turn, spent: float | None, seconds_left: float
-    ) -> list[tuple[Proposal, Outcome]]:
-        """Nothing, if the search has no more to propose."""
-        assert self._session
+    def take_turn(self, count: int, spent: float | None, arm: int) -> list[tuple[int, Trial]]:
+        """Times up to `count` trials, and gives each with its arm. None if nothing new is found."""
+        results = []
         with self._contained():
-            proposals = self._session.propose(turn.trials, spent, turn.restriction)
-            outcomes = self._session.measure(proposals, self._watch, seconds_left)
-            self.prospects = self._session.prospects()
-            return list(zip(proposals, outcomes, strict=True))
-        return []
+            batch = self._waiting[:count] or self._propose(count, spent, arm)
+            del self._waiting[:count]
+            built = [each for each in batch if not each.outcome.failure]
+            outcomes = self._watch.time([each.kernel for each in built])
+            for trial, outcome in zip(built, outcomes, strict=True):
+                trial.outcome = outcome
+            for trial in batch:
+                variant = self._variant_of(trial)
+                before = self.variants[: self.variants.index(variant)]
+                results.append(
+                    (sum(len(v.prospects) for v in before) + variant.learn(trial), trial)
+                )
+            self.trials += batch
+            self._history.add([self._variant_of(each).rows[each.trace] for each in batch])
+            for variant in self.variants:
+                variant.update_prospects()
+        return results
 
-    def _hold_final(self) -> None:
-        assert self._session and self.verifier and self._run.machine.site
-        where = self._run.threads, self._run.machine.site
-        verdict = hold_final(
-            self._entrants, self._original, self.verifier, *where, BRISK, _FINAL_REACH
-        )
-        self._session.amend()
-        self.original_seconds = verdict.original_seconds
-        if verdict.winner:
-            self.status, self.choice, self.seconds = "tuned", verdict.winner, verdict.seconds
-        elif verdict.finalists:
-            raise Untunable("no schedule was clearly faster")
+    def _accept(self, verdict: Verdict) -> None:
+        """A first choice that has had no trial stands until one has passed."""
+        self.verdict = verdict
+        if verdict.finalists or (self.choice and self.choice.outcome.failure):
+            self.choice = verdict.winner
+        for trial in self.entrants:
+            rows = self._variant_of(trial).rows
+            if trial.outcome.failure and not rows[trial.trace].failure:
+                rows[trial.trace] = self._history.mark_failed(rows[trial.trace], trial.outcome)
+
+    def review(self) -> None:
+        """Brings its choice up to date with its trials."""
+        if self.verifier and self.original.seconds:
+            self._accept(standing(self.entrants, self.original, self.verifier))
 
     def settle(self) -> None:
-        """A task with no trial that passed takes the model's choice."""
-        with self._contained():
-            if self.status == "open" and self.best_seconds:
-                self._hold_final()
-            if self.status == "open" and self._session:
-                self.choice = first_choice(self._session, self.verifier, self._stack)
-                self.status = "predicted"
+        """Holds its final. In a model, even a guess is better than an unscheduled kernel."""
+        if self.verifier and self._run.site and self.entrants:
+            parts = self.original, self.verifier, self._run.site, self._care
+            self._accept(hold_final(self.entrants, *parts))
+        if self.choice or self.reason:
+            return
+        if self.verdict and self.verdict.finalists:
+            self.reason = "no schedule was clearly faster"
+        elif self.demand.is_lone:
+            self.reason = f"no schedule passed its checks{_first_fault(self.entrants)}"
+        else:
+            with self._contained():
+                self._choose_untimed()
+
+    def give_up(self, reason: str) -> None:
+        """Keeps the original, whatever its trials say."""
+        self.reason, self.is_closed = reason, True
+        self.choice = self.verdict = self.verifier = None
+
+    def _variant_of(self, trial: Trial) -> Variant:
+        return next(each for each in self.variants if each.workload is trial.workload)
 
     @property
-    def records(self) -> list[tuple[str, Any, float]]:
-        """Its choice, if it has one."""
-        seconds = self.seconds or UNMEASURED_SECONDS
-        return [(self.choice.trace, self._arguments, seconds)] if self.choice else []
+    def name(self) -> str:
+        return self.demand.workload.name
+
+    @property
+    def variant(self) -> Variant:
+        """Of its choice."""
+        return self._variant_of(self.choice) if self.choice else self.variants[0]
+
+    @property
+    def rows(self) -> list[Measurement]:
+        return [row for each in self.variants for row in each.rows.values()]
 
     @property
     def spent(self) -> int:
         """Trials in this folder."""
-        return len(self.trials) + sum(row.origin != REUSED for row in self.rows)
+        return sum(row.origin != REUSED for row in self.rows)
 
     @property
-    def build_seconds(self) -> float:
-        """That its kernel will take to compile."""
-        best = min(self._entrants, key=lambda each: each.outcome.seconds or math.inf, default=None)
-        return (best and best.built.build.seconds) or 0.0
+    def entrants(self) -> list[Trial]:
+        return self._incumbents + self.trials
 
-    def describe(self) -> dict[str, Any]:
-        """Its entry in the summary, but for its share."""
-        search = self._session.report() if self._session else None
-        evidence = explain_absence(search, self.status if self.choice else "original")
-        if choice := self.choice:
-            module, library = choice.built.candidate.sch.mod, choice.built.build.path
-            evidence |= describe_winner(module, choice.mapping, library, self._run.target)
-        return {
-            "name": self.task.workload.name,
-            "digest": Workload("", unmarked(self.task.workload.module)).digest,
-            "calls": self.task.calls,
-            "status": self.status,
-            "reason": self.reason,
-            "trials": self.spent,
-            "earlier_trials": len(self.rows),
-            "original_seconds": self.original_seconds,
-            "seconds": self.seconds,
-            "predicted_seconds": choice.predicted_seconds if choice else None,
-            **evidence,
-        }
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def prospects(self) -> list[list[float]]:
+        return [arm for each in self.variants for arm in each.prospects]
+
+    @property
+    def closing_trials(self) -> float:
+        return self._care.final_trials if self.best_seconds else 0
+
+    @property
+    def best_seconds(self) -> float | None:
+        return min(filter(None, (each.outcome.seconds for each in self.entrants)), default=None)
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether its choice, or the original that stays, has a time."""
+        return self.verdict is not None and self.choice is self.verdict.winner
+
+    @property
+    def expected_seconds(self) -> float:
+        """Of one call, by the best that is known now."""
+        if self.verdict and self.is_measured:
+            return min(self.verdict.seconds, self.best_seconds or math.inf)
+        return self.best_seconds or (self.choice and self.choice.predicted_seconds) or 0.0
+
+    @property
+    def tolerance(self) -> float | None:
+        checker = self.cached or self.verifier
+        return checker.tolerance if checker else None
+
+    @property
+    def reference(self) -> str:
+        return self.cached.reference if self.cached else self.original.reference
+
+    @property
+    def search(self) -> dict[str, Any] | None:
+        return self.cached.search if self.cached else self.variant.report()
+
+
+def _least(prospects: list[list[float]]) -> float:
+    return min((seconds for seconds, _ in prospects if seconds), default=math.inf)
+
+
+def _first_fault(trials: list[Trial]) -> str:
+    return next((f" ({each.outcome.message})" for each in trials if each.outcome.failure), "")

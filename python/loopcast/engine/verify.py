@@ -1,47 +1,64 @@
-"""Checks a schedule's results against the unscheduled function's."""
+"""Checks a kernel's results against those of a reference. docs/checking.md has the rules."""
 
 import math
 import signal
 from pathlib import Path
 
 from loopcast.base.errors import ToolchainError
+from loopcast.lowering.widening import NARROW_EPSILONS
 from loopcast.measure.site import LOCAL_CPU, ORIGINAL_TIMEOUT, Site
 from loopcast.measure.timing import Kernel
 from loopcast.measure.worker import Job
 from loopcast.targets.hardware import usable_cores
 from loopcast.workloads.program import Counts
 
-_EPSILONS = {
-    "float8": 2.0**-3,
-    "bfloat16": 2.0**-7,
-    "float16": 2.0**-10,
-    "float32": 2.0**-23,
-    "float64": 2.0**-52,
-}
+_EPSILONS = {"float32": 2.0**-23, "float64": 2.0**-52}
+_FLOATS = {*_EPSILONS, *NARROW_EPSILONS}
 # The largest of millions of rounding errors is several times the typical one.
 _MARGIN = 8
+# Units in the last place by which a narrow result may miss the wide one.
+_LAST_PLACES = 4
+# An original that is off by half of this is wrong itself, and excuses no schedule.
+_MOST_EXCUSED = 1 / 16
 
 
 class Untunable(Exception):
     """The original is kept, for this reason."""
 
 
-def tolerance(counts: Counts) -> float:
-    """Rounding errors of the narrowest type that is computed in add up like a random walk."""
+def narrow_epsilon_of(counts: Counts) -> float:
+    """Of the narrowest float that it computes or stores in; 0 if none is narrower than float32."""
+    dtypes = [*counts.operations, *counts.stored_bytes]
+    return max((NARROW_EPSILONS.get(dtype, 0.0) for dtype in dtypes), default=0.0)
+
+
+def tolerance(counts: Counts, original_error: float = 0.0) -> float:
+    """`original_error` is that of a narrow kernel, unscheduled, against its wide reference."""
+    narrow = narrow_epsilon_of(counts)
     dtypes = [*counts.operations, *counts.stored_bytes]
     epsilon = max((_EPSILONS.get(dtype, 0.0) for dtype in dtypes), default=0.0)
-    # Past a half, an output of zeros could pass.
-    return min(_MARGIN * epsilon * math.sqrt(counts.longest_reduction), 0.45)
+    # Rounding errors add up like a random walk.
+    rounding = _MARGIN * epsilon * math.sqrt(counts.longest_reduction)
+    excused = 2 * original_error if narrow and 2 * original_error <= _MOST_EXCUSED else 0.0
+    # Four units of a float8 would be half of the value, so it gets one.
+    return max(rounding, min(_LAST_PLACES * narrow, max(narrow, _MOST_EXCUSED)), excused)
 
 
 class Verifier:
-    """Runs the unscheduled `reference` once, and keeps its results in `folder`.
+    """Runs `reference` once, and keeps its results in `folder`.
 
-    It runs at the site, or on this machine's CPU if the site is a GPU.
+    It runs at the site, or on this machine's CPU if the site is a GPU. With `repeats`, a short
+    call is made twice, for the sake of `reference_seconds`.
     """
 
     def __init__(
-        self, reference: Kernel, counts: Counts, threads: int, folder: Path, site: Site
+        self,
+        reference: Kernel,
+        counts: Counts,
+        threads: int,
+        folder: Path,
+        site: Site,
+        repeats: bool,
     ) -> None:
         self._site, self._threads = site, threads
         self.tolerance = tolerance(counts)
@@ -49,22 +66,22 @@ class Verifier:
             "signature": reference.signature,
             "index_bound": reference.index_bound,
             "folder": str(folder),
-            "ties": not _EPSILONS.keys().isdisjoint(counts.loaded_bytes)
-            and not counts.stored_bytes.keys() <= _EPSILONS.keys(),
         }
         job = self._job("record", reference, threads or usable_cores())
+        picks = not (_FLOATS.isdisjoint(counts.loaded_bytes) or {*counts.stored_bytes} <= _FLOATS)
+        job |= {"ties": picks, "repeats": repeats}
         (reply,) = (LOCAL_CPU if site.gpu else site).run([job], ORIGINAL_TIMEOUT)
         if str(signal.strsignal(signal.SIGILL)) in reply.get("detail", ""):
             raise ToolchainError("This CPU cannot run code for the target. Leave the target out.")
         if "value" not in reply:
             raise Untunable(f"it does not run on generated inputs ({reply['detail']})")
-        self._settings["signed"] = reply["value"]["signed"]
-        self.reference_seconds: float = reply["value"]["seconds"]
+        self.reference_seconds: float = reply["value"].pop("seconds")
+        self._settings |= reply["value"]
 
     def _job(self, kind: str, kernel: Kernel, threads: int) -> Job:
         packed = None if kernel.packed is None else (kernel.packed, kernel.signature[kernel.packed])
         own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
-        return self._settings | own | {"scalars": kernel.scalars}
+        return self._settings | own | {"scalars": kernel.scalars, "symbol": kernel.symbol}
 
     def error(self, kernel: Kernel) -> float:
         """To hold against `tolerance`. Infinite if the kernel does not run."""

@@ -59,7 +59,7 @@ def hold_contest(
         builds = build_candidates(candidates, target, _BUILD_TIMEOUT)
         for each in builds:
             stack.callback(remove_artifact, each.build.path)
-        placings = [Placing(verified=True, error=original.error)]
+        placings = [Placing(verified=original.error <= verifier.tolerance, error=original.error)]
         entrants: list[tuple[Placing, Kernel]] = [(placings[0], original.kernel)]
         for built in builds:
             placings.append(_checked(built, verifier))

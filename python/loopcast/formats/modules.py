@@ -1,5 +1,6 @@
 """TVM's modules and traces as they are stored and told apart."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from typing import Any
@@ -13,14 +14,23 @@ from loopcast.base.errors import InputError
 INTRINSIC_PREFIX = "loopcast."
 
 
+def _block_names(kernel: tvm.IRModule) -> list[str]:
+    names: list[str] = []
+    note = (tvm.s_tir.SBlock, lambda block: names.append(str(block.name_hint)))
+    for function in kernel.functions.values():
+        tvm_ffi.structural_walk(function, note)
+    return names
+
+
 def identity_of(kernel: tvm.IRModule) -> object:
     """Equal for kernels that one trace serves: alike but for the names of variables."""
-    blocks: list[str] = []
-    note = (tvm.s_tir.SBlock, lambda block: blocks.append(str(block.name_hint)))
-    functions = [*kernel.functions.values()]
-    for function in functions:
-        tvm_ffi.structural_walk(function, note)
-    return *map(tvm_ffi.StructuralKey, functions), *blocks
+    return *map(tvm_ffi.StructuralKey, kernel.functions.values()), *_block_names(kernel)
+
+
+def identity_digest(kernel: tvm.IRModule) -> str:
+    """A hash of its identity that is the same in every process."""
+    parts = [*map(tvm_ffi.structural_hash, kernel.functions.values()), *_block_names(kernel)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def as_main(source: Any, name: str) -> tvm.IRModule:

@@ -9,6 +9,8 @@ from loopcast.base.files import read_text
 
 FORMAT = 1
 NAME = "summary.json"
+_KEYS = {"format", "status", "verified", "threads", "hardware"}
+_ADVICE = "To tune into this folder, move it away."
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
@@ -16,9 +18,11 @@ def read_summary(folder: Path) -> dict[str, Any]:
     try:
         summary = json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise InputError(f"{path} is damaged: {error}. Tune again, to write it anew.") from error
-    if not isinstance(summary, dict) or not {"format", "hardware"} <= summary.keys():
-        raise InputError(f"{path} is not the summary of a run of `loopcast tune`.")
+        raise InputError(
+            f"{path} is not a summary of `loopcast tune`: {error}. {_ADVICE}"
+        ) from error
+    if not isinstance(summary, dict) or not summary.keys() >= _KEYS:
+        raise InputError(f"{path} is not the summary of a run of `loopcast tune`. {_ADVICE}")
     if summary["format"] != FORMAT:
         raise InputError(f"{path} has format {summary['format']}. Upgrade loopcast.")
     return summary

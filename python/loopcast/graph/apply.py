@@ -11,7 +11,7 @@ from loopcast.base.errors import DataError, InputError, data_errors
 from loopcast.database.contents import Database, Record
 from loopcast.formats.modules import identity_of
 from loopcast.graph.bindings import relax_functions
-from loopcast.graph.tasks import constants_of, kernel_of
+from loopcast.graph.tasks import callee_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prepacking import split_packing
@@ -34,7 +34,7 @@ class _Scheduled:
     @functools.cached_property
     def _pack(self) -> Any:
         assert self.packing
-        return tvm.tirx.build(self.packing.pack.with_attr("global_symbol", "main"), "llvm")["main"]
+        return self.packing.build_here()
 
     def packed(self, constant: Any) -> Any:
         assert self.packing
@@ -73,7 +73,7 @@ class _Applier(relax.PyExprMutator):
         if kernel is None or (scheduled := self._scheduled(kernel)) is None:
             return call
         function, arguments = scheduled.function, [*call.args[1].fields]
-        if (packing := scheduled.packing) and packing.position in constants_of(call):
+        if (packing := scheduled.packing) and packing.position in callee_of(call).constants:
             function = packing.kernel
             arguments[packing.position] = scheduled.packed(arguments[packing.position])
         name = self.builder_.add_func(function, f"{call.args[0].name_hint}_tuned")

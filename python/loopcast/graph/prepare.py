@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
+from loopcast.lowering.widening import has_narrow_sums, widened
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # TVM lowers a transposed convolution only with its channels first.
@@ -61,6 +63,17 @@ def _without_rules(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
+def _with_wide_sums(module: tvm.IRModule) -> tvm.IRModule:
+    """TVM adds float16 up in float16, where a long sum stops growing."""
+    for name, function in module.functions_items():
+        is_ours = (
+            isinstance(function, tvm.tirx.PrimFunc) and "tirx.is_scheduled" not in function.attrs
+        )
+        if is_ours and has_narrow_sums(function) and (wide := widened(function)) is not None:
+            module[name] = wide
+    return module
+
+
 def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     """Leaves calls of fused TIR functions."""
     is_cpu = target.kind.name == "llvm"
@@ -73,6 +86,7 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
         transform.FuseTIR(),
         transform.DeadCodeElimination(),
         _without_rules,
+        _with_wide_sums,
     ]
     return _run(module, target, passes)
 
@@ -82,12 +96,24 @@ def lower_plainly(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     return _run(module, target, [*_plain_operators(target), transform.LegalizeOps()])
 
 
-def export(module: tvm.IRModule, target: Target, path: Path) -> None:
-    """Compiles a lowered module. On a GPU, functions with no schedule get TVM's default one."""
+def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
+    """With no function of its own, TVM would export the executable as slow-to-compile C source."""
+    if not any(isinstance(each, tvm.tirx.PrimFunc) for each in module.functions.values()):
+        empty = tvm.tirx.PrimFunc([], tvm.tirx.Evaluate(0))
+        module["loopcast_host"] = empty.with_attr("global_symbol", "loopcast_host")
+    return module
+
+
+def export(module: tvm.IRModule, target: Target, path: Path, extras: Sequence[Path] = ()) -> None:
+    """Compiles a lowered module, and links it with the objects and sources in `extras`.
+
+    On a GPU, functions with no schedule get TVM's default one.
+    """
     passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
     passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if target.kind.name == "cuda" else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
+    passes += [_with_host_code] if extras else []
     with target:
         executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
-        executable.export_library(str(path), workspace_dir=objects)
+        executable.export_library(str(path), addons=[*map(str, extras)], workspace_dir=objects)

@@ -1,7 +1,7 @@
 """A prepared model's distinct kernels."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax, tirx
@@ -12,13 +12,21 @@ from loopcast.lowering.marks import marked
 from loopcast.workloads.workload import Workload
 
 
+class Callee(NamedTuple):
+    """A TIR function, and the positions at which a call gives it constants."""
+
+    name: str
+    constants: tuple[int, ...]
+
+
 @dataclasses.dataclass
-class ModelTask:
+class ModelKernel:
     """`obstacle` says why it is not to be tuned."""
 
     workload: Workload
     obstacle: str | None
     calls: int = 0
+    callees: list[Callee] = dataclasses.field(default_factory=list)
 
 
 def kernel_of(module: tvm.IRModule, call: Any) -> tvm.IRModule | None:
@@ -29,8 +37,9 @@ def kernel_of(module: tvm.IRModule, call: Any) -> tvm.IRModule | None:
     )
 
 
-def constants_of(call: Any) -> tuple[int, ...]:
-    return tuple(i for i, each in enumerate(call.args[1].fields) if is_constant(each))
+def callee_of(call: Any) -> Callee:
+    constants = tuple(i for i, each in enumerate(call.args[1].fields) if is_constant(each))
+    return Callee(str(call.args[0].name_hint), constants)
 
 
 def _obstacle(function: tirx.PrimFunc) -> str | None:
@@ -40,21 +49,21 @@ def _obstacle(function: tirx.PrimFunc) -> str | None:
     return "it only reshapes, which needs no kernel" if is_view else None
 
 
-def extract_tasks(module: tvm.IRModule, is_cpu: bool, approximate: bool) -> list[ModelTask]:
+def extract_kernels(module: tvm.IRModule, is_cpu: bool, approximate: bool) -> list[ModelKernel]:
     """In the order of their first calls."""
-    tasks: dict[object, ModelTask] = {}
-    known: dict[object, ModelTask] = {}
+    kernels: dict[object, ModelKernel] = {}
+    known: dict[Callee, ModelKernel] = {}
 
     def count(call: Any) -> None:
-        if (kernel := kernel_of(module, call)) is None:
+        if (function := kernel_of(module, call)) is None:
             return
-        name, constants = call.args[0].name_hint, constants_of(call) if is_cpu else ()
-        if (name, constants) not in known:
-            workload = Workload(str(name), marked(kernel, approximate and is_cpu, constants))
-            fresh = ModelTask(workload, _obstacle(kernel["main"]))
-            known[name, constants] = tasks.setdefault(identity_of(workload.module), fresh)
-        known[name, constants].calls += 1
+        if (callee := callee_of(call)) not in known:
+            own = marked(function, approximate and is_cpu, callee.constants if is_cpu else ())
+            fresh = ModelKernel(Workload(callee.name, own), _obstacle(function["main"]))
+            known[callee] = kernels.setdefault(identity_of(own), fresh)
+            known[callee].callees.append(callee)
+        known[callee].calls += 1
 
     for _, function in relax_functions(module):
         relax.analysis.post_order_visit(function, count)
-    return [*tasks.values()]
+    return [*kernels.values()]

@@ -7,13 +7,23 @@ from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.prepacking import split_packing
 
 
-def lowered(module: tvm.IRModule) -> tvm.IRModule:
-    """If `main` takes a packed constant, a function `pack` makes that."""
+def packing_symbol(symbol: str) -> str:
+    return f"{symbol}_pack"
+
+
+def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
+    """Its `main` is named `symbol`, so that many kernels' objects can be linked together.
+
+    A library of it alone still answers to `main`, as that is TVM's name for the entry function.
+    If it takes a packed constant, the function `packing_symbol(symbol)` makes that.
+    """
     functions = {name.name_hint: function for name, function in module.functions.items()}
-    if not isinstance(main := functions.get("main"), tirx.PrimFunc):
+    if not isinstance(main := functions.pop("main", None), tirx.PrimFunc):
         return module
-    functions["main"] = main = expand_approximations(main)
+    main = expand_approximations(main)
     if packing := split_packing(main):
-        functions["main"] = packing.kernel
-        functions["pack"] = packing.pack.with_attr("global_symbol", "pack")
-    return tvm.IRModule(functions, module.attrs)
+        main, name = packing.kernel, packing_symbol(symbol)
+        functions[name] = packing.pack.with_attr("global_symbol", name)
+    if symbol != "main":
+        main = main.with_attr("global_symbol", symbol).with_attr("tirx.is_entry_func", True)
+    return tvm.IRModule({symbol: main, **functions}, module.attrs)

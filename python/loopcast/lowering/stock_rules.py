@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import threading
 import types
 from collections.abc import Iterator
 
@@ -12,18 +13,20 @@ from tvm.s_tir import meta_schedule as ms
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
 _LOGGER = logging.getLogger("loopcast.search")
 _LOGGER.addHandler(logging.NullHandler())
+_standing_in = threading.RLock()
 
 
 @contextlib.contextmanager
 def without_intrinsics() -> Iterator[None]:
     """Every TuneContext imports them. The stand-in leaves again, so that a real import works."""
     stand_in = types.ModuleType(_INTRINSICS)
-    sys.modules.setdefault(_INTRINSICS, stand_in)
-    try:
-        yield
-    finally:
-        if sys.modules.get(_INTRINSICS) is stand_in:
-            del sys.modules[_INTRINSICS]
+    with _standing_in:
+        sys.modules.setdefault(_INTRINSICS, stand_in)
+        try:
+            yield
+        finally:
+            if sys.modules.get(_INTRINSICS) is stand_in:
+                del sys.modules[_INTRINSICS]
 
 
 def _space(target: tvm.target.Target) -> ms.SpaceGenerator:

@@ -11,7 +11,7 @@ import tvm
 Signature = Sequence[Sequence[Any]]
 
 
-def random_array(dtype: str, size: int, seed: int, index_bound: int, signed: bool) -> np.ndarray:
+def random_array(dtype: str, size: int, seed: Any, index_bound: int, signed: bool) -> np.ndarray:
     """Integers that may be indices stay below `index_bound`; 0 means that none is an index."""
     random = np.random.default_rng(seed)
     if dtype == "bool":

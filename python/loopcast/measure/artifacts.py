@@ -8,6 +8,8 @@ from pathlib import Path
 from loopcast.base.cleanup import scratch_folder
 
 _FOLDER_PREFIX = "loopcast-build-"
+# What a build may leave beside its library: the object, the assembly, or the CUDA source.
+BY_PRODUCTS = (".o", ".s", ".cu")
 
 
 def new_artifact(threads: int) -> Path:
@@ -25,9 +27,10 @@ def artifact_threads(path: Path) -> int | None:
 
 
 def remove_artifact(path: Path) -> None:
-    """Removes the file. If we made its folder: also its CUDA source, and the folder if empty."""
+    """Removes the file. If we made its folder: also its by-products, and the folder if empty."""
     with contextlib.suppress(OSError):
         path.unlink(missing_ok=True)
         if path.parent.name.startswith(_FOLDER_PREFIX):
-            path.with_suffix(".cu").unlink(missing_ok=True)
+            for suffix in BY_PRODUCTS:
+                path.with_suffix(suffix).unlink(missing_ok=True)
             path.parent.rmdir()

@@ -4,10 +4,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-import tvm
-
-from loopcast.measure.builder import default_build_timeout
-from loopcast.measure.worker import shared_worker
 from loopcast.tensorize.records import INTRINSICS
 
 
@@ -25,31 +21,16 @@ def shows_tile(code: str, mapping: dict[str, Any]) -> bool:
     return most >= rows * lanes // intrinsic.lanes
 
 
-def _code_of(module: tvm.IRModule, library: Path, target: tvm.target.Target) -> str:
-    if target.kind.name == "cuda":
-        return library.with_suffix(".cu").read_text()
-    job = {"kind": "assemble", "module": tvm.ir.save_json(module), "target": str(target)}
-    return shared_worker().run([job], 3 * default_build_timeout(target))[0].get("value", "")
+def missing_tile(library: Path, mapping: dict[str, Any]) -> str | None:
+    """Why a mapping's program is not tensorized, by the code beside its library; None if it is."""
+    is_gpu = INTRINSICS[mapping["intrinsic"]].gpu
+    if shows_tile(library.with_suffix(".cu" if is_gpu else ".s").read_text(), mapping):
+        return None
+    return f"the compiler did not turn its tile into {mapping['intrinsic']}'s instructions"
 
 
-def describe_winner(
-    module: tvm.IRModule, mapping: dict[str, Any] | None, library: Path, target: tvm.target.Target
-) -> dict[str, Any]:
-    """Entries of the summary, to replace those of `explain_absence`."""
-    if not mapping:
-        return {}
-    code = _code_of(module, library, target)
-    is_shown = shows_tile(code, mapping)
-    reason = f"the compiler did not turn its tile into {mapping['intrinsic']}'s instructions"
-    reason = reason if code else "its assembly could not be made, to check it"
-    return {
-        "tensorized": is_shown,
-        "untensorized_reason": None if is_shown else reason,
-        "mapping": mapping,
-    }
-
-
-def explain_absence(search: dict[str, Any] | None, status: str) -> dict[str, Any]:
+def explain_absence(search: dict[str, Any] | None, status: str) -> str:
+    """Why a task with this search report and status has no mapping."""
     lost = {
         "tuned": "a schedule with no intrinsic won",
         "predicted": "the model prefers a schedule with no intrinsic",
@@ -58,5 +39,4 @@ def explain_absence(search: dict[str, Any] | None, status: str) -> dict[str, Any
     mappings = search["mappings"] if search else {}
     if status == "tuned" and mappings and not mappings["proposed"]:
         lost[status] = "no mapping gave a valid program that promised to be faster"
-    reason = mappings.get("obstacle") or lost[status]
-    return {"tensorized": False, "untensorized_reason": reason, "mapping": None}
+    return str(mappings.get("obstacle") or lost[status])

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tvm
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
+from tvm.support.cc import create_shared
 
 from loopcast.base.native import library
 from loopcast.lowering.module import lowered
@@ -33,8 +34,8 @@ def warm_up() -> None:
 
 
 def _build(job: Job) -> float:
-    start = time.process_time()
-    module = lowered(tvm.ir.load_json(job["module"]))
+    start, path = time.process_time(), Path(job["path"])
+    module = lowered(tvm.ir.load_json(job["module"]), job["symbol"])
     if job["prepacked"]:
         module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
     with tvm.target.Target(job["target"]) as target:  # The CUDA compiler reads its arch from here.
@@ -44,14 +45,15 @@ def _build(job: Job) -> float:
         if not built.imports and "threadIdx" not in module.script():
             raise ValueError("No loop is bound to GPU threads.")
         source = "".join(each.inspect_source("cuda") for each in built.imports)
-        Path(job["path"]).with_suffix(".cu").write_text(source)
-    built.export_library(job["path"])
+        path.with_suffix(".cu").write_text(source)
+    if job["symbol"] != "main" and target.kind.name == "llvm":
+        built.write_to_file(str(path.with_suffix(".o")))
+        create_shared(str(path), [str(path.with_suffix(".o"))])
+    else:
+        built.export_library(str(path))
+    if job["assembly"] and target.kind.name == "llvm":
+        path.with_suffix(".s").write_text(built.inspect_source("asm"))
     return time.process_time() - start
-
-
-def _assemble(job: Job) -> str:
-    module = lowered(tvm.ir.load_json(job["module"]))
-    return str(tvm.tirx.build(module, tvm.target.Target(job["target"])).inspect_source("asm"))
 
 
 def _describe(job: Job, link: Link) -> Job | None:
@@ -103,8 +105,6 @@ def _race(job: Job, link: Link, board: np.ndarray) -> Job:
 def perform(job: Job, board: np.ndarray) -> Any:
     if job["kind"] == "build":
         return _build(job)
-    if job["kind"] == "assemble":
-        return _assemble(job)
     board[slots.KERNEL] = -1
     with linked(job, board) as link:
         if job["kind"] == "describe":

@@ -7,6 +7,7 @@ from loopcast.base.errors import ToolchainError
 from loopcast.measure import board
 from loopcast.measure.tracker import Tracker
 from loopcast.measure.worker import Job, shared_worker
+from loopcast.targets.hardware import usable_cores
 
 # A server may die under any kernel. One that fails in a second session as well is the cause.
 _KERNEL_STRIKES = 2
@@ -36,7 +37,7 @@ class Site:
             strikes[place] += 1
             if strikes[place] == (_SETUP_STRIKES if place < 0 else _KERNEL_STRIKES):
                 break
-            (reply,) = shared_worker().run([job], job["timeout"])
+            (reply,) = shared_worker().run([job], job["timeout"], exclusive=True)
         if "failure" in reply and blamed(reply) < 0:
             raise self.unusable(reply["detail"])
         return reply
@@ -52,7 +53,10 @@ class Site:
     def run(self, jobs: list[Job], timeout: float) -> list[Job]:
         """All at once, each in a process or session of its own. A failure is some kernel's own."""
         jobs = [{**job, **vars(self), "timeout": timeout} for job in jobs]
-        return list(map(self._settle, jobs, shared_worker().run(jobs, timeout, len(jobs))))
+        # Nothing may disturb a timing, and a GPU or an RPC server takes one job at a time.
+        is_alone = self != LOCAL_CPU or any(job.get("timed") for job in jobs)
+        replies = shared_worker().run(jobs, timeout, max(len(jobs), usable_cores()), is_alone)
+        return list(map(self._settle, jobs, replies))
 
 
 LOCAL_CPU = Site()

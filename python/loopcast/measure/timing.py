@@ -51,8 +51,9 @@ class Kernel:
     signature: Signature
     index_bound: int | None = None  # As in Counts; None if the program is unknown.
     probe: float = 0.0  # The time of a call, if one is known.
-    packed: int | None = None  # The argument that the library's `pack` makes of a constant.
+    packed: int | None = None  # The argument that the library's packing makes of a constant.
     scalars: Sequence[tuple[int, float]] = ()  # Arguments, by position, that only a check passes.
+    symbol: str = "main"  # Its own name in the library, where `main` also calls it.
 
 
 def signature_of(args_info: Sequence[Any]) -> Signature:
@@ -69,6 +70,7 @@ class _Heat:
     def job(self, threads: int, effort: Effort, reference: int | None) -> Job:
         return {
             "kind": "race",
+            "timed": True,
             "kernels": [{**vars(each), "path": str(each.path)} for each in self.waiting.values()],
             "threads": threads,
             "effort": effort,

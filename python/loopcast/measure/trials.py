@@ -1,8 +1,9 @@
 """Builds a batch of candidates, and times those that built."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import tvm
 from tvm.s_tir import meta_schedule as ms
@@ -24,24 +25,32 @@ from loopcast.workloads.workload import load_workload
 class Built:
     candidate: ms.MeasureCandidate
     build: Build
+    symbol: str = "main"
 
-    @property
+    @functools.cached_property
     def kernel(self) -> Kernel:
-        index_bound = Program(self.candidate).counts().index_bound
+        arguments, packed = self.candidate.args_info, None
         if packing := split_packing(self.candidate.sch.mod["main"]):
-            signature = signature_of(ms.arg_info.ArgInfo.from_prim_func(packing.kernel))
-            return Kernel(self.build.path, signature, index_bound, packed=packing.position)
-        return Kernel(self.build.path, signature_of(self.candidate.args_info), index_bound)
+            arguments = ms.arg_info.ArgInfo.from_prim_func(packing.kernel)
+            packed = packing.position
+        bound = Program(self.candidate).counts().index_bound
+        signature = signature_of(arguments)
+        return Kernel(self.build.path, signature, bound, packed=packed, symbol=self.symbol)
 
 
 def build_candidates(
-    candidates: Sequence[ms.MeasureCandidate], target: tvm.target.Target, timeout: float
+    candidates: Sequence[ms.MeasureCandidate],
+    target: tvm.target.Target,
+    timeout: float,
+    symbol: str = "main",
+    with_assembly: Collection[int] = (),
 ) -> list[Built]:
-    """The caller removes the artifacts."""
-    builds = build_all([(each.sch.mod, target) for each in candidates], timeout)
+    """As `build_all` does. The caller removes the artifacts."""
+    inputs = [(each.sch.mod, target) for each in candidates]
+    builds = build_all(inputs, timeout, symbol=symbol, with_assembly=with_assembly)
     if builds and all(build.failure for build in builds):
         require_toolchain(target)
-    return list(map(Built, candidates, builds))
+    return [Built(*pair, symbol) for pair in zip(candidates, builds, strict=True)]
 
 
 def time_batch(batch: Sequence[Built], stopwatch: Stopwatch) -> list[Outcome]:

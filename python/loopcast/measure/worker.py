@@ -6,6 +6,7 @@ import functools
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -29,59 +30,68 @@ class Worker:
     """Runs jobs, each in a child forked from a warm server.
 
     The server is spawned, since the caller's own thread pool or CUDA would not survive a fork.
-    One request runs at a time, so nothing is built while something is timed.
+    Several threads may have requests under way.
     """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._server: subprocess.Popen[str] | None = None
+        self._server: subprocess.Popen[bytes] | None = None
         atexit.register(self.stop)
 
-    def start(self) -> subprocess.Popen[str]:
+    def start(self) -> subprocess.Popen[bytes]:
         with self._lock:
             if self._server is None or self._server.poll() is not None:
                 self.stop()
                 # NumPy's BLAS would otherwise start threads in a process that forks.
                 settings = {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(scratch_folder())}
-                self._server = subprocess.Popen(
-                    [sys.executable, "-c", _START],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    text=True,
-                    env={**os.environ, **settings},
-                    start_new_session=True,  # So that it ends as one, with its linkers too.
-                )
+                self._door, other_end = socket.socketpair()
+                with other_end:
+                    self._server = subprocess.Popen(
+                        [sys.executable, "-c", _START],
+                        stdin=other_end.fileno(),
+                        stdout=subprocess.DEVNULL,
+                        env={**os.environ, **settings},
+                        start_new_session=True,  # So that it ends as one, with its linkers too.
+                    )
                 watch_group(self._server.pid)
             return self._server
 
     def stop(self) -> None:
-        server, self._server = self._server, None
-        if server is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
-            watch_group(server.pid, is_live=False)
+        """Requests that are under way raise a ToolchainError."""
+        with self._lock:
+            server, self._server = self._server, None
+            if server is not None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGKILL)
+                server.wait()
+                self._door.close()
+                watch_group(server.pid, is_live=False)
 
-    def run(self, jobs: list[Job], timeout: float, parallel: int = 1) -> list[Job]:
+    def _exchange(self, request: Job) -> bytes:
+        """Closing the socket, as an interruption does, has the server end the request's jobs."""
+        ours, theirs = socket.socketpair()
+        with ours, ours.makefile("rb") as stream, contextlib.suppress(ConnectionError):
+            with self._lock, theirs:
+                self.start()
+                socket.send_fds(self._door, [b"r"], [theirs.fileno()])
+            ours.sendall(json.dumps(request).encode() + b"\n")
+            return stream.readline()
+        return b""
+
+    def run(
+        self, jobs: list[Job], timeout: float, parallel: int = 1, exclusive: bool = False
+    ) -> list[Job]:
         """A reply for each job: its "value", or else a "failure" with its "detail" and "board".
 
-        A job is killed after `timeout` seconds with no sign of progress.
+        A job starts once fewer than `parallel` are running, and is killed after `timeout` seconds
+        with no sign of progress. No other request's jobs run beside `exclusive` ones.
         """
         if not jobs:
             return []
-        request = json.dumps({"jobs": jobs, "timeout": timeout, "parallel": parallel})
-        with self._lock:
-            server = self.start()
-            assert server.stdin is not None and server.stdout is not None
-            reply = ""
-            try:
-                with contextlib.suppress(BrokenPipeError):
-                    print(request, file=server.stdin, flush=True)
-                    reply = server.stdout.readline()
-            finally:
-                if not reply:  # After an interruption, its answer would go to the next request.
-                    self.stop()
-        if not reply:
+        reply = self._exchange(
+            {"jobs": jobs, "timeout": timeout, "parallel": parallel, "exclusive": exclusive}
+        )
+        if not reply.endswith(b"\n"):
             raise ToolchainError("The measuring process ended unexpectedly; see its output above.")
         replies = json.loads(reply)
         if any("failure" in each for each in replies):

@@ -12,13 +12,16 @@ from loopcast.base.errors import InputError
 from loopcast.base.files import writing_to
 from loopcast.base.progress import Progress
 from loopcast.base.settings import require_at_least
-from loopcast.database.storage import read_database
+from loopcast.database.storage import read_database, take_over, write_database
 from loopcast.engine.budget import Budget
-from loopcast.engine.loop import describe_tasks, tune_tasks
+from loopcast.engine.entries import describe_tasks
+from loopcast.engine.linking import demands_of
+from loopcast.engine.loop import Engine
+from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.graph.apply import apply_database
 from loopcast.graph.prepare import prepare
-from loopcast.graph.tasks import extract_tasks
+from loopcast.graph.tasks import extract_kernels
 from loopcast.measure.machine import find_machine
 from loopcast.model.hooks import CostModel
 from loopcast.search.scheduler import TaskScheduler
@@ -49,7 +52,7 @@ def _pass(name: str, transform: Any) -> Pass:
 
 
 def _require_tasks(module: tvm.IRModule) -> None:
-    if not extract_tasks(module, False, False):
+    if not extract_kernels(module, False, False):
         raise InputError("The module calls no TIR function. Run loopcast.passes.Prepare first.")
 
 
@@ -90,11 +93,16 @@ def Tune(
         )
         settings = search._settings(machine.targets[0], cost_model, machine.device)
         with Progress(quiet) as progress, contextlib.ExitStack() as stack:
-            stack.enter_context(writing_to(Path(work_dir)))
             options = seed, libm, progress, scheduler._policy
             run = Run(Path(work_dir), machine, settings, budget, *options)
-            tasks = tune_tasks(module, run, Path(reuse) if reuse else None, stack)
-            for line in [] if quiet else coverage_table(describe_tasks(tasks)):
+            stack.enter_context(writing_to(run.folder))
+            kernels = extract_kernels(module, run.threads > 0, run.approximates)
+            engine = Engine(demands_of(kernels), run, stack, Path(reuse) if reuse else None)
+            engine.tune()
+            database = take_over(run.folder, progress)
+            file_choices(database, engine.tasks, run.target)
+            write_database(run.folder, database)
+            for line in [] if quiet else coverage_table(describe_tasks(engine.tasks)):
                 progress.line(line)
         return module
 

@@ -6,6 +6,7 @@ A trace names an intrinsic as `loopcast.RECORD.` and then:
 """
 
 import functools
+import threading
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -16,6 +17,8 @@ from tvm.target import Target
 from loopcast.formats.modules import INTRINSIC_PREFIX, named_in
 from loopcast.tensorize import bodies
 from loopcast.tensorize.records import INTRINSICS, Intrinsic
+
+_registering = threading.Lock()
 
 
 def available(target: Target) -> int:
@@ -35,7 +38,8 @@ def functions_of(name: str) -> tuple[tvm.tirx.PrimFunc, tvm.tirx.PrimFunc]:
 
 @functools.cache
 def _register(name: str) -> None:
-    TensorIntrin.register(name, *functions_of(name), override=True)
+    with _registering:  # TVM's table of intrinsics has no lock of its own.
+        TensorIntrin.register(name, *functions_of(name), override=True)
 
 
 def register_named(instructions: Iterable[Any]) -> None:

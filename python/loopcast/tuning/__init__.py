@@ -1,1 +1,1 @@
-"""Tuning one kernel: proposing, measuring, verifying and saving."""
+"""`loopcast tune`: what a lone kernel and a model each do before and after the engine."""

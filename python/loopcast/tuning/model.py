@@ -1,109 +1,191 @@
-"""Tunes a whole model into a folder."""
+"""Tunes a whole model into a folder, which gets only libraries that have passed their check."""
 
-import collections
 import contextlib
+import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 import tvm
 
 from loopcast.base.cleanup import scratch_folder
-from loopcast.base.errors import TVM_ERRORS, InputError, ToolchainError, gist
+from loopcast.base.errors import InputError, TvmError, VerificationError, gist, tvm_errors
+from loopcast.base.progress import Progress
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import Source
-from loopcast.database.storage import read_database
-from loopcast.engine.loop import describe_tasks, model_seconds, tune_tasks
+from loopcast.engine.budget import Budget
+from loopcast.engine.entries import count_trials, describe_tasks
+from loopcast.engine.folder import Folder, Summary
+from loopcast.engine.linking import ModelLinker, demands_of
+from loopcast.engine.loop import Engine, total_seconds
+from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
-from loopcast.engine.summary import publish
-from loopcast.engine.task import TaskRun
-from loopcast.graph.apply import apply_database
-from loopcast.graph.prepare import export, lower_plainly, prepare
+from loopcast.graph.prepare import lower_plainly, prepare
+from loopcast.graph.tasks import extract_kernels
 from loopcast.measure.trials import require_toolchain
 from loopcast.targets.hardware import cpu_target
+from loopcast.wording.summaries import describe_reference
+
+# While trials go on, publishing better libraries takes at most this share of the time.
+_PUBLISHING_SHARE = 0.1
+
+
+def _scratch(stack: contextlib.ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
 
 
 @contextlib.contextmanager
 def _refusing(name: str) -> Iterator[None]:
     try:
-        yield
-    except (InputError, ToolchainError):
-        raise
-    except TVM_ERRORS as error:
+        with tvm_errors():
+            yield
+    except TvmError as error:
         require_toolchain(cpu_target())
         raise InputError(f"TVM cannot compile {name}: {gist(error)}") from error
 
 
-def _prepared(model: Source, run: Run) -> tvm.IRModule:
+def _prepared(source: Source, run: Run) -> tvm.IRModule:
     try:
-        return prepare(model.import_module(), run.target)
-    except InputError:
-        raise
-    except TVM_ERRORS as error:
+        with tvm_errors():
+            return prepare(source.import_module(), run.target)
+    except TvmError as error:
         run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
-        return lower_plainly(model.import_module(), run.target)
+    with _refusing(source.name):
+        return lower_plainly(source.import_module(), run.target)
 
 
-def _verdict(
-    check: ModelCheck, library: Path, tasks: Sequence[TaskRun], run: Run
-) -> dict[str, Any]:
-    if not run.machine.site:
-        return {}
-    verdict = check.judge(library, run.machine.site, run.threads)
-    if not verdict.seconds:
-        reason = f"the tuned model has an error of {verdict.error:.3g}. {verdict.failure}"
-        return {"status": "original", "reason": reason}
-    operations = sum(each.task.calls * each.operations for each in tasks)
-    return {
-        **{key: getattr(verdict, key) for key in ("error", "tolerance", "seconds")},
-        **{"verified": True, "gflops": operations / verdict.seconds / 1e9},
-    }
+class _Build:
+    """A prepared model's tasks, and the library of their present choices."""
+
+    def __init__(
+        self, prepared: tvm.IRModule, run: Run, reuse: Path | None, stack: contextlib.ExitStack
+    ) -> None:
+        kernels = extract_kernels(prepared, run.threads > 0, run.approximates)
+        folder = _scratch(stack)
+        calls = sum(each.calls for each in kernels)
+        run.progress.line(f"The model has {len(kernels)} tasks, in {calls} calls.")
+        self.engine = Engine(demands_of(kernels), run, stack, reuse)
+        self._linker = ModelLinker(prepared, kernels, run, folder)
+        self._library = folder / "module.so"
+
+    def link(self) -> Path:
+        self._linker.link(self.engine.tasks, self._library)
+        return self._library
 
 
-def _coverage(tasks: Sequence[TaskRun]) -> dict[str, Any]:
-    trials = [trial for each in tasks for trial in each.trials]
-    return {
-        "status": "tuned" if any(each.status == "tuned" for each in tasks) else "predicted",
-        "predicted_seconds": model_seconds(tasks),
-        "trials": sum(each.spent for each in tasks),
-        "earlier_trials": sum(len(each.rows) for each in tasks),
-        "failures": collections.Counter(filter(None, (each.outcome.failure for each in trials))),
-        "tasks": describe_tasks(tasks),
-    }
+class _Publisher:
+    def __init__(
+        self, source: Source, check: ModelCheck, build: _Build, run: Run, folder: Folder
+    ) -> None:
+        self._source, self._check, self._build = source, check, build
+        self._run, self._folder, self._tasks = run, folder, build.engine.tasks
+        self._published: list[object] | None = None
+        self._due = 0.0
 
+    def _blame(self) -> str:
+        """Parts of the model are compiled in the same way, with no trials."""
+        run = self._run
+        assert run.site
+        run.progress.stage("Finding the first node that differs")
+        with contextlib.ExitStack() as stack:
+            changes = {"budget": Budget(0, None), "progress": Progress(quiet=True)}
+            aside = dataclasses.replace(run, folder=_scratch(stack), **changes)  # type: ignore[arg-type]
 
-def tune_model(model: Source, run: Run, reuse: Path | None) -> dict[str, Any]:
-    """Gives the summary."""
-    with contextlib.ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
-        library = scratch / "module.so"
-        run.progress.stage("Running the untuned model", 0, None)
-        start = monotonic()
-        with _refusing(model.name):
-            check = ModelCheck(model, scratch)
-            closing_seconds = monotonic() - start  # The tuned one goes through as much.
-            prepared = _prepared(model, run)
-        tasks = tune_tasks(prepared, run, reuse, stack, closing_seconds)
-        run.progress.stage("Compiling the model", 0, None)
-        with ThreadPoolExecutor(1) as pool:  # The kernels' assembly is checked on another core.
-            coverage = pool.submit(_coverage, tasks)
-            applied = apply_database(
-                prepared, read_database(run.folder), run.target, run.approximates
+            def compile_part(module: tvm.IRModule) -> Path:
+                build = _Build(prepare(module, run.target), aside, None, stack)
+                build.engine.tune()
+                return build.link()
+
+            return self._check.first_difference(compile_part, run.site, run.threads)
+
+    def _checked(self, library: Path, is_timed: bool) -> Summary:
+        check, run = self._check, self._run
+        if not run.site:
+            return {}
+        run.progress.stage("Checking the model")
+        verdict = check.judge(library, run.site, run.threads, timed=is_timed)
+        if not verdict.passed:
+            against = describe_reference(check.reference, check.reference_reason)
+            raise VerificationError(
+                f"{self._source.name} fails its check against {against}, so this library is not "
+                f"published. {verdict.failure} {self._blame()}"
             )
-            try:
-                export(applied.module, run.target, library)
-                failure = None
-            except TVM_ERRORS as error:
-                reason = f"TVM cannot compile the tuned model: {gist(error)}"
-                failure = {"status": "original", "reason": reason}
-        summary = {"workload": model.name, **coverage.result()}
-        summary |= {"hits": applied.hits, "kernels": applied.kernels}
-        summary |= failure or _verdict(check, library, tasks, run)
-        if summary["status"] == "original":
-            export(lower_plainly(model.import_module(), run.target), run.target, library)
-        elif not applied.hits:
-            summary |= {"status": "original", "reason": "none of its tasks got a schedule"}
-        return publish(run, library, summary, True)
+        operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
+        return {
+            "verified": True,
+            "reference": check.reference,
+            "reference_reason": check.reference_reason,
+            "error": verdict.error,
+            "tolerance": verdict.tolerance,
+            "seconds": verdict.seconds,
+            "gflops": verdict.seconds and operations / verdict.seconds / 1e9,
+            "original_seconds": verdict.reference_seconds,
+            "speedup": verdict.speedup,
+        }
+
+    def publish(self, is_finished: bool) -> Summary:
+        run, tasks = self._run, self._tasks
+        run.progress.stage("Linking the model")
+        with _refusing(self._source.name):
+            library = self._build.link()
+        described = describe_tasks(tasks)
+        statuses = [each["status"] for each in described]
+        status = next((each for each in ("tuned", "predicted") if each in statuses), "original")
+        entries = {
+            "workload": self._source.name,
+            "input_digest": self._source.digest,
+            "shapes": _shapes(self._source),
+            "status": status,
+            "reason": "none of its tasks got a schedule" if status == "original" else None,
+            "predicted_seconds": total_seconds(tasks),
+            "reference_reason": None,
+            **self._checked(library, is_finished),
+            **count_trials(tasks),
+            "hits": sum(each.choice is not None for each in tasks),
+            "kernels": len(tasks),
+            "tasks": described,
+        }
+        run.progress.stage("Writing the folder")
+        return self._folder.publish(
+            library, entries, lambda own: file_choices(own, tasks, run.target), is_finished
+        )
+
+    def publish_standing(self) -> None:
+        if (start := monotonic()) < self._due:
+            return
+        for task in self._tasks:
+            task.review()
+        if (choices := [(t.choice, t.is_measured) for t in self._tasks]) != self._published:
+            self.publish(False)
+            self._published = [*choices]
+            self._due = start + (monotonic() - start) / _PUBLISHING_SHARE
+
+
+def _shapes(source: Source) -> dict[str, list[int]]:
+    return {name: [*values.shape] for name, values in source.inputs.items()}
+
+
+def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, tvm.IRModule]:
+    """Side by side, unless each would hold large weights."""
+    run.progress.stage("Running the reference, and importing the model")
+    if source.is_large:
+        return ModelCheck(source, folder), _prepared(source, run)
+    with ThreadPoolExecutor(1) as pool:
+        check = pool.submit(ModelCheck, source, folder)
+        prepared = _prepared(source, run)
+        return check.result(), prepared
+
+
+def tune_model(source: Source, run: Run, folder: Folder, reuse: Path | None) -> Summary:
+    earlier = folder.earlier or {}
+    folder.begin(
+        (earlier.get("input_digest"), earlier.get("shapes")) == (source.digest, _shapes(source))
+    )
+    with contextlib.ExitStack() as stack:
+        check, prepared = _check_and_prepare(source, run, _scratch(stack))
+        build = _Build(prepared, run, reuse, stack)
+        publisher = _Publisher(source, check, build, run, folder)
+        build.engine.tune(publisher.publish_standing)
+        return publisher.publish(True)

@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from loopcast.base.errors import InputError
-from loopcast.base.files import require_writable, writing_to
+from loopcast.base.files import refuse_overwriting, require_writable
 from loopcast.base.progress import Progress
 from loopcast.base.settings import require_at_least
 from loopcast.checking.source import is_model, load_source
+from loopcast.database.storage import RECORDS, WORKLOADS
 from loopcast.engine.budget import Budget
-from loopcast.engine.run import Run
+from loopcast.engine.folder import RESULT_FILES, output_folder
+from loopcast.engine.run import TABLE, Run
 from loopcast.explaining.explain import explain
 from loopcast.measure.machine import find_machine
 from loopcast.measure.worker import shared_worker
@@ -22,8 +24,6 @@ from loopcast.targets.devices import Device
 from loopcast.tuning.kernel import tune_kernel
 from loopcast.tuning.model import tune_model
 from loopcast.workloads.workload import Workload, load_workload
-
-_KERNEL_TRIALS = 32
 
 
 def tune(
@@ -44,6 +44,7 @@ def tune(
     values: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    outputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     reuse: str | os.PathLike[str] | None = None,
     html: str | os.PathLike[str] | None = None,
     quiet: bool = False,
@@ -54,29 +55,35 @@ def tune(
     """
     require_at_least(0, trials=trials or 0, time=time or 0)
     require_writable(html)
+    written = [Path(out, name) for name in (*RESULT_FILES, WORKLOADS, RECORDS, TABLE)]
+    refuse_overwriting([html, *written], [workload, device, weights, inputs, outputs])
+    refuse_overwriting([html], [reuse], unread=".html")
     is_whole = is_model(workload)
-    if not is_whole and (shapes or inputs is not None or reuse):
+    if not is_whole and (shapes or reuse or inputs is not None or outputs is not None):
         raise InputError(
-            "--shape, --inputs and --reuse are for whole models, and this is a kernel."
+            "--shape, --inputs, --outputs and --reuse are for whole models, and this is a kernel."
         )
     if is_whole and values:
         raise InputError("--value is for kernels. A model's sizes come from --shape.")
-    takes_default = trials is None and time is None and not is_whole
-    budget = Budget(_KERNEL_TRIALS if takes_default else trials, time)
+    budget = Budget(trials, time)
     shared_worker().start()
-    source = load_source(workload, shapes, inputs) if is_whole else load_workload(workload)
-    machine = find_machine(target, device, [threads], rpc, rpc_key)
-    network = Network.for_target(machine.targets[0], weights)
-    settings = Settings(network, machine.device, mappings=Breadth.PRUNED if tensorize else None)
     with Progress(quiet) as progress:
+        progress.stage("Reading the workload")
+        source = (
+            load_source(workload, shapes, inputs, outputs) if is_whole else load_workload(workload)
+        )
+        progress.stage("Finding the device")
+        machine = find_machine(target, device, [threads], rpc, rpc_key)
+        network = Network.for_target(machine.targets[0], weights)
+        settings = Settings(network, machine.device, mappings=Breadth.PRUNED if tensorize else None)
         run = Run(Path(out), machine, settings, budget, seed, libm, progress)
-        if not run.site and machine.absence:
+        if machine.absence:
             progress.line(machine.absence)
-        with writing_to(run.folder):
+        with output_folder(run) as folder:
             if isinstance(source, Workload):
-                summary = tune_kernel(source, run, dict(values or {}))
+                summary = tune_kernel(source, run, folder, dict(values or {}))
             else:
-                summary = tune_model(source, run, Path(reuse) if reuse else None)
+                summary = tune_model(source, run, folder, Path(reuse) if reuse else None)
     if html:
         where = {"target": run.target, "device": machine.device}
         explain(run.folder, **where, advice=0, html=html, weights=weights)

@@ -7,13 +7,27 @@ from typing import Any
 from loopcast.base.progress import duration
 from loopcast.base.terminal import printable, table
 
+_REFERENCES = {
+    "onnxruntime": "onnxruntime",
+    "outputs": "the given outputs",
+    "unscheduled": "the unscheduled original",
+    "widened": "the original computed in float64",
+}
+
+
+def describe_reference(reference: str, reason: str | None = None) -> str:
+    """`reason` says why a model's is not onnxruntime."""
+    return _REFERENCES[reference] + (f", as {reason}" if reason and reference != "outputs" else "")
+
 
 def _verification(summary: dict[str, Any]) -> str:
     if not summary["verified"]:
         return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: it has never run."
+    # The first release had one reference, and did not name it.
+    reference = summary.get("reference", "unscheduled"), summary.get("reference_reason")
     return (
-        f"Verified against the original: relative error {summary['error']:.2g}, "
-        f"tolerance {summary['tolerance']:.2g}."
+        f"Verified against {describe_reference(*reference)}: "
+        f"relative error {summary['error']:.2g}, tolerance {summary['tolerance']:.2g}."
     )
 
 
@@ -71,19 +85,19 @@ def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
 
 
 def _model(summary: dict[str, Any], effort: str) -> list[str]:
-    if summary["status"] == "original":
-        result = f"kept the original, because {summary['reason']}"
-    elif summary["speedup"]:
-        result = f"{duration(summary['seconds'])}, {summary['speedup']:.1f}x the original's speed"
-    elif summary["seconds"]:
+    result = f"about {duration(summary['predicted_seconds'] or 0)} by its tasks, and not measured"
+    if summary["seconds"]:
         result = duration(summary["seconds"])
-    else:
-        result = f"{duration(summary['predicted_seconds'])} predicted, and not measured"
-    lines = [f"{summary['workload']}: {result}; {effort}."]
-    if summary["finished"]:
-        hits = f"{summary['hits']} of {summary['kernels']}"
-        lines.append(f"The database had schedules for {hits} kernels.")
-    return lines if summary["status"] == "original" else [*lines, _verification(summary)]
+    if summary["speedup"] and "reference" in summary:
+        rival = duration(summary["original_seconds"])
+        result += f", {summary['speedup']:.2f}x the speed of onnxruntime ({rival}), timed in turn"
+    hits = f"{summary['hits']} of its {summary['kernels']} kernels have a schedule"
+    cached = sum(each.get("cached", False) for each in summary["tasks"])
+    return [
+        f"{summary['workload']}: {result}; {effort}.",
+        hits + (f", {cached} of them from the cache." if cached else "."),
+        _verification(summary),
+    ]
 
 
 def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
@@ -103,6 +117,8 @@ def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
     else:
         kept = "kept the original" + ("" if summary["measured"] else ", unmeasured")
         lines = [f"{summary['workload']}: {kept}, because {summary['reason']}; {effort}."]
+    if summary.get("variant") == "wide sums":
+        lines.append("It sums in float32, as the kernel's own narrow sums are far off.")
     if summary["values"] and summary["status"] != "original":
         values = ", ".join(f"{name}={value}" for name, value in summary["values"].items())
         lines.append(f"That is for {values}. With other sizes or integers, it runs the original.")

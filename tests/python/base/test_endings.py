@@ -18,7 +18,7 @@ from loopcast.base import files
 from loopcast.base.progress import Progress
 from loopcast.collecting.collect import collect
 from loopcast.collecting.sweep import Sweep
-from loopcast.engine import session
+from loopcast.engine import variant
 from loopcast.formats.measurements import read_file, write_measurements
 from loopcast.measure import builder
 from loopcast.training import checkpoint
@@ -126,9 +126,9 @@ def test_training_goes_on_from_its_checkpoint_to_the_same_weights(tmp_path, monk
 
 def test_a_resumed_search_knows_the_earlier_times_and_repeats_none(tmp_path, monkeypatch):
     tune(tmp_path, 4)
-    first, networks, make = rows_in(tmp_path), [], session.make_searcher
+    first, networks, make = rows_in(tmp_path), [], variant.make_searcher
     monkeypatch.setattr(
-        session, "make_searcher", lambda *a: networks.append(a[-1].network) or make(*a)
+        variant, "make_searcher", lambda *a: networks.append(a[-1].network) or make(*a)
     )
     summary = tune(tmp_path, 6)
     assert (summary["trials"], summary["earlier_trials"], rows_in(tmp_path)[:4]) == (6, 4, first)

@@ -5,7 +5,7 @@ import tvm
 import loopcast
 from loopcast.graph.onnx_file import parse_shapes, read_onnx
 from loopcast.graph.prepare import prepare
-from loopcast.graph.tasks import extract_tasks
+from loopcast.graph.tasks import extract_kernels
 from small_models import Graph, assert_matches_onnxruntime, floats, image_model, text_model
 from support import CPU
 
@@ -13,7 +13,7 @@ from support import CPU
 def prepared_tasks(path, feed):
     module = prepare(read_onnx(path, {name: values.shape for name, values in feed.items()}), CPU)
     assert_matches_onnxruntime(tvm.compile(module, CPU), path, feed)
-    return [each for each in extract_tasks(module, True, True) if not each.obstacle]
+    return [each for each in extract_kernels(module, True, True) if not each.obstacle]
 
 
 def test_batch_norms_fold_and_images_stay_channels_last(tmp_path):

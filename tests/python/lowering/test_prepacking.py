@@ -33,7 +33,7 @@ def test_a_constant_is_packed_outside_the_kernel(name):
         library = tvm.tirx.build(lowered(schedule.mod), CPU)
         tensors, layout = [*map(tvm.runtime.tensor, arrays)], packing.kernel.params[1].ty
         packed = tvm.runtime.empty([*map(int, layout.shape)], str(layout.dtype))
-        library["pack"](tensors[1], packed)
+        library["main_pack"](tensors[1], packed)
         library["main"](tensors[0], packed, *tensors[2:])
         np.testing.assert_array_equal(tensors[-1].numpy(), contraction(name, *arrays[:-1]))
 

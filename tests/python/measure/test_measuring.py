@@ -1,3 +1,5 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -111,3 +113,19 @@ def test_our_artifacts_run_under_the_stock_runner_and_stock_archives_under_ours(
     )
     stock = ms.runner.LocalRunner(evaluator_config=ms.runner.EvaluatorConfig(min_repeat_ms=1))
     assert run(stock, modules, build(modules))[0].error_msg is None
+
+
+def test_requests_run_side_by_side_but_never_beside_a_timing():
+    (built,) = build([calling("sleep", 1)])
+    kernel = vars(timing.Kernel(built.artifact_path, [("float32", [8])]))
+    job = {"kind": "race", "threads": 1, "gpu": False, "tracker": None, "timeout": 60}
+    job |= {"effort": [1, 1e-3, 0, 0, 0], "reference": -1, "best_gauge": 0, "kernels": [kernel]}
+
+    def ending(exclusive):
+        assert "value" in shared_worker().run([job], 60, 8, exclusive)[0]
+        return time.monotonic()
+
+    with ThreadPoolExecutor(3) as pool:
+        shared = sorted(pool.map(ending, [False] * 2))
+        before, alone, after = pool.map(ending, [False, True, False])
+    assert shared[1] - shared[0] < 0.9 < min(abs(alone - before), abs(alone - after))

@@ -210,10 +210,9 @@ def test_it_drops_into_stock_tune_tir_with_the_cost_models_weights(tmp_path):
 def test_a_time_limit_leaves_room_for_the_final(monkeypatch, pace):
     clock = [0.0]
     monkeypatch.setattr(budget, "monotonic", lambda: clock[0])
-    limit, done, shares = budget.Budget(None, 30), 0, []
-    clock[0] += 2
-    while count := limit.next_batch(done):
-        shares.append(limit.spent(done))
-        done, clock[0] = done + count, clock[0] + count * pace
+    limit = budget.Budget(None, 30)
+    limit.closing_trials, clock[0] = 5, 2
+    limit.start_trials()
+    while count := int(min(4, limit.trials_left)):
+        limit.done, clock[0] = limit.done + count, clock[0] + count * pace
     assert 30 - 7 * pace <= clock[0] <= 30 - 4 * pace
-    assert shares == sorted(shares) and shares[-1] > 0.75

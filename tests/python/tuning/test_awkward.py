@@ -8,7 +8,7 @@ import tvm
 from tvm import te, tirx
 
 import loopcast
-from loopcast.engine import session
+from loopcast.engine import variant
 from loopcast.formats.outcome import Outcome
 from loopcast.measure import trials
 from support import CASES, CPU, GPU, as_candidate, calling, case, context_for, module_of
@@ -210,7 +210,7 @@ def test_when_every_trial_fails_the_search_stops_early_and_shows_the_cause(tmp_p
     failure = Outcome((), "run_crash", "killed by Bus error")
     unbuilt = trials.Build(tmp_path / "none.so", None, failure)
     monkeypatch.setattr(
-        session, "build_candidates", lambda own, *_: [trials.Built(c, unbuilt) for c in own]
+        variant, "build_candidates", lambda own, *_: [trials.Built(c, unbuilt) for c in own]
     )
     summary = tune("gemm:m=32,n=48,k=16", tmp_path, trials=1000)
     assert summary["trials"] == 16 and "Bus error" in summary["reason"]

@@ -9,6 +9,7 @@ from tvm.s_tir import meta_schedule as ms
 
 import loopcast
 from loopcast.formats.measurements import read_file, write_measurements
+from loopcast.graph import link
 from loopcast.graph.onnx_file import read_onnx
 from loopcast.tuning import model as whole_model
 from small_models import (
@@ -26,6 +27,10 @@ FEED = {"x": floats(24, 64)}
 
 def tune(model, out, **options):
     return loopcast.tune(model, out=out, threads=1, quiet=True, **options)
+
+
+def refuse(*_):
+    tvm.target.Target("no such kind")
 
 
 def rows_in(folder):
@@ -152,28 +157,19 @@ def odd(a: T.Buffer((16, 16), "float32"), b: T.Buffer((16, 16), "float32")):
     assert odd["status"] == "kept" and odd["reason"] and product["trials"] and summary["verified"]
 
 
-def test_a_wrong_model_is_never_returned(tuned, tmp_path, monkeypatch):
-    model, folder, _ = tuned
-    other = read_onnx(product_model(tmp_path / "other.onnx", seed=1), {})
-    prepare = whole_model.prepare
-    monkeypatch.setattr(whole_model, "prepare", lambda _, *rest: prepare(other, *rest))
-    summary = tune(model, tmp_path, trials=0, reuse=folder)
-    assert summary["status"] == "original" and "has an error of" in summary["reason"]
-    assert_matches_onnxruntime(tmp_path / "module.so", model, FEED)
-
-
-@pytest.mark.parametrize(("stage", "status"), [("prepare", "predicted"), ("export", "original")])
-def test_a_stage_that_tvm_fails_in_still_leaves_a_right_library(
-    tuned, tmp_path, monkeypatch, stage, status
-):
-    def failing_once(*_):
-        monkeypatch.setattr(whole_model, stage, working)
-        raise RuntimeError("Check failed")
-
-    working = getattr(whole_model, stage)
-    monkeypatch.setattr(whole_model, stage, failing_once)
-    assert tune(tuned[0], tmp_path, trials=0)["status"] == status
+def test_a_model_that_cannot_be_fused_is_tuned_operator_by_operator(tuned, tmp_path, monkeypatch):
+    monkeypatch.setattr(whole_model, "prepare", refuse)
+    assert tune(tuned[0], tmp_path, trials=0)["status"] == "predicted"
     assert_matches_onnxruntime(tmp_path / "module.so", tuned[0], FEED)
+
+
+def test_a_model_that_cannot_be_linked_is_refused_and_not_shipped_unscheduled(
+    tuned, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(link, "export", refuse)
+    with pytest.raises(loopcast.InputError, match="TVM cannot compile"):
+        tune(tuned[0], tmp_path, trials=0)
+    assert not (tmp_path / "module.so").exists()
 
 
 def test_outputs_that_could_verify_nothing_are_refused(tmp_path):

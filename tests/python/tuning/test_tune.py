@@ -7,12 +7,12 @@ from tvm import te, topi
 from tvm.s_tir import meta_schedule as ms
 
 import loopcast
+from loopcast.engine.folder import Folder
 from loopcast.engine.verify import tolerance
 from loopcast.formats.measurements import read_measurements
 from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.outputs import _relative_error
 from loopcast.search.searcher import Proposal, Searcher
-from loopcast.tuning import kernel
 from support import CASES, CPU, module_of, python, scratch_entries
 
 GEMM = "gemm:m=64,n=128,k=96"
@@ -85,9 +85,9 @@ def test_a_planted_wrong_schedule_loses_to_a_slower_right_one_at_every_moment(
     right = by_rows()
     planted = tvm.script.from_source(right.mod.script().replace("range(96)", "range(8)"))
     propose_only(monkeypatch, planted, right)
-    published, publish = [], kernel.publish
+    published, publish = [], Folder.publish
     monkeypatch.setattr(
-        kernel, "publish", lambda *a: published.append(publish(*a)) or published[-1]
+        Folder, "publish", lambda *a: published.append(publish(*a)) or published[-1]
     )
     summary = tune(GEMM, tmp_path)
     assert (summary["status"], summary["failures"]) == ("tuned", {"wrong_result": 1})

@@ -8,10 +8,10 @@ from typing import Any
 
 import tvm
 
-from loopcast.base.errors import TVM_ERRORS
-from loopcast.engine.finals import Trial
+from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.engine.original import Original
 from loopcast.engine.runnable import as_runnable
+from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Untunable, Verifier
 from loopcast.lowering.schedules import apply_steps
 from loopcast.measure.artifacts import remove_artifact
@@ -35,8 +35,9 @@ def general_library(
 ) -> Path:
     """It takes the schedule for the given integers and any floats, and the original otherwise."""
     try:
-        module = _module(binding, binding.integers, choice, original.target)
-    except TVM_ERRORS:  # The schedule needs a float's value, as for a factor of 1 that fell away.
+        with tvm_errors():
+            module = _module(binding, binding.integers, choice, original.target)
+    except TvmError:  # The schedule needs a float's value, as for a factor of 1 that fell away.
         module = _module(binding, binding.constants, choice, original.target)
     (build,) = build_all([(module, original.target)], math.inf)
     stack.callback(remove_artifact, build.path)

@@ -1,0 +1,63 @@
+"""What a summary says of tasks. docs/formats.md describes the keys."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+from loopcast.engine.loop import total_seconds
+from loopcast.engine.task import Task
+from loopcast.lowering.marks import unmarked
+from loopcast.measure.evidence import explain_absence
+from loopcast.workloads.workload import Workload
+
+Entries = dict[str, Any]
+
+_CUT_SHORT = "the run was interrupted before a schedule beat it"
+
+
+def status_of(task: Task) -> str:
+    return "original" if not task.choice else "tuned" if task.is_measured else "predicted"
+
+
+def describe_task(task: Task) -> Entries:
+    """The keys that a lone kernel's summary shares with an entry of a model's `tasks`."""
+    choice, verdict, status = task.choice, task.verdict, status_of(task)
+    mapping = choice.mapping if choice else None
+    lack = choice.missing_tile if choice and mapping else explain_absence(task.search, status)
+    return {
+        "digest": Workload("", unmarked(task.variant.workload.module)).digest,
+        "variant": task.variant.name,
+        "status": status,
+        "reason": None if choice else task.reason or _CUT_SHORT,
+        "seconds": verdict.seconds if verdict and task.is_measured else None,
+        "original_seconds": verdict.original_seconds if verdict else None,
+        "predicted_seconds": choice.predicted_seconds if choice and status == "predicted" else None,
+        "tensorized": lack is None,
+        "untensorized_reason": lack,
+        "mapping": mapping,
+        "cached": task.cached is not None,
+        **count_trials([task]),
+    }
+
+
+def count_trials(tasks: Sequence[Task]) -> Entries:
+    failures = (row.failure for each in tasks for row in each.rows)
+    return {
+        "trials": sum(each.spent for each in tasks),
+        "earlier_trials": sum(each.earlier_trials for each in tasks),
+        "failures": collections.Counter(filter(None, failures)),
+    }
+
+
+def describe_tasks(tasks: Sequence[Task]) -> list[Entries]:
+    """Of a model, where an original is "kept" or "skipped"."""
+    total, described = total_seconds(tasks) or 1, []
+    for task in tasks:
+        entry = {"name": task.name, "calls": task.demand.calls, **describe_task(task)}
+        entry["share"] = task.demand.calls * task.expected_seconds / total
+        if task.choice:
+            entry["predicted_seconds"] = task.choice.predicted_seconds
+        else:
+            entry["status"] = "skipped" if task.demand.obstacle else "kept"
+        described.append(entry)
+    return described

@@ -1,0 +1,73 @@
+"""From a prepared model to the engine's demands, and from the tasks' choices to its library."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import tvm
+
+from loopcast.database.contents import Database
+from loopcast.engine.records import file_choices
+from loopcast.engine.run import Run
+from loopcast.engine.task import Demand, Task
+from loopcast.engine.trial import Trial
+from loopcast.formats.modules import identity_digest
+from loopcast.graph.apply import apply_database
+from loopcast.graph.link import Compiled, Linker, Packing
+from loopcast.graph.prepare import export
+from loopcast.graph.tasks import ModelKernel
+from loopcast.lowering.module import packing_symbol
+from loopcast.lowering.prepacking import split_packing
+from loopcast.lowering.schedules import apply_steps
+from loopcast.measure.site import LOCAL_CPU
+
+
+def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
+    """Equal kernels get the same symbol in every model, so that all can share one object."""
+    return [
+        Demand(k.workload, k.calls, f"kernel_{identity_digest(k.workload.module)}", k.obstacle)
+        for k in kernels
+    ]
+
+
+class ModelLinker:
+    """Its files go in `folder`."""
+
+    def __init__(
+        self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
+    ) -> None:
+        self._prepared, self._kernels, self._run = prepared, kernels, run
+        self._linker = Linker(prepared, run.target, folder) if run.threads else None
+        self._compiled: dict[Trial, Compiled] = {}
+
+    def _packing(self, choice: Trial) -> Packing | None:
+        if (position := (kernel := choice.kernel).packed) is None:
+            return None
+        if self._run.site == LOCAL_CPU:
+            pack = tvm.runtime.load_module(str(kernel.path))[packing_symbol(kernel.symbol)]
+        else:  # This machine may lack the target's instructions.
+            parts = split_packing(apply_steps(choice.workload.module, choice.steps).mod["main"])
+            assert parts
+            pack = parts.build_here()
+        dtype, shape = kernel.signature[position]
+        return Packing(position, dtype, shape, pack)
+
+    def _compiled_form(self, choice: Trial) -> Compiled:
+        if choice not in self._compiled:
+            files = choice.kernel.symbol, choice.kernel.path.with_suffix(".o")
+            self._compiled[choice] = Compiled(*files, self._packing(choice))
+        return self._compiled[choice]
+
+    def link(self, tasks: Sequence[Task], library: Path) -> None:
+        """`tasks` are those of its kernels, in their order."""
+        run = self._run
+        if self._linker is None:  # TVM keeps a GPU's code in a module, which is no object file.
+            file_choices(database := Database(), tasks, run.target)
+            applied = apply_database(self._prepared, database, run.target, run.approximates)
+            return export(applied.module, run.target, library)
+        kernels = {
+            callee: self._compiled_form(task.choice)
+            for kernel, task in zip(self._kernels, tasks, strict=True)
+            if task.choice
+            for callee in kernel.callees
+        }
+        self._linker.link(kernels, library)

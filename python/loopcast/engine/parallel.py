@@ -1,0 +1,32 @@
+"""Work for each task, on all cores."""
+
+import concurrent.futures as futures
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from loopcast.base.progress import Progress
+from loopcast.measure.worker import shared_worker
+from loopcast.targets.hardware import usable_cores
+
+Item = TypeVar("Item")
+
+
+def for_each(
+    work: Callable[[Item], None], items: Sequence[Item], progress: Progress, stage: str
+) -> None:
+    """Threads suffice, as the work is in C, in TVM and in the worker's children."""
+    progress.stage(stage, 0, len(items) if items[1:] else None)
+    if len(items) == 1:
+        return work(items[0])
+    with futures.ThreadPoolExecutor(usable_cores()) as pool:
+        started = [pool.submit(work, item) for item in items]
+        try:
+            for done, each in enumerate(futures.as_completed(started), 1):
+                each.result()
+                progress.stage(stage, done, len(items))
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            while running := [each for each in started if each.running()]:
+                shared_worker().stop()  # They may be waiting for a job of minutes.
+                futures.wait(running, timeout=0.1)
+            raise
