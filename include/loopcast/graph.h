@@ -9,7 +9,8 @@
 #include "loopcast/device.h"
 #include "loopcast/nest.h"
 
-// Changes whenever the vocabulary or the meaning of any number does. Weights carry it.
+// Changes when a term or a feature is computed differently under the same name. Weights carry it,
+// and those of another schema are refused. Adding, removing or reordering names needs no change.
 enum { LC_SCHEMA_VERSION = 4 };
 
 enum { LC_MAX_TERMS = 32 };

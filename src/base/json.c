@@ -65,8 +65,12 @@ lc_json_view lc_json_item(lc_json_view array, int position) {
   return take_until(&rest, ',');
 }
 
+lc_json_view lc_json_letters(lc_json_view value) {
+  return inside(value, '"', '"');
+}
+
 bool lc_json_is_string(lc_json_view value, const char *text) {
-  const lc_json_view letters = inside(value, '"', '"');
+  const lc_json_view letters = lc_json_letters(value);
   const size_t length = strlen(text);
   return (size_t)(letters.end - letters.begin) == length &&
          memcmp(letters.begin, text, length) == 0;
@@ -74,7 +78,7 @@ bool lc_json_is_string(lc_json_view value, const char *text) {
 
 int64_t lc_json_count(lc_json_view value) {
   const bool is_quoted = value.begin < value.end && *value.begin == '"';
-  const lc_json_view digits = is_quoted ? inside(value, '"', '"') : value;
+  const lc_json_view digits = is_quoted ? lc_json_letters(value) : value;
   if (digits.begin == digits.end || digits.end - digits.begin > 18) {
     return -1;
   }

@@ -15,6 +15,8 @@ typedef struct lc_json_view {
 lc_json_view lc_json_member(lc_json_view object, const char *key);
 lc_json_view lc_json_item(lc_json_view array, int position);
 bool lc_json_is_string(lc_json_view value, const char *text);
+// What a string has between its quotes.
+lc_json_view lc_json_letters(lc_json_view value);
 // Digits, bare or as a string; -1 for anything else.
 int64_t lc_json_count(lc_json_view value);
 

@@ -1,6 +1,9 @@
-// What a graph's numbers mean on each kind of device. Any change to a term or a column, or to how
-// one is computed, needs a new LC_SCHEMA_VERSION and new weights. Counts and ratios are encoded as
+// What a graph's numbers mean on each kind of device. Counts and ratios are encoded as
 // log2(1 + x) / 4.
+//
+// Weight files store terms and features by name. So either may be added, removed or moved, and
+// older files still open. To compute one differently, give it a new name, or else raise
+// LC_SCHEMA_VERSION, which makes all older weights unusable. Either way, train the weights again.
 #ifndef LOOPCAST_FEATURES_VOCABULARY_H
 #define LOOPCAST_FEATURES_VOCABULARY_H
 

@@ -12,46 +12,61 @@ enum { kAlignedFloats = 16 };
 
 const char *const lc_encoder_names[] = {"terms", "node-mlp", "r-gat"};
 
-static size_t add_tensor(lc_layout *layout, const char *name, const char *part, int rows,
-                         int columns) {
+typedef struct dimension {
+  int size;
+  lc_axis axis;
+} dimension;
+
+static dimension units(int size) {
+  return (dimension){size, LC_AXIS_UNNAMED};
+}
+
+static size_t add_tensor(lc_layout *layout, const char *name, const char *part, dimension rows,
+                         dimension columns) {
   lc_tensor_layout *tensor = &layout->tensors[layout->tensor_count++];
-  *tensor = (lc_tensor_layout){.offset = layout->floats, .rows = rows, .columns = columns};
+  *tensor =
+      (lc_tensor_layout){"", layout->floats, rows.size, columns.size, rows.axis, columns.axis};
   snprintf(tensor->name, sizeof tensor->name, "%.20s%.8s", name, part);
   layout->floats +=
       (lc_tensor_floats(tensor) + kAlignedFloats - 1) / kAlignedFloats * kAlignedFloats;
   return tensor->offset;
 }
 
-static lc_layer add_layer(lc_layout *layout, const char *name, int inputs, int outputs) {
+static lc_layer add_layer(lc_layout *layout, const char *name, dimension inputs,
+                          dimension outputs) {
   const size_t weight = add_tensor(layout, name, ".weight", inputs, outputs);
-  return (lc_layer){inputs, outputs, weight, add_tensor(layout, name, ".bias", 0, outputs)};
+  return (lc_layer){inputs.size, outputs.size, weight,
+                    add_tensor(layout, name, ".bias", units(0), outputs)};
 }
 
 static void lay_out(lc_model *model) {
 #define LC_KIND_TEXT(name, text) text,
   static const char *const kinds[] = {LC_NODE_KINDS(LC_KIND_TEXT)};
   lc_layout *layout = &model->layout;
-  layout->log_unit_cost = add_tensor(layout, "log_unit_cost", "", 0, model->terms);
+  const dimension terms = {model->terms, LC_AXIS_TERMS};
+  layout->log_unit_cost = add_tensor(layout, "log_unit_cost", "", units(0), terms);
   if (model->encoder == LC_ENCODER_TERMS) {
     return;
   }
-  layout->context_cost = add_tensor(layout, "context_cost", "", 0, LC_EMBEDDING_WIDTH);
+  layout->context_cost =
+      add_tensor(layout, "context_cost", "", units(0), units(LC_EMBEDDING_WIDTH));
   const bool attends = model->encoder == LC_ENCODER_RGAT;
-  int context = lc_feature_count(model->device_kind, LC_NODE_BLOCK);
+  dimension context = {lc_feature_count(model->device_kind, LC_NODE_BLOCK), LC_AXIS_BLOCK};
   for (int kind = attends ? LC_NODE_BLOCK : LC_NODE_LOOP; kind < LC_NODE_KIND_COUNT; kind++) {
-    layout->nodes[kind] =
-        add_layer(layout, kinds[kind], lc_feature_count(model->device_kind, kind), LC_NODE_WIDTH);
-    context += LC_NODE_WIDTH;
+    const dimension features = {lc_feature_count(model->device_kind, kind), LC_AXIS_BLOCK + kind};
+    layout->nodes[kind] = add_layer(layout, kinds[kind], features, units(LC_NODE_WIDTH));
+    context.size += LC_NODE_WIDTH;
     for (int round = 0; attends && round < LC_ROUNDS; round++) {
       char name[32];
       snprintf(name, sizeof name, "attention%d.%s", round, kinds[kind]);
       layout->rounds[round][kind] =
-          add_layer(layout, name, LC_NODE_WIDTH, lc_slot_count(kind) * LC_SLOT_WIDTH);
+          add_layer(layout, name, units(LC_NODE_WIDTH), units(lc_slot_count(kind) * LC_SLOT_WIDTH));
     }
   }
-  layout->hidden = add_layer(layout, "hidden", context, LC_HIDDEN_WIDTH);
-  layout->embedding = add_layer(layout, "embedding", LC_HIDDEN_WIDTH, LC_EMBEDDING_WIDTH);
-  layout->factor = add_layer(layout, "factor", LC_EMBEDDING_WIDTH, model->terms);
+  layout->hidden = add_layer(layout, "hidden", context, units(LC_HIDDEN_WIDTH));
+  layout->embedding =
+      add_layer(layout, "embedding", units(LC_HIDDEN_WIDTH), units(LC_EMBEDDING_WIDTH));
+  layout->factor = add_layer(layout, "factor", units(LC_EMBEDDING_WIDTH), terms);
 }
 
 float *lc_parameters_create(const lc_layout *layout, int count) {

@@ -1,5 +1,3 @@
-import hashlib
-
 import numpy as np
 import pytest
 import tvm
@@ -7,7 +5,7 @@ from tvm.script import tirx as T
 
 import loopcast
 from loopcast import Program
-from support import CPU, GPU, HASWELL, ZEN3, case, context_for, module_of, sample
+from support import CPU, GPU, case, context_for, module_of, sample
 
 
 def test_counts_are_by_dtype():
@@ -122,21 +120,6 @@ def test_the_graph_comes_as_arrays():
     assert [len(rows) for rows in graph.features.values()] == [6, 8, 5]
     assert set(graph.edges[:, 2]) == set(range(len(graph.edge_kinds)))
     assert graph.work[:, graph.terms.index("math_calls")].sum() == 32
-
-
-def encoding_digest():
-    digest = hashlib.sha256()
-    for workload in ["conv2d:in=8,out=16,side=12,kernel=3", "layernorm:rows=8,width=96"]:
-        for candidate in sample(context_for(module_of(workload), tvm.target.Target(HASWELL)), 4):
-            graph = Program(candidate).graph(HASWELL, ZEN3)
-            for array in (*graph.features.values(), graph.edges, graph.work):
-                digest.update(array.tobytes())
-    return graph.schema_version, digest.hexdigest()[:16]
-
-
-def test_the_encoding_is_fixed_for_its_schema_version():
-    """The digest was made in another process. If it changes, so must LC_SCHEMA_VERSION."""
-    assert encoding_digest() == (4, "ce2cebd420311ccb")
 
 
 def test_other_things_are_refused():
