@@ -1,3 +1,4 @@
+// A program that the search considers: a sketch, its decisions, and what the model makes of it.
 #ifndef LOOPCAST_SEARCH_CANDIDATE_H
 #define LOOPCAST_SEARCH_CANDIDATE_H
 
@@ -26,7 +27,7 @@ static inline void lc_candidate_copy(lc_candidate *to, const lc_candidate *from)
   memcpy(to, from, offsetof(lc_candidate, decisions) + from->decision_count * sizeof(int64_t));
 }
 
-// In several running sums, which the compiler may keep in one vector.
+// The Euclidean distance between descriptors. Several running sums let the compiler vectorize it.
 static inline double lc_candidate_distance(const lc_candidate *a, const lc_candidate *b) {
   float sums[LC_DESCRIPTOR_LANES] = {0};
   for (int i = 0; i < LC_DESCRIPTOR_SIZE; i += LC_DESCRIPTOR_LANES) {
@@ -63,6 +64,9 @@ typedef struct lc_scorer {
 } lc_scorer;
 
 void lc_scorer_release(lc_scorer *scorer);
+// Sets the candidate's `predicted` and `descriptor`. The graph is for the model's kind of device.
+LC_CHECKED lc_status lc_score_graph(lc_scorer *scorer, const lc_model *model, const lc_graph *graph,
+                                    lc_candidate *candidate, lc_error *error);
 // Settles the decisions, and fills in the rest if the program is valid.
 LC_CHECKED lc_status lc_score(lc_scorer *scorer, const lc_search_options *options,
                               lc_random *random, lc_candidate *candidate, bool *is_valid,

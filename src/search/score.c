@@ -21,7 +21,8 @@ void lc_scorer_release(lc_scorer *scorer) {
   lc_arena_release(&scorer->arena);
 }
 
-// That TVM hands to the compiler for the block. A vector whose lanes lie apart goes lane by lane.
+// Estimates how many instructions TVM hands to the compiler for a block, which sets its build time.
+// A vector access whose lanes are not adjacent in memory becomes one instruction for each lane.
 static double count_instructions(const lc_node *node) {
   double copies = 1;
   double lanes = 1;
@@ -43,16 +44,18 @@ static double count_instructions(const lc_node *node) {
   return lc_fmin(copies * instructions, LC_HUGE);
 }
 
-static void find_descriptor(const lc_nest *nest, const lc_pass *pass, int terms,
-                            float *descriptor) {
+// `parents` has each loop's and block's enclosing loop, or 0, which is the number of a block.
+static void find_descriptor(const lc_pass *pass, const int *parents, float *descriptor) {
   // As in the encoder, the innermost loops count most.
   static const float kInnermostWeight = 0.5F;
   static const float kFade = 0.6F;
   const lc_graph *graph = pass->graph;
+  const int blocks = graph->counts[LC_NODE_BLOCK];
+  const int terms = lc_term_count(graph->device_kind);
   const size_t block_width = lc_feature_count(graph->device_kind, LC_NODE_BLOCK);
   const size_t loop_width = lc_feature_count(graph->device_kind, LC_NODE_LOOP);
   memset(descriptor, 0, LC_DESCRIPTOR_SIZE * sizeof *descriptor);
-  for (int block = 0; block < nest->blocks.count; block++) {
+  for (int block = 0; block < blocks; block++) {
     double seconds = 0;
     for (int term = 0; term < terms; term++) {
       seconds += pass->causes[block * terms + term];
@@ -61,37 +64,47 @@ static void find_descriptor(const lc_nest *nest, const lc_pass *pass, int terms,
     lc_add_scaled(descriptor, graph->features[LC_NODE_BLOCK] + block * block_width, weight,
                   (int)block_width);
     weight *= kInnermostWeight;
-    LC_FOR_ENCLOSING(loop, (const lc_node *)nest->blocks.items[block]) {
-      if (weight > 1e-3F) {
-        lc_add_scaled(descriptor + block_width,
-                      graph->features[LC_NODE_LOOP] + loop->id * loop_width, weight,
-                      (int)loop_width);
-      }
+    for (int loop = parents[block]; loop && weight > 1e-3F; loop = parents[loop]) {
+      lc_add_scaled(descriptor + block_width,
+                    graph->features[LC_NODE_LOOP] + (loop - blocks) * loop_width, weight,
+                    (int)loop_width);
       weight *= kFade;
     }
   }
 }
 
+lc_status lc_score_graph(lc_scorer *scorer, const lc_model *model, const lc_graph *graph,
+                         lc_candidate *candidate, lc_error *error) {
+  lc_arena_reset(&scorer->arena);
+  lc_pass pass;
+  lc_network_forward(model, graph, NULL, &pass, &scorer->arena);
+  int *parents =
+      LC_NEW(&scorer->arena, int, graph->counts[LC_NODE_BLOCK] + graph->counts[LC_NODE_LOOP]);
+  if (scorer->arena.failed) {
+    return LC_OUT_OF_MEMORY(error);
+  }
+  for (int i = 0; i < graph->edge_count && graph->edges[i].kind == LC_EDGE_CONTAINS; i++) {
+    parents[graph->edges[i].target] = graph->edges[i].source;
+  }
+  candidate->predicted = log(pass.seconds);
+  find_descriptor(&pass, parents, candidate->descriptor);
+  return LC_OK;
+}
+
 static lc_status predict(lc_scorer *scorer, const lc_search_options *options,
                          lc_candidate *candidate, lc_error *error) {
   const lc_nest *nest = scorer->nest;
+  candidate->fingerprint = lc_nest_fingerprint(nest);
+  candidate->build_seconds = kBuildSeconds;
+  for (int i = 0; i < nest->blocks.count; i++) {
+    candidate->build_seconds +=
+        kBuildSecondsPerInstruction * count_instructions(nest->blocks.items[i]);
+  }
   lc_graph *graph = NULL;
   LC_TRY(lc_graph_create(nest, &options->device, &graph, error));
-  lc_arena_reset(&scorer->arena);
-  lc_pass pass;
-  lc_network_forward(options->model, graph, NULL, &pass, &scorer->arena);
-  if (!scorer->arena.failed) {
-    candidate->fingerprint = lc_nest_fingerprint(nest);
-    candidate->predicted = log(pass.seconds);
-    candidate->build_seconds = kBuildSeconds;
-    for (int i = 0; i < nest->blocks.count; i++) {
-      candidate->build_seconds +=
-          kBuildSecondsPerInstruction * count_instructions(nest->blocks.items[i]);
-    }
-    find_descriptor(nest, &pass, options->model->terms, candidate->descriptor);
-  }
+  const lc_status status = lc_score_graph(scorer, options->model, graph, candidate, error);
   lc_graph_destroy(graph);
-  return scorer->arena.failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
+  return status;
 }
 
 lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_random *random,
