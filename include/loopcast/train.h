@@ -16,8 +16,9 @@ void lc_dataset_destroy(lc_dataset *dataset);
 // against each other: one workload, on one device. All are for one kind of device.
 LC_CHECKED lc_status lc_dataset_add(lc_dataset *dataset, uint64_t group, const lc_graph *graph,
                                     double seconds, lc_error *error);
-// The same for a program that hung or crashed: it counts as slower, by any amount, than all that
-// its group has so far. In a group with no times yet it tells nothing, and is dropped.
+// The same for a program whose run timed out: it counts as slower, by any amount, than all that its
+// group has so far. In a group with no times yet it tells nothing, and is dropped. Do not add a
+// program that failed in another way, since that says nothing of its time.
 LC_CHECKED lc_status lc_dataset_add_failure(lc_dataset *dataset, uint64_t group,
                                             const lc_graph *graph, lc_error *error);
 // Training draws a group by this weight, at first 1, times the root of its size.

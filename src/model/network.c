@@ -26,9 +26,9 @@ void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter 
   lc_head_forward(model, pass, arena);
 }
 
-void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double slope,
+void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double d_log_seconds,
                          double restraint) {
-  float *d_embeddings = lc_head_backward(backward, pass, slope, restraint);
+  float *d_embeddings = lc_head_backward(backward, pass, d_log_seconds, restraint);
   if (d_embeddings) {
     lc_encoder_backward(backward, pass, d_embeddings);
   }

@@ -39,6 +39,7 @@ typedef struct lc_pass {
   float *hidden;      // blocks x LC_HIDDEN_WIDTH
   float *embeddings;  // blocks x LC_EMBEDDING_WIDTH; NULL without a network
   float *logits;      // blocks x terms
+  float *shifts;      // For each block, what adaptation adds to the logarithms of its factors.
   double *causes;     // blocks x terms, in seconds
   double seconds;
 } lc_pass;
@@ -74,9 +75,12 @@ void lc_encoder_backward(const lc_backward *backward, const lc_pass *pass, float
 // Works out the causes and the time again, from the logits and the model's unit costs.
 void lc_head_combine(const lc_model *model, lc_pass *pass);
 void lc_head_forward(const lc_model *model, lc_pass *pass, lc_arena *arena);
-// Gives the gradient of the embeddings. The loss is `slope * log(seconds)` plus
-// `restraint * lc_head_penalty(pass)`.
-float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double slope,
+// Whether the block's shift would take this factor past its bound. It then stays at the bound, and
+// depends on neither the shift nor the logit.
+bool lc_head_is_clipped(const lc_pass *pass, size_t block, int term);
+// Gives the gradient of the embeddings. `d_log_seconds` is the loss's derivative by log(seconds),
+// and `restraint * lc_head_penalty(pass)` is added to that loss.
+float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double d_log_seconds,
                         double restraint);
 // The mean square of the factors' logits, over the terms with work. It keeps cost from wandering
 // between terms that always come together.
@@ -89,7 +93,7 @@ LC_CHECKED lc_status lc_model_accepts(const lc_model *model, const lc_graph *gra
 // `jitter` may be NULL.
 void lc_network_forward(const lc_model *model, const lc_graph *graph, lc_jitter *jitter,
                         lc_pass *pass, lc_arena *arena);
-void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double slope,
+void lc_network_backward(const lc_backward *backward, const lc_pass *pass, double d_log_seconds,
                          double restraint);
 
 #endif

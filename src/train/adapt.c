@@ -1,7 +1,10 @@
-// A Bayesian fit of the device's part of a model. The unknowns are a common level, each term's log
-// unit cost, and how costs move with a block's embedding. Each has a Gaussian prior around what the
-// model holds. The slope of log(time) by a log cost is that cost's share of the time, so a few
-// Gauss-Newton steps find the most probable values. Each group's own offset is integrated out.
+// Adapts a model to a device by a Bayesian fit, and leaves the network's layers alone.
+//
+// The unknowns are a common level, each term's log unit cost, and a linear map from a block's
+// embedding to a shift of its log factors. Each has a Gaussian prior around what the model holds.
+// The derivative of log(time) by a log cost is that cost's share of the time, so the Jacobian is at
+// hand, and a few Gauss-Newton steps find the most probable values. Each group of measurements has
+// an offset of its own, which is integrated out.
 #include <math.h>
 #include <string.h>
 
@@ -12,15 +15,15 @@
 
 // Standard deviations, in log-time. They were chosen on validation workloads of GPUs left out of
 // training, and of the CPU.
-static const double kLevelSpread = 10;
-static const double kCostSpread = 0.3;
-static const double kContextSpread = 0.05;
-static const double kOffsetSpread = 0.3;
+static const double kLevelDeviation = 10;
+static const double kCostDeviation = 0.3;
+static const double kContextDeviation = 0.05;
+static const double kOffsetDeviation = 0.3;
 static const double kNoise = 0.25;
 static const double kMaxWidening = 64;
 enum { kSteps = 4, kMaxUnknowns = 1 + LC_MAX_TERMS + LC_EMBEDDING_WIDTH };
 
-// Of least squares, for a step from where the model is.
+// The normal equations of least squares, for a step from where the model is.
 typedef struct equations {
   double matrix[kMaxUnknowns][kMaxUnknowns];  // The lower half.
   double right[kMaxUnknowns];
@@ -36,77 +39,82 @@ typedef struct fit {
   equations data;
 } fit;
 
-// Into zeros.
-static void find_slopes(const fit *state, const lc_pass *pass, double *slopes) {
+// Adds the gradient of the pass's log-time by the unknowns to `gradient`, which comes zeroed.
+static void find_gradient(const fit *state, const lc_pass *pass, double *gradient) {
   const int terms = state->model->terms;
-  slopes[0] = 1;
+  gradient[0] = 1;
   for (int block = 0; block < pass->graph->counts[LC_NODE_BLOCK]; block++) {
     double block_share = 0;
     for (int term = 0; term < terms; term++) {
       const double share = pass->causes[block * terms + term] / pass->seconds;
-      slopes[1 + term] += share;
-      block_share += share;
+      gradient[1 + term] += share;
+      block_share += lc_head_is_clipped(pass, block, term) ? 0 : share;
     }
     for (int i = 0; pass->embeddings && i < LC_EMBEDDING_WIDTH; i++) {
-      slopes[1 + terms + i] += block_share * pass->embeddings[block * LC_EMBEDDING_WIDTH + i];
+      gradient[1 + terms + i] += block_share * pass->embeddings[block * LC_EMBEDDING_WIDTH + i];
     }
   }
 }
 
-static void add_equation(fit *state, const double *slopes, double miss, double weight) {
+static void add_equation(fit *state, const double *gradient, double residual, double weight) {
   equations *data = &state->data;
   for (int i = 0; i < state->unknowns; i++) {
-    const double scaled = weight * slopes[i];
-    data->right[i] += scaled * miss;
+    const double scaled = weight * gradient[i];
+    data->right[i] += scaled * residual;
     for (int j = 0; scaled != 0 && j <= i; j++) {
-      data->matrix[i][j] += scaled * slopes[j];
+      data->matrix[i][j] += scaled * gradient[j];
     }
   }
 }
 
 // Measured minus predicted log-time. False for a lower bound that the prediction respects.
-static bool find_miss(const lc_sample *sample, const lc_pass *pass, double *miss) {
-  *miss = sample->log_seconds - log(pass->seconds);
-  return !sample->is_lower_bound || *miss > 0;
+static bool find_residual(const lc_sample *sample, const lc_pass *pass, double *residual) {
+  *residual = sample->log_seconds - log(pass->seconds);
+  return !sample->is_lower_bound || *residual > 0;
 }
 
-static double mean_miss(const lc_group *group, const lc_pass *passes) {
+// Of the group's times. Lower bounds are left out, as they may be any distance from the truth.
+static double mean_residual(const lc_group *group, const lc_pass *passes) {
   double count = 0;
   double sum = 0;
   for (int i = 0; i < group->samples.count; i++) {
-    double miss = 0;
-    const bool counts = find_miss(group->samples.items[i], &passes[i], &miss);
-    count += counts;
-    sum += counts ? miss : 0;
+    const lc_sample *sample = group->samples.items[i];
+    if (!sample->is_lower_bound) {
+      count++;
+      sum += sample->log_seconds - log(passes[i].seconds);
+    }
   }
   return sum / lc_fmax(count, 1);
 }
 
-// A time that is about `outlying` off its group's counts half, as in Student's t: one freak must
-// not bend all costs.
+// Adds a group's equations, weighted so that one freak measurement cannot bend all costs. A time
+// whose residual is `outlying` away from the group's mean counts half, and one far away counts for
+// nothing, as under Student's t. A timeout is less often a freak, so its pull only levels off, as
+// under Huber's loss.
 static void add_group(fit *state, const lc_group *group, const lc_pass *passes, double outlying) {
-  const double mean = mean_miss(group, passes);
-  double summed_slopes[kMaxUnknowns] = {0};
-  double summed_miss = 0;
-  double precision = 1 / (kOffsetSpread * kOffsetSpread);
+  const double mean = mean_residual(group, passes);
+  double summed_gradient[kMaxUnknowns] = {0};
+  double summed_residual = 0;
+  double precision = 1 / (kOffsetDeviation * kOffsetDeviation);
   for (int i = 0; i < group->samples.count; i++) {
     const lc_sample *sample = group->samples.items[i];
-    double miss = 0;
-    if (!find_miss(sample, &passes[i], &miss)) {
+    double residual = 0;
+    if (!find_residual(sample, &passes[i], &residual)) {
       continue;
     }
-    const double off = sample->is_lower_bound ? 0 : (miss - mean) / outlying;
-    const double weight = 1 / (kNoise * kNoise * (1 + off * off));
-    double slopes[kMaxUnknowns] = {0};
-    find_slopes(state, &passes[i], slopes);
-    add_equation(state, slopes, miss, weight);
+    const double off = (residual - mean) / outlying;
+    const double discount = sample->is_lower_bound ? sqrt(1 + off * off) : 1 + off * off;
+    const double weight = 1 / (kNoise * kNoise * discount);
+    double gradient[kMaxUnknowns] = {0};
+    find_gradient(state, &passes[i], gradient);
+    add_equation(state, gradient, residual, weight);
     for (int j = 0; j < state->unknowns; j++) {
-      summed_slopes[j] += weight * slopes[j];
+      summed_gradient[j] += weight * gradient[j];
     }
-    summed_miss += weight * miss;
+    summed_residual += weight * residual;
     precision += weight;
   }
-  add_equation(state, summed_slopes, summed_miss, -1 / precision);
+  add_equation(state, summed_gradient, summed_residual, -1 / precision);
 }
 
 static void gather(fit *state, double outlying) {
@@ -124,10 +132,10 @@ static void solve(fit *state) {
   equations *whole = &state->data;
   double (*lower)[kMaxUnknowns] = whole->matrix;
   for (int i = 0; i < state->unknowns; i++) {
-    const double usual = i <= state->model->terms ? kCostSpread : kContextSpread;
-    const double spread = i == 0 ? kLevelSpread : state->widening * usual;
-    lower[i][i] += 1 / (spread * spread);
-    whole->right[i] -= state->moved[i] / (spread * spread);
+    const double usual = i <= state->model->terms ? kCostDeviation : kContextDeviation;
+    const double deviation = i == 0 ? kLevelDeviation : state->widening * usual;
+    lower[i][i] += 1 / (deviation * deviation);
+    whole->right[i] -= state->moved[i] / (deviation * deviation);
     for (int j = 0; j <= i; j++) {
       double rest = lower[i][j];
       for (int k = 0; k < j; k++) {
@@ -146,25 +154,31 @@ static void solve(fit *state) {
   }
 }
 
-// A model that does worse than a constant for each group has a wrong prior, and not just noise.
+// A model that fits the times worse than a constant for each group would has a wrong prior, and not
+// just noise. Gives the factor by which the priors are then widened.
 static double find_widening(const fit *state) {
-  double excess = 0;
+  double excess = 0;  // The model's sum of squared errors, minus the constants'.
+  int total = 0;
   const lc_pass *passes = state->passes;
   for (int g = 0; g < state->dataset->groups.count; g++) {
     const lc_group *group = state->dataset->groups.items[g];
-    const int count = group->samples.count;
+    int count = 0;
     double sums[2] = {0};
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < group->samples.count; i++) {
       const lc_sample *sample = group->samples.items[i];
-      const double miss = sample->log_seconds - log(passes[i].seconds);
-      excess += miss * miss - sample->log_seconds * sample->log_seconds;
-      sums[0] += miss;
-      sums[1] += sample->log_seconds;
+      if (!sample->is_lower_bound) {
+        const double residual = sample->log_seconds - log(passes[i].seconds);
+        excess += residual * residual - sample->log_seconds * sample->log_seconds;
+        sums[0] += residual;
+        sums[1] += sample->log_seconds;
+        count++;
+      }
     }
-    excess -= (sums[0] * sums[0] - sums[1] * sums[1]) / count;
-    passes += count;
+    excess -= (sums[0] * sums[0] - sums[1] * sums[1]) / count;  // Every group has a time.
+    total += count;
+    passes += group->samples.count;
   }
-  excess /= state->dataset->samples.count * kNoise * kNoise;
+  excess /= total * kNoise * kNoise;
   return lc_fmin(1 + lc_fmax(excess, 0), kMaxWidening);
 }
 
@@ -212,7 +226,7 @@ static void start(fit *state, lc_arena *arena) {
     if (arena->failed) {
       return;
     }
-    steps[0] += mean_miss(group, passes) / groups->count;
+    steps[0] += mean_residual(group, passes) / groups->count;
     passes += group->samples.count;
   }
   move(state, steps);

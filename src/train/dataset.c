@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "model/network.h"
 
-// Puts a failure clear of the slowest time's noise.
-static const double kFailureMargin = 1.5;
+// Puts a timeout clear of the slowest time's noise.
+static const double kTimeoutMargin = 1.5;
 
 lc_dataset *lc_dataset_create(void) {
   return calloc(1, sizeof(lc_dataset));
@@ -69,7 +69,7 @@ lc_status lc_dataset_add_failure(lc_dataset *dataset, uint64_t group, const lc_g
   if (!known) {
     return LC_OK;
   }
-  return add_sample(dataset, group, graph, kFailureMargin * exp(known->worst_log_seconds), true,
+  return add_sample(dataset, group, graph, kTimeoutMargin * exp(known->worst_log_seconds), true,
                     error);
 }
 

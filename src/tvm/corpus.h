@@ -8,7 +8,7 @@
 
 typedef struct lc_measured {
   lc_graph *graph;  // NULL if the analysis refused the program.
-  double seconds;   // 0 if it hung.
+  double seconds;   // 0 if its run timed out.
 } lc_measured;
 
 // A zeroed struct is empty.
@@ -22,7 +22,7 @@ typedef struct lc_corpus {
 lc_measured *lc_corpus_extend(lc_corpus *corpus, int count);
 void lc_corpus_release(lc_corpus *corpus);
 
-// Adds to the dataset those of the items that have graphs. Failures go last, as they rank behind
+// Adds to the dataset those of the items that have graphs. Timeouts go last, as they rank behind
 // the times that are known by then.
 LC_CHECKED lc_status lc_corpus_share(const lc_measured *items, int count, uint64_t group,
                                      lc_dataset *dataset, lc_error *error);

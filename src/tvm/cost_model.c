@@ -2,12 +2,13 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "base/parallel.h"
 #include "base/random.h"
-#include "tvm/corpus.h"
 #include "tvm/device.h"
+#include "tvm/history.h"
 #include "tvm/reader.h"
 
 // A score of 1 means this long.
@@ -28,13 +29,15 @@ typedef struct scratch {
 typedef struct learner {
   lc_model *prior;  // Each update starts again from here, so that early noise is not kept.
   lc_model *model;
-  lc_corpus graphs;
-  lc_dataset *measured;
+  lc_history history;
 } learner;
 
 typedef struct cost_model {
   atomic_int references;
+  // `lock` guards all that predicting reads. `update_lock` guards the priors and the histories, so
+  // that predictions go on during a fit. Whoever needs both takes `update_lock` first.
   pthread_mutex_t lock;
+  pthread_mutex_t update_lock;
   learner learners[LC_DEVICE_KIND_COUNT];
   learner *current;  // The one last loaded, or last asked about a target.
   lc_device_source devices;
@@ -51,8 +54,7 @@ typedef struct prediction {
 static void release_learner(learner *own) {
   lc_model_destroy(own->prior);
   lc_model_destroy(own->model);
-  lc_dataset_destroy(own->measured);
-  lc_corpus_release(&own->graphs);
+  lc_history_release(&own->history);
 }
 
 static void release(void *state) {
@@ -69,6 +71,7 @@ static void release(void *state) {
   }
   lc_device_source_release(&self->devices);
   pthread_mutex_destroy(&self->lock);
+  pthread_mutex_destroy(&self->update_lock);
   free(self);
 }
 
@@ -124,8 +127,26 @@ static lc_status predict(cost_model *self, const TVMFFIAny *args, lc_error *erro
   return lc_parallel_for(job.candidates.count, threads, score_candidate, &job, error);
 }
 
+// Whether the runner stopped it for taking too long. A failed build also comes as a RunnerResult,
+// so the message must be one of a runner's: ours, or one of TVM's two.
+static bool has_timed_out(TVMFFIAny result) {
+  static const char *const openings[] = {"run_timeout", "LocalRunner: Timeout",
+                                         "RPCRunner: Timeout"};
+  const TVMFFIAny message = LC_GET(result, RESULT, error_msg);
+  for (int i = 0; i < LC_COUNT_OF(openings); i++) {
+    if (strncmp(lc_ffi_as_text(&message), openings[i], strlen(openings[i])) == 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // Zero for a failure.
 static double measured_seconds(TVMFFIAny result) {
+  const TVMFFIAny message = LC_GET(result, RESULT, error_msg);
+  if (*lc_ffi_as_text(&message)) {
+    return 0;
+  }
   const lc_ffi_list_view runs = LC_GET_LIST(result, RESULT, run_secs);
   double mean = 0;
   for (int i = 0; i < runs.count; i++) {
@@ -149,17 +170,10 @@ static lc_status find_group(cost_model *self, TVMFFIAny context, uint64_t *group
   return LC_OK;
 }
 
-static lc_status adapt(learner *own, lc_error *error) {
-  lc_model *model = lc_model_copy(own->prior);
-  const lc_status status =
-      model ? lc_model_adapt(model, own->measured, error) : LC_OUT_OF_MEMORY(error);
-  lc_model_destroy(status == LC_OK ? own->model : model);
-  own->model = status == LC_OK ? model : own->model;
-  return status;
-}
-
-// (context, candidates, results)
-static lc_status update(cost_model *self, const TVMFFIAny *args, lc_error *error) {
+// Adds the results that tell of a time to the history of the target's kind of device. Sets
+// `*changed` to that learner if there are any.
+static lc_status record(cost_model *self, const TVMFFIAny *args, learner **changed,
+                        lc_error *error) {
   const lc_ffi_list_view candidates = lc_ffi_as_list(&args[1]);
   const lc_ffi_list_view results = lc_ffi_as_list(&args[2]);
   if (candidates.count != results.count) {
@@ -169,18 +183,47 @@ static lc_status update(cost_model *self, const TVMFFIAny *args, lc_error *error
   uint64_t group = 0;
   LC_TRY(aim(self, args[0], error));
   LC_TRY(find_group(self, args[0], &group, error));
-  learner *own = self->current;
-  lc_measured *items = lc_corpus_extend(&own->graphs, candidates.count);
-  if (!items) {
-    return LC_OUT_OF_MEMORY(error);
-  }
   for (int i = 0; i < candidates.count; i++) {
-    items[i].seconds = measured_seconds(results.items[i]);
-    LC_TRY(read_graph(self, 0, candidates.items[i], &items[i].graph, error));
+    lc_measured item = {NULL, measured_seconds(results.items[i])};
+    if (item.seconds > 0 || has_timed_out(results.items[i])) {
+      LC_TRY(read_graph(self, 0, candidates.items[i], &item.graph, error));
+    }
+    if (item.graph) {
+      lc_history_add(&self->current->history, group, item);
+      *changed = self->current;
+    }
   }
-  const int before = lc_dataset_size(own->measured);
-  LC_TRY(lc_corpus_share(items, candidates.count, group, own->measured, error));
-  return lc_dataset_size(own->measured) > before ? adapt(own, error) : LC_OK;
+  return LC_OK;
+}
+
+// Fits a copy of the prior to the history, and holds `lock` only to put it in the model's place.
+static lc_status refit(cost_model *self, learner *own, lc_error *error) {
+  lc_dataset *dataset = lc_dataset_create();
+  lc_model *model = lc_model_copy(own->prior);
+  lc_status status =
+      dataset && model ? lc_history_share(&own->history, dataset, error) : LC_OUT_OF_MEMORY(error);
+  if (status == LC_OK && lc_dataset_size(dataset)) {  // Timeouts alone make no dataset.
+    status = lc_model_adapt(model, dataset, error);
+  }
+  if (status == LC_OK) {
+    pthread_mutex_lock(&self->lock);
+    lc_model *replaced = own->model;
+    own->model = model;
+    pthread_mutex_unlock(&self->lock);
+    model = replaced;
+  }
+  lc_model_destroy(model);
+  lc_dataset_destroy(dataset);
+  return status;
+}
+
+// (context, candidates, results)
+static lc_status update(cost_model *self, const TVMFFIAny *args, lc_error *error) {
+  learner *changed = NULL;
+  pthread_mutex_lock(&self->lock);
+  const lc_status status = record(self, args, &changed, error);
+  pthread_mutex_unlock(&self->lock);
+  return status == LC_OK && changed ? refit(self, changed, error) : status;
 }
 
 // (path)
@@ -190,17 +233,19 @@ static lc_status save(cost_model *self, const TVMFFIAny *args, lc_error *error) 
 
 // (path). The weights become the prior for their kind of device, whose measurements are forgotten.
 static lc_status load(cost_model *self, const TVMFFIAny *args, lc_error *error) {
-  learner fresh = {0};
-  LC_TRY(lc_model_load(lc_ffi_as_text(&args[0]), &fresh.prior, error));
-  fresh.model = lc_model_copy(fresh.prior);
-  fresh.measured = lc_dataset_create();
-  if (!fresh.model || !fresh.measured) {
-    release_learner(&fresh);
+  lc_model *prior = NULL;
+  LC_TRY(lc_model_load(lc_ffi_as_text(&args[0]), &prior, error));
+  lc_model *model = lc_model_copy(prior);
+  if (!model) {
+    lc_model_destroy(prior);
     return LC_OUT_OF_MEMORY(error);
   }
-  self->current = &self->learners[lc_model_device_kind(fresh.model)];
+  pthread_mutex_lock(&self->lock);
+  self->current = &self->learners[lc_model_device_kind(model)];
   release_learner(self->current);
-  *self->current = fresh;
+  self->current->prior = prior;
+  self->current->model = model;
+  pthread_mutex_unlock(&self->lock);
   return LC_OK;
 }
 
@@ -220,25 +265,26 @@ static lc_status load_all(cost_model *self, const TVMFFIAny *paths, lc_error *er
 
 typedef lc_status (*method)(cost_model *self, const TVMFFIAny *args, lc_error *error);
 
-static int call_locked(cost_model *self, method body, const TVMFFIAny *args) {
+static int call_locked(cost_model *self, pthread_mutex_t *lock, method body,
+                       const TVMFFIAny *args) {
   lc_error error = {{0}};
-  pthread_mutex_lock(&self->lock);
+  pthread_mutex_lock(lock);
   const lc_status status = body(self, args, &error);
-  pthread_mutex_unlock(&self->lock);
+  pthread_mutex_unlock(lock);
   return lc_ffi_raise(status, &error);
 }
 
 // Only TVM's typed wrapper can reach these, so the arguments have been checked.
-#define LC_CLOSURE(name)                                                                           \
+#define LC_CLOSURE(name, lock)                                                                     \
   static int name##_closure(void *self, const TVMFFIAny *args, int32_t count, TVMFFIAny *result) { \
     (void)count;                                                                                   \
     (void)result;                                                                                  \
-    return call_locked(self, name, args);                                                          \
+    return call_locked(self, &((cost_model *)self)->lock, name, args);                             \
   }
-LC_CLOSURE(load)
-LC_CLOSURE(save)
-LC_CLOSURE(update)
-LC_CLOSURE(predict)
+LC_CLOSURE(load, update_lock)
+LC_CLOSURE(save, lock)
+LC_CLOSURE(update, update_lock)
+LC_CLOSURE(predict, lock)
 
 static lc_status wrap(cost_model *self, TVMFFIAny *result, lc_error *error) {
   const TVMFFISafeCallType calls[] = {load_closure, save_closure, update_closure, predict_closure};
@@ -269,6 +315,7 @@ LC_EXPORT(cost_model, 3) {
   self->references = 1;
   self->threads = (int)lc_ffi_as_number(&args[2]);
   pthread_mutex_init(&self->lock, NULL);
+  pthread_mutex_init(&self->update_lock, NULL);
   lc_status status = lc_device_source_init(&self->devices, args[1], error);
   status = status == LC_OK ? load_all(self, args, error) : status;
   status = status == LC_OK ? wrap(self, result, error) : status;

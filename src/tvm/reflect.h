@@ -97,7 +97,7 @@
   X(RAMP, base) X(RAMP, stride) X(RAMP, lanes) X(BROADCAST, value) X(PRIM_TYPE, dtype)         \
   X(BUFFER_TYPE, dtype) X(BUFFER_TYPE, storage_scope) X(BUFFER_TYPE, shape)                    \
   X(TARGET, kind) X(TARGET, attrs) X(TARGET_KIND, name) X(CANDIDATE, sch)                      \
-  X(RESULT, run_secs) X(CONTEXT, mod) X(CONTEXT, target)
+  X(RESULT, run_secs) X(RESULT, error_msg) X(CONTEXT, mod) X(CONTEXT, target)
 // clang-format on
 
 #define LC_DECLARE_TVM_TYPE(name, key) LC_TVM_##name,

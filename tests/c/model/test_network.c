@@ -2,7 +2,7 @@
 #include "model/network.h"
 #include "programs.h"
 
-static const double kSlope = 0.7;
+static const double kLossGradient = 0.7;
 static const double kRestraint = 0.3;
 
 // A copy into a tile of the program's own, then a sum over it: several blocks and shared loops.
@@ -48,11 +48,12 @@ static double loss(const lc_model *model, const lc_graph *graph, lc_pass *pass, 
   lc_jitter jitter = {{5}, 0.1F};
   lc_arena_reset(arena);
   lc_network_forward(model, graph, &jitter, pass, arena);
-  return kSlope * log(pass->seconds) + kRestraint * lc_head_penalty(pass);
+  return kLossGradient * log(pass->seconds) + kRestraint * lc_head_penalty(pass);
 }
 
-// False where the step crosses a ReLU's kink, which shows as two different one-sided slopes.
-static bool difference(lc_model *model, const lc_graph *graph, size_t parameter, double *slope) {
+// False where the step crosses a ReLU's kink, which shows as two different one-sided derivatives.
+static bool difference(lc_model *model, const lc_graph *graph, size_t parameter,
+                       double *derivative) {
   const float step = 2e-3F;
   float *value = model->parameters + parameter;
   const float kept = *value;
@@ -65,7 +66,7 @@ static bool difference(lc_model *model, const lc_graph *graph, size_t parameter,
   }
   *value = kept;
   lc_arena_release(&arena);
-  *slope = (losses[2] - losses[0]) / (2 * step);
+  *derivative = (losses[2] - losses[0]) / (2 * step);
   return fabs(losses[2] - 2 * losses[1] + losses[0]) / step < 2e-3;
 }
 
@@ -80,7 +81,8 @@ static void gradients_match_finite_differences(lc_device_kind kind, lc_encoder e
   lc_arena arena = {0};
   lc_pass pass;
   loss(model, graph, &pass, &arena);
-  lc_network_backward(&(lc_backward){model, blocks, gradient, &arena}, &pass, kSlope, kRestraint);
+  lc_network_backward(&(lc_backward){model, blocks, gradient, &arena}, &pass, kLossGradient,
+                      kRestraint);
   for (int t = 0; t < layout->tensor_count; t++) {
     const lc_tensor_layout *tensor = &layout->tensors[t];
     if (t > 0 && tensor->offset == layout->context_cost) {  // Training leaves it alone.
@@ -90,13 +92,42 @@ static void gradients_match_finite_differences(lc_device_kind kind, lc_encoder e
     int telling = 0;
     for (size_t i = 0; i < count; i += count > 1000 ? 71 : 1) {
       const size_t parameter = tensor->offset + i;
-      double slope = 0;
-      if (difference(model, graph, parameter, &slope)) {
-        CHECK_NEAR(gradient[parameter], slope, 1.2e-3 + 0.01 * fabs(slope));
-        telling += fabs(slope) > 0.004;
+      double derivative = 0;
+      if (difference(model, graph, parameter, &derivative)) {
+        CHECK_NEAR(gradient[parameter], derivative, 1.2e-3 + 0.01 * fabs(derivative));
+        telling += fabs(derivative) > 0.004;
       }
     }
     CHECK(telling > 0);
+  }
+  lc_arena_release(&arena);
+  free(blocks);
+  lc_model_destroy(model);
+  lc_graph_destroy(graph);
+}
+
+// Once adaptation's shift holds every factor at its bound, only the unit costs move the time.
+static void clipped_factors_have_no_gradient(void) {
+  lc_graph *graph = example(LC_CPU);
+  lc_model *model = random_model(LC_CPU, LC_ENCODER_NODE_MLP, LC_KERNELS_BEST);
+  const lc_layout *layout = &model->layout;
+  for (int i = 0; i < LC_EMBEDDING_WIDTH; i++) {
+    model->parameters[layout->context_cost + i] = 100;
+  }
+  float *blocks = lc_parameters_create(layout, 2);
+  float *gradient = blocks + layout->floats;
+  lc_parameters_transpose(model, blocks);
+  lc_arena arena = {0};
+  lc_pass pass;
+  lc_network_forward(model, graph, NULL, &pass, &arena);
+  lc_network_backward(&(lc_backward){model, blocks, gradient, &arena}, &pass, 1, 0);
+  double by_costs = 0;
+  for (int term = 0; term < model->terms; term++) {
+    by_costs += gradient[layout->log_unit_cost + term];
+  }
+  CHECK_NEAR(by_costs, 1, 1e-5);
+  for (size_t i = layout->context_cost; i < layout->floats; i++) {
+    CHECK_EQUAL(gradient[i], 0);
   }
   lc_arena_release(&arena);
   free(blocks);
@@ -129,6 +160,7 @@ static double predict_with_causes(lc_device_kind kind, lc_encoder encoder,
 }
 
 int main(void) {
+  clipped_factors_have_no_gradient();
   gradients_match_finite_differences(LC_CPU, LC_ENCODER_NODE_MLP, LC_KERNELS_PLAIN);
   for (int kind = 0; kind < LC_DEVICE_KIND_COUNT; kind++) {
     for (int encoder = 0; encoder < LC_ENCODER_COUNT; encoder++) {

@@ -3,7 +3,7 @@
 #include "check.h"
 #include "features/gpu/vocabulary.h"
 #include "loopcast/train.h"
-#include "model/parameters.h"
+#include "model/network.h"
 #include "programs.h"
 
 enum { kShown = 32, kPrograms = 96 };
@@ -69,6 +69,39 @@ static void it_finds_the_costs_of_another_device(lc_encoder encoder) {
   }
 }
 
+// A block's share of a term's time is at most what it takes alone, and equal to that where nothing
+// overlaps the term. So the launches show a factor exactly.
+static double launch_factor(const lc_model *model, const lc_graph *graph) {
+  lc_arena arena = {0};
+  lc_pass pass;
+  lc_network_forward(model, graph, NULL, &pass, &arena);
+  int launch = LC_GPU_LAUNCHES;
+  while (graph->nominal_seconds[launch] == 0) {
+    launch += LC_GPU_TERM_COUNT;
+  }
+  const double unit_cost = expf(model->parameters[model->layout.log_unit_cost + LC_GPU_LAUNCHES]);
+  const double factor = pass.causes[launch] / graph->nominal_seconds[launch] / unit_cost;
+  lc_arena_release(&arena);
+  return factor;
+}
+
+static void factors_stay_within_their_bounds(void) {
+  lc_model *prior = lc_model_create(LC_GPU, LC_ENCODER_NODE_MLP, 0);
+  double seconds[kPrograms];
+  predict_all(prior, seconds);
+  for (int i = 0; i < kPrograms; i++) {
+    seconds[i] = 1e-16 / pow(seconds[i], 3);  // No factor of 8 could explain these.
+  }
+  lc_model *model = adapted(prior, seconds);
+  double furthest = 0;
+  for (int i = 0; i < kPrograms; i++) {
+    furthest = fmax(furthest, fabs(log(launch_factor(model, graphs[i]))));
+  }
+  CHECK_NEAR(furthest, log(8), 1e-4);
+  lc_model_destroy(prior);
+  lc_model_destroy(model);
+}
+
 int main(void) {
   lc_random random = {7};
   for (int i = 0; i < kPrograms; i++) {
@@ -80,6 +113,7 @@ int main(void) {
   }
   it_finds_the_costs_of_another_device(LC_ENCODER_TERMS);
   it_finds_the_costs_of_another_device(LC_ENCODER_NODE_MLP);
+  factors_stay_within_their_bounds();
   for (int i = 0; i < kPrograms; i++) {
     lc_graph_destroy(graphs[i]);
   }

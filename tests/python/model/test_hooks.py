@@ -124,9 +124,9 @@ def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(tmp_path):
     seconds = 1e-6 * prior  # A machine on which all that the model knows is backwards.
     model.update(context, candidates[:32], results(seconds[:32]))
     learned = model.predict(context, candidates)
-    # Both were -1.
-    assert kendalltau(learned[:32], -seconds[:32]).statistic > 0.3
-    assert kendalltau(learned[32:], -seconds[32:]).statistic > -0.3
+    # Both were -1, and a model that had only forgotten its prior would have 0.
+    assert kendalltau(learned[:32], -seconds[:32]).statistic > 0.45
+    assert kendalltau(learned[32:], -seconds[32:]).statistic > 0.3
     model.save(tmp_path / "learned é.safetensors")
     fresh = loopcast.CostModel(ZEN3)
     assert list(fresh.predict(context, candidates)) == list(prior)
@@ -141,16 +141,80 @@ def test_a_machine_that_is_only_slower_changes_no_ranking(context, candidates):
     np.testing.assert_allclose(model.predict(context, candidates), prior / 5, rtol=0.01)
 
 
-def test_a_failure_lowers_its_candidate(context, candidates):
-    model = loopcast.CostModel()
-    prior = model.predict(context, candidates[:8])
-    failed = ms.runner.RunnerResult(None, "run_timeout: stopped")
-    model.update(context, candidates[:8], [failed] * 8)
-    assert list(model.predict(context, candidates[:8])) == list(prior)
-    outcomes, best = results(1e-3 / prior), prior.argmax()
-    outcomes[best] = failed
-    model.update(context, candidates[:8], outcomes)
-    assert model.predict(context, candidates[:8])[best] < 0.7 * prior[best]
+@pytest.fixture(scope="module", params=["gemm:m=64,n=96,k=48", "layernorm"])
+def pinned(request):
+    """A context and candidates that do not depend on this machine, and the model's scores."""
+    context = context_for(module_of(request.param), type(CPU)(HASWELL))
+    candidates = sample(context, 48)
+    return context, candidates, loopcast.CostModel(ZEN3).predict(context, candidates)
+
+
+def scores_after_failures(pinned, message, repeats=1):
+    """The best of eight candidates fails, and the rest take what the model said."""
+    context, candidates, prior = pinned
+    model, best = loopcast.CostModel(ZEN3), prior[:8].argmax()
+    others = [i for i in range(8) if i != best]
+    batch = [candidates[i] for i in others + [best] * repeats]
+    failures = [ms.runner.RunnerResult(None, message)] * repeats
+    model.update(context, batch, results(1e-3 / prior[others]) + failures)
+    return model.predict(context, candidates), best
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "build_error: no",
+        "build_timeout: stopped",
+        "run_crash: SIGSEGV",
+        "run_error: the timeout could not be set",
+        "LocalBuilder: Timeout, killed after 30 seconds",
+        None,
+    ],
+)
+def test_a_failure_that_is_no_timeout_of_a_run_teaches_nothing(pinned, message):
+    scores, _ = scores_after_failures(pinned, message)
+    np.testing.assert_allclose(scores, pinned[2], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "run_timeout: stopped",
+        "LocalRunner: Timeout, killed after 30 seconds\n",
+        "RPCRunner: Timeout, killed after 10 seconds",
+    ],
+)
+def test_one_timeout_lowers_its_candidate_and_leaves_the_ranking(pinned, message):
+    scores, best = scores_after_failures(pinned, message)
+    assert scores[best] < 0.95 * pinned[2][best]
+    assert kendalltau(scores, pinned[2]).statistic > 0.9
+
+
+def test_repeated_timeouts_are_believed(pinned):
+    scores, best = scores_after_failures(pinned, "run_timeout: stopped", repeats=6)
+    assert scores[best] < 0.7 * pinned[2][best]
+
+
+def test_timeouts_alone_teach_nothing(pinned):
+    context, candidates, prior = pinned
+    model = loopcast.CostModel(ZEN3)
+    model.update(context, candidates, [ms.runner.RunnerResult(None, "run_timeout: stopped")] * 48)
+    assert list(model.predict(context, candidates)) == list(prior)
+
+
+def test_it_forgets_the_oldest_times_of_the_workload_that_has_most(context, candidates):
+    other = context_for(module_of("softmax:rows=8,width=64"))
+    rare, batch = sample(other, 4), [candidates[i % 48] for i in range(1020)]
+    long_run, short_run = loopcast.CostModel(), loopcast.CostModel()
+    for model in (long_run, short_run):
+        model.update(other, rare, results([1e-5, 2e-5, 4e-5, 3e-5]))
+    long_run.update(context, candidates, results(np.linspace(1, 2, 48)))
+    for model in (long_run, short_run):
+        model.update(context, batch, results(np.linspace(1e-4, 2e-4, len(batch))))
+    assert list(long_run.predict(other, rare)) == list(short_run.predict(other, rare))
+    without_rare = loopcast.CostModel()
+    without_rare.update(context, batch, results(np.linspace(1e-4, 2e-4, len(batch))))
+    assert list(long_run.predict(other, rare)) != list(without_rare.predict(other, rare))
 
 
 def test_weights_are_real_safetensors_and_carry_their_schema(context, candidates, tmp_path):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -84,18 +85,31 @@ def spoiled(path, kind):
     return path
 
 
-@pytest.mark.parametrize("kind", ["scrambled", "blind"])
-def test_with_bad_weights_it_does_about_as_well_as_random_search(machine, tmp_path, kind):
-    module, weights = module_of(GEMM), spoiled(tmp_path / "bad.safetensors", kind)
-    ours, blind, by_chance = [], [], []
+def against_chance(machine, weights):
+    """The best of 32 trials over that of 32 random draws: when told the times, and when not."""
+    module, told, untold, by_chance = module_of(GEMM), [], [], []
     for seed in range(5):
-        (choice,) = searcher_for(module, seed, weights).propose(1)
-        blind.append(machine(choice.candidate))
-        ours.append(min(t for _, t in run(searcher_for(module, seed, weights), machine, 32)))
+        told.append(min(t for _, t in run(searcher_for(module, seed, weights), machine, 32)))
+        searcher = searcher_for(module, seed, weights)
+        untold.append(min(machine(p.candidate) for _ in range(8) for p in searcher.propose(4)))
         by_chance.append(min(map(machine, random_candidates(module, AVX2, 32, seed))))
     mean = statistics.geometric_mean
-    assert mean(blind) > 1.5 * mean(by_chance)  # The weights really are bad.
-    assert mean(ours) <= 1.1 * mean(by_chance)  # Only half of its trials are random.
+    return mean(told) / mean(by_chance), mean(untold) / mean(by_chance)
+
+
+def test_measurements_make_up_for_scrambled_weights(machine, tmp_path):
+    told, untold = against_chance(machine, spoiled(tmp_path / "bad.safetensors", "scrambled"))
+    assert untold > 1.25 and told <= 1.1
+
+
+def test_measurements_overturn_a_model_that_is_backwards(machine):
+    told, untold = against_chance(lambda candidate: 1e-8 / machine(candidate), None)
+    assert untold > 3 and told < 1
+
+
+def test_a_model_that_sees_no_difference_still_spreads_its_trials(machine, tmp_path):
+    told, untold = against_chance(machine, spoiled(tmp_path / "bad.safetensors", "blind"))
+    assert max(told, untold) <= 1.1  # A single random draw takes 2.5 times as long.
 
 
 def test_it_leaves_a_family_of_favourites_that_turns_out_slow(machine):
@@ -150,6 +164,29 @@ def test_a_small_space_is_used_up_with_no_program_twice():
     log = run(searcher, lambda _: 1e-6, 500)
     assert 4 < len(log) == len({fingerprint for fingerprint, _ in log}) < 200
     assert len(run(searcher_for(module_of("vecadd")), lambda _: 1e-3, 32)) == 1
+
+
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_only_a_timeout_changes_the_expected_times(machine, timed_out):
+    searcher = searcher_for(module_of(GEMM))
+    first, *others = searcher.propose(4)
+    searcher.tell(first, None, timed_out)
+    for proposal in others:
+        searcher.tell(proposal, machine(proposal.candidate))
+    errors = [each.predicted_seconds / machine(each.candidate) for each in searcher.propose(4)]
+    assert max(errors) > 1.02 if timed_out else errors == pytest.approx([1] * 4, rel=1e-4)
+
+
+def test_searches_in_several_threads_share_one_network(machine):
+    context, network = make_context(module_of(GEMM), AVX2), Network.for_target(AVX2)
+    sketches = context.generate_design_space()
+
+    def search(seed):
+        task = dataclasses.replace(Task.of(context), threads=1 + seed % 2)
+        return run(Searcher(task, sketches, seed, Settings(network, ZEN3, 0.3)), machine, 8)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert [*pool.map(search, range(4))] == [*map(search, range(4))]
 
 
 def test_failures_alone_do_not_stop_it():
