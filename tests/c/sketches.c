@@ -20,6 +20,20 @@ static lc_stage *start_stage(lc_nest *nest, int rank, const int64_t *extents, lc
   return stage;
 }
 
+void add_product(lc_kernel *kernel, lc_buffer *a, lc_buffer *b, lc_buffer *out) {
+  lc_nest *nest = kernel->nest;
+  lc_expr *at[3];
+  lc_stage *stage =
+      start_stage(nest, 3, (int64_t[]){out->shape[0], out->shape[1], a->shape[1]}, at);
+  lc_expr *value = lc_expr_binary(nest, LC_OP_MUL, LC_FLOAT32, load_at(nest, a, at[0], at[2]),
+                                  load_at(nest, b, at[2], at[1]));
+  value = lc_expr_binary(nest, LC_OP_ADD, LC_FLOAT32, load_at(nest, out, at[0], at[1]), value);
+  stage->store = lc_expr_store(nest, out, at, NULL, value);
+  stage->initial = lc_expr_constant(nest, LC_FLOAT32, 0);
+  stage->reductions = 4;
+  CHECK(lc_kernel_add_stage(kernel, stage));
+}
+
 lc_kernel make_product(int64_t rows, int64_t columns, int64_t depth) {
   lc_nest *nest = lc_nest_create();
   lc_kernel kernel = {.nest = nest};
@@ -27,22 +41,14 @@ lc_kernel make_product(int64_t rows, int64_t columns, int64_t depth) {
   lc_buffer *w = add_matrix(nest, LC_SCOPE_PARAMETER, depth, columns);
   lc_buffer *out = add_matrix(nest, LC_SCOPE_PARAMETER, rows, columns);
   lc_buffer *raised = add_matrix(nest, LC_SCOPE_GLOBAL, depth, columns);
-  lc_expr *at[3];
-
+  lc_expr *at[2];
   lc_stage *stage = start_stage(nest, 2, (int64_t[]){depth, columns}, at);
   lc_expr *value = load_at(nest, w, at[0], at[1]);
   value = lc_expr_apply(nest, LC_OP_MATH, LC_FLOAT32, "exp", 1, &value);
   stage->store = lc_expr_store(nest, raised, at, NULL, value);
   CHECK(lc_kernel_add_stage(&kernel, stage));
 
-  stage = start_stage(nest, 3, (int64_t[]){rows, columns, depth}, at);
-  value = lc_expr_binary(nest, LC_OP_MUL, LC_FLOAT32, load_at(nest, x, at[0], at[2]),
-                         load_at(nest, raised, at[2], at[1]));
-  value = lc_expr_binary(nest, LC_OP_ADD, LC_FLOAT32, load_at(nest, out, at[0], at[1]), value);
-  stage->store = lc_expr_store(nest, out, at, NULL, value);
-  stage->initial = lc_expr_constant(nest, LC_FLOAT32, 0);
-  stage->reductions = 4;
-  CHECK(lc_kernel_add_stage(&kernel, stage));
+  add_product(&kernel, x, raised, out);
   return kernel;
 }
 

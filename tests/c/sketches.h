@@ -4,6 +4,8 @@
 
 #include "schedule/trace.h"
 
+// Adds the stage out = a b.
+void add_product(lc_kernel *kernel, lc_buffer *a, lc_buffer *b, lc_buffer *out);
 // Sums of x[i, k] * exp(w)[k, j]: a spatial stage, and then a reduction. Destroy its nest.
 lc_kernel make_product(int64_t rows, int64_t columns, int64_t depth);
 

@@ -2,23 +2,15 @@
 
 import functools
 import json
-import re
 from pathlib import Path
 from typing import Any
 
 from loopcast.base.native import library
-from loopcast.importing.ansor_steps import WIDEST_FETCH_BYTES, Tensor, translate
+from loopcast.importing.ansor_steps import Tensor, translate
 from loopcast.importing.ansor_workloads import normal_workload_key, read_definitions
 from loopcast.importing.logs import FAILED, Dropped, Record, valid_times
 from loopcast.importing.metaschedule import replayed_nest
 from loopcast.workloads.workload import Workload
-
-# Ansor's usual GPU sketch, whose nest C builds some hundred times faster than TVM replays it.
-_TILED = re.compile(
-    "(CI |CHW )*(SP )+RE (FSP )+RE CA CHR CA CHR CA (CI )?(FU AN ){3}(FU SP AN FFSP AN ){2}PR"
-)
-# Grid blocks, virtual threads and threads; then vectors and threads for each fetch.
-_TILED_MARKS = [5, 4, 6, 2, 6, 2, 6]
 
 
 def _target(text: str, cores: int) -> dict[str, Any]:
@@ -32,24 +24,10 @@ def _target(text: str, cores: int) -> dict[str, Any]:
     return target
 
 
-def _is_tiled(steps: list[Any], main: Tensor) -> bool:
-    """Whether the steps make the schedule that src/schedule/gpu_tiling.h describes."""
-    if not _TILED.fullmatch(" ".join(step[0] for step in steps)):
-        return False
-    s, r = len(main.shape), len(main.reduction)
-    spatial = [range(level, 5 * s, 5) for level in range(5)]
-    reduction = [range(5 * s + level, 5 * s + 3 * r, 3) for level in range(3)]
-    levels = [*spatial[:3], *reduction[:2], spatial[3], reduction[2], spatial[4]]
-
-    def last_of(kind: str) -> list[Any]:
-        return [step[-1] for step in steps if step[0] == kind]
-
-    return (
-        last_of("RE")[0] == [loop for level in levels for loop in level]
-        and last_of("CA") == [3 * s - 1, 3 * s + r - 1, 3 * s + r - 1]
-        and last_of("FU")[:3] == [[*range(level, level + s)] for level in range(3)]
-        and last_of("AN") == _TILED_MARKS
-    )
+def _nest(workload: Workload, trace: str) -> bytes:
+    """C applies a trace far faster than TVM does, which gets those that C cannot follow."""
+    packed = library.pack_traced(workload.module, json.loads(trace)[0])
+    return bytes(packed) if packed else replayed_nest(workload, trace)
 
 
 class Log:
@@ -59,18 +37,6 @@ class Log:
             key: (each.workload, [*map(Tensor.describe, each.tensors)])
             for key, each in read_definitions(table).items()
         }
-        self._unscheduled: dict[str, bytes] = {}
-
-    def _tiled_nest(self, workload: Workload, steps: list[Any], trace: str) -> bytes:
-        *splits, second, first = (step[4] for step in steps if step[0] == "SP")
-        if workload.name not in self._unscheduled:
-            self._unscheduled[workload.name] = bytes(library.pack_nest(workload.module))
-        unroll_limit = int(steps[-1][3].partition("$")[2])
-        plan = (splits, first + second, WIDEST_FETCH_BYTES, unroll_limit)
-        try:
-            return bytes(library.tile_for_gpu(self._unscheduled[workload.name], *plan))
-        except ValueError:  # Tiles that leave a remainder.
-            return replayed_nest(workload, trace)
 
     def parse(self, line: Any) -> Record:
         (key, target, hardware, *_), (_, steps) = line["i"]
@@ -85,7 +51,6 @@ class Log:
         trace = json.dumps(
             translate(tensors, steps, settings["kind"] != "llvm"), separators=(",", ":")
         )
-        make_nest = functools.partial(replayed_nest, workload, trace)
-        if _is_tiled(steps, next(each for each in tensors if each.reduction)):
-            make_nest = functools.partial(self._tiled_nest, workload, steps, trace)
-        return Record(workload, trace, samples, settings, "", make_nest)
+        return Record(
+            workload, trace, samples, settings, "", functools.partial(_nest, workload, trace)
+        )

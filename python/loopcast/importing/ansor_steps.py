@@ -18,7 +18,7 @@ UNKNOWN_STEP = "it has a step that we cannot translate"
 _MARKS = {1: "Unroll", 2: "Vectorize", 3: "Parallel"}
 _BINDINGS = {4: "vthread.x", 5: "blockIdx.x", 6: "threadIdx.x", 7: "blockIdx.y", 8: "threadIdx.y"}
 # A wider fetch ran as scalar code, and today's TVM refuses to vectorize it.
-WIDEST_FETCH_BYTES = 16
+_WIDEST_FETCH_BYTES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +170,7 @@ class _Translator:
                 self._reductions.clear()
             return
         width = self._extents.get(loop, 0) * stage.tensor.element_bytes
-        if not (stage.is_fetch and width > WIDEST_FETCH_BYTES):
+        if not (stage.is_fetch and width > _WIDEST_FETCH_BYTES):
             self._emit(_MARKS[mark], [loop], [])
 
     def step_pr(self, stage: _Stage, position: int, pragma: str) -> None:
