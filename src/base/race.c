@@ -8,9 +8,10 @@
 #include "base/error.h"
 #include "base/random.h"
 
-// Beyond what drift between two rounds could explain.
+// A kernel this many times slower than the best is out: drift between rounds cannot explain that.
 static const double kClearlySlower = 1.5;
-// Under this many slots a call, the cold caches left by the previous kernel would show.
+// A kernel whose call is shorter than this many slots gets a warm-up call before each sample, or
+// the cold caches left by the previous kernel would show.
 static const double kWarmUpSlots = 8;
 // An undisturbed gauge scatters by a few percent.
 static const double kCalmGauge = 1.12;
@@ -86,7 +87,8 @@ static lc_status take_sample(const lc_race *race, int kernel, double expected, d
   return LC_OK;
 }
 
-// A disturbed reading uses up patience. With none left, everything counts as calm.
+// Reads the gauge, and tells whether the machine is undisturbed. A disturbed reading is charged to
+// `patience_seconds`. Once those are spent, every reading counts as calm.
 static bool is_calm(lc_race *race) {
   const double reading = fmax(race->gauge(race->context), kClockResolution);
   race->best_gauge = race->best_gauge > 0 ? fmin(race->best_gauge, reading) : reading;

@@ -25,8 +25,8 @@ void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scr
 void lc_add_cause(lc_account *account, const lc_node *block, const char *term, lc_cause_group group,
                   double seconds, const char *text);
 
-// The share of `total` that is due to using one `factor`th of the device. Flaws multiply, so what
-// is lost beyond the `needed` seconds is divided among them by their logarithms.
+// The share of `total` that is due to using only 1 / `factor` of the device. Inefficiencies
+// multiply, so the time lost beyond the `needed` seconds is divided among them by their logarithms.
 double lc_idle_share(double total, double needed, double factor);
 
 // words.c. The texts are in the account's arena, and empty if that has failed.

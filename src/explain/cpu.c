@@ -38,7 +38,7 @@ static const struct {
     [LC_TERM_CALL] = {LC_GROUP_OVERHEAD, "calls"},
 };
 
-// Those of which a vector instruction does a whole vector's work.
+// The terms that vector instructions divide by their number of lanes.
 static const int kPerLaneTerms[] = {LC_TERM_ARITHMETIC, LC_TERM_DIVISIONS, LC_TERM_LOADS,
                                     LC_TERM_STORES, LC_TERM_LOOP_STEPS};
 
@@ -71,7 +71,7 @@ static pattern pattern_of(const lc_access *access) {
   return found;
 }
 
-// Of each cache line that it fetches; 1 for an access that is not strided.
+// The share of each fetched cache line that the access uses; 1 if it is not strided.
 static double useful_share(const view *state, const lc_access *access) {
   const double line = state->analysis->device->line_bytes / lc_dtypes[access->buffer->dtype].bytes;
   const pattern own = pattern_of(access);
@@ -139,7 +139,7 @@ static const char *math_function(const lc_block *block) {
   return "A function";
 }
 
-// What is behind the term's count, or NULL if that speaks for itself.
+// The reason for the term's count, in words; or NULL if the count needs none.
 static const char *say_reason(const view *state, int term) {
   lc_account *account = state->account;
   const lc_vector_plan *plan = &state->block->plan;
@@ -177,7 +177,8 @@ static const char *say_reason(const view *state, int term) {
   }
 }
 
-// A lane that is moved alone is also loaded alone, and one that is carried alone spills.
+// Moving lanes one by one also causes extra loads, or spills if the lanes are sums. This charges
+// that time to the lane moves.
 static void charge_lane_moves(const view *state, double *seconds) {
   const double *work = state->block->work;
   const bool is_carried = state->block->plan.carries_lanes_apart;
@@ -191,7 +192,7 @@ static void charge_lane_moves(const view *state, double *seconds) {
   seconds[term] *= 1 - share;
 }
 
-// Takes its part out of the terms.
+// Adds the cause `idle_lanes`, and takes its seconds out of the terms'.
 static void add_idle_lanes(const view *state, double *seconds, double scale) {
   const lc_vector_plan *plan = &state->block->plan;
   const double native = lc_native_lanes(state->analysis->device, &state->block->mix);
@@ -226,7 +227,7 @@ static double needed_seconds(const view *state, const double *seconds) {
   return needed;
 }
 
-// Gives the share of the block's time that is left.
+// Adds the cause `idle_cores`. Gives the share of the block's time that is left for other causes.
 static double add_idle_cores(const view *state, const double *seconds) {
   const double threads = state->analysis->device->threads;
   const double busy = state->block->busy_threads;

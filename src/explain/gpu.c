@@ -142,8 +142,9 @@ static const char *say_occupancy(const view *state) {
       device->threads_per_sm / device->warp_size, limit);
 }
 
-// Takes its part out of the terms: of the throughputs for idle SMs and lanes, and of the waits for
-// the warps that would have hidden them. Fuller warps would also mean fewer blocks to start.
+// Adds the cause `low_occupancy`, and takes its seconds out of the terms': out of the throughputs
+// for idle SMs and lanes, out of the waits that more warps would have hidden, and out of the starts
+// of thread blocks.
 static void add_low_occupancy(const view *state, double *seconds) {
   const lc_gpu *device = state->analysis->device;
   const lc_gpu_kernel *kernel = state->block->kernel;

@@ -64,7 +64,8 @@ double lc_count_units(const lc_region *region, int element_bytes, double unit, i
     }
     run += step * (region->sides[side].count - 1);
   }
-  // Tiles follow each other, so a run tends to be aligned as far as its own length is.
+  // Tiles are laid end to end, so a run is taken to be aligned to the largest power of two in its
+  // length.
   const double alignment = lc_fmin((double)(run & -run), unit);
   double units = ((double)run - alignment) / unit + 1;
   *first_apart = side;

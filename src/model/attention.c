@@ -13,7 +13,8 @@
 enum { kKey = LC_NODE_WIDTH, kQuery = kKey + LC_HEADS };
 enum { kSelf, kSource = 0, kTarget = 1 };
 static const float kLeak = 0.2F;
-// Against the highest. Lower ones would lead to denormals, which are slow.
+// The least logit, relative to a node's highest. Lower ones would lead to denormals, which are
+// slow.
 static const float kLeastLogit = -20;
 
 // The slot that a kind of node has at each end of each kind of edge.
@@ -175,7 +176,8 @@ static lc_states round_forward(const lc_model *model, const lc_pass *pass, int r
   return out;
 }
 
-// Through the softmax, a message's logit gains by how far it stands out from the weighted mean.
+// The backward pass of one round. Through the softmax, a logit's gradient is its weight times the
+// difference between its message's gradient and their weighted mean.
 static void send_back(const lc_kernels *kernels, const lc_attention *attention,
                       const round_record *record, const float *d_sums, float *means,
                       lc_states d_slots) {
@@ -217,8 +219,8 @@ static void round_backward(const lc_backward *backward, const lc_pass *pass, int
   for (int kind = 0, first = 0; kind < LC_NODE_KIND_COUNT;
        first += counts[kind++] * LC_NODE_WIDTH) {
     for (int i = 0; i < counts[kind] * LC_NODE_WIDTH; i++) {
-      const float slope = d_states.of[kind][i];
-      d_sums[first + i] = record->sums[first + i] > 0 ? slope : 0;
+      const float d_state = d_states.of[kind][i];
+      d_sums[first + i] = record->sums[first + i] > 0 ? d_state : 0;
     }
   }
   send_back(backward->model->kernels, pass->attention, record, d_sums, means, d_slots);

@@ -51,20 +51,20 @@ static bool match_list(names_view own, lc_json_view stored, lc_axis_map *map) {
 }
 
 bool lc_match_columns(lc_device_kind device_kind, const lc_json_view lists[LC_NAME_LIST_COUNT],
-                      lc_axis_map maps[LC_AXIS_COUNT], lc_arena *arena) {
+                      lc_axis_map maps[LC_TENSOR_AXIS_COUNT], lc_arena *arena) {
   static const struct {
-    lc_axis axis;
+    lc_tensor_axis axis;
     lc_name_list list;
-  } parts[] = {{LC_AXIS_TERMS, LC_NAMES_TERMS},
-               {LC_AXIS_BLOCK, LC_NAMES_TERMS},
-               {LC_AXIS_BLOCK, LC_NAMES_BLOCK},
-               {LC_AXIS_LOOP, LC_NAMES_LOOP},
-               {LC_AXIS_BUFFER, LC_NAMES_BUFFER}};
-  maps[LC_AXIS_UNNAMED] = (lc_axis_map){0};
-  maps[LC_AXIS_TERMS] =
+  } parts[] = {{LC_ALONG_TERMS, LC_NAMES_TERMS},
+               {LC_ALONG_BLOCK, LC_NAMES_TERMS},
+               {LC_ALONG_BLOCK, LC_NAMES_BLOCK},
+               {LC_ALONG_LOOP, LC_NAMES_LOOP},
+               {LC_ALONG_BUFFER, LC_NAMES_BUFFER}};
+  maps[LC_ALONG_UNITS] = (lc_axis_map){0};
+  maps[LC_ALONG_TERMS] =
       (lc_axis_map){.positions = LC_NEW(arena, int64_t, lc_term_count(device_kind))};
   for (int kind = 0; kind < LC_NODE_KIND_COUNT; kind++) {
-    maps[LC_AXIS_BLOCK + kind] =
+    maps[LC_ALONG_BLOCK + kind] =
         (lc_axis_map){.positions = LC_NEW(arena, int64_t, lc_feature_count(device_kind, kind))};
   }
   for (size_t i = 0; !arena->failed && i < sizeof parts / sizeof *parts; i++) {

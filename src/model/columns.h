@@ -31,10 +31,10 @@ typedef struct lc_axis_map {
   int64_t *positions;    // Of each of ours in the file, or -1.
 } lc_axis_map;
 
-// Fills in a map for each lc_axis from the file's lists, which have no quotes. False if a list has
-// one of our names twice. A failed allocation shows in the arena.
+// Fills in a map for each lc_tensor_axis from the file's lists, which have no quotes. False if a
+// list has one of our names twice. A failed allocation shows in the arena.
 bool lc_match_columns(lc_device_kind device_kind, const lc_json_view lists[LC_NAME_LIST_COUNT],
-                      lc_axis_map maps[LC_AXIS_COUNT], lc_arena *arena);
+                      lc_axis_map maps[LC_TENSOR_AXIS_COUNT], lc_arena *arena);
 
 // Our `entry`'s position in the file, or -1. Unnamed entries follow the named ones in both, so for
 // the length of our axis it gives the length of the file's.

@@ -14,11 +14,11 @@ const char *const lc_encoder_names[] = {"terms", "node-mlp", "r-gat"};
 
 typedef struct dimension {
   int size;
-  lc_axis axis;
+  lc_tensor_axis axis;
 } dimension;
 
 static dimension units(int size) {
-  return (dimension){size, LC_AXIS_UNNAMED};
+  return (dimension){size, LC_ALONG_UNITS};
 }
 
 static size_t add_tensor(lc_layout *layout, const char *name, const char *part, dimension rows,
@@ -43,7 +43,7 @@ static void lay_out(lc_model *model) {
 #define LC_KIND_TEXT(name, text) text,
   static const char *const kinds[] = {LC_NODE_KINDS(LC_KIND_TEXT)};
   lc_layout *layout = &model->layout;
-  const dimension terms = {model->terms, LC_AXIS_TERMS};
+  const dimension terms = {model->terms, LC_ALONG_TERMS};
   layout->log_unit_cost = add_tensor(layout, "log_unit_cost", "", units(0), terms);
   if (model->encoder == LC_ENCODER_TERMS) {
     return;
@@ -51,9 +51,9 @@ static void lay_out(lc_model *model) {
   layout->context_cost =
       add_tensor(layout, "context_cost", "", units(0), units(LC_EMBEDDING_WIDTH));
   const bool attends = model->encoder == LC_ENCODER_RGAT;
-  dimension context = {lc_feature_count(model->device_kind, LC_NODE_BLOCK), LC_AXIS_BLOCK};
+  dimension context = {lc_feature_count(model->device_kind, LC_NODE_BLOCK), LC_ALONG_BLOCK};
   for (int kind = attends ? LC_NODE_BLOCK : LC_NODE_LOOP; kind < LC_NODE_KIND_COUNT; kind++) {
-    const dimension features = {lc_feature_count(model->device_kind, kind), LC_AXIS_BLOCK + kind};
+    const dimension features = {lc_feature_count(model->device_kind, kind), LC_ALONG_BLOCK + kind};
     layout->nodes[kind] = add_layer(layout, kinds[kind], features, units(LC_NODE_WIDTH));
     context.size += LC_NODE_WIDTH;
     for (int round = 0; attends && round < LC_ROUNDS; round++) {

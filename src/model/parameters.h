@@ -25,22 +25,22 @@ typedef struct lc_layer {
 
 // What the first entries along one axis of a tensor stand for. Any after those are the network's
 // own units. The last three are in the order of lc_node_kind.
-typedef enum lc_axis {
-  LC_AXIS_UNNAMED,
-  LC_AXIS_TERMS,
-  LC_AXIS_BLOCK,  // The features of that kind of node.
-  LC_AXIS_LOOP,
-  LC_AXIS_BUFFER,
-  LC_AXIS_COUNT
-} lc_axis;
+typedef enum lc_tensor_axis {
+  LC_ALONG_UNITS,
+  LC_ALONG_TERMS,
+  LC_ALONG_BLOCK,  // The features of that kind of node.
+  LC_ALONG_LOOP,
+  LC_ALONG_BUFFER,
+  LC_TENSOR_AXIS_COUNT
+} lc_tensor_axis;
 
 typedef struct lc_tensor_layout {
   char name[32];
   size_t offset;  // In floats.
   int rows;       // 0 for a vector.
   int columns;
-  lc_axis row_axis;
-  lc_axis column_axis;
+  lc_tensor_axis row_axis;
+  lc_tensor_axis column_axis;
 } lc_tensor_layout;
 
 // A layer that the encoder lacks has no outputs.

@@ -187,7 +187,7 @@ static lc_status parse(const char *bytes, size_t size, const char *path, lc_mode
   const lc_json_view metadata = lc_json_member(header, "__metadata__");
   LC_TRY(read_metadata(metadata, path, loaded, error));
   lc_model *model = *loaded;
-  lc_axis_map maps[LC_AXIS_COUNT];
+  lc_axis_map maps[LC_TENSOR_AXIS_COUNT];
   LC_TRY(read_names(metadata, model->device_kind, path, maps, arena, error));
   for (int i = 0; i < model->layout.tensor_count; i++) {
     const lc_tensor_layout *tensor = &model->layout.tensors[i];

@@ -229,7 +229,7 @@ void lc_nest_add_block(lc_nest *nest, const char *name, lc_expr *statement) {
   }
 }
 
-// The side of its tile that is as long as the vector becomes the lane.
+// The dimension of the access's tile that is as long as the vector is indexed by the lane.
 static void take_lane(lc_nest *nest, lc_access *access, int64_t lanes, lc_index lane) {
   int64_t *tile =
       access && access->tile ? LC_NEW(&nest->arena, int64_t, access->buffer->rank) : NULL;

@@ -15,7 +15,7 @@ double lc_matrix_operations(const lc_expr *product) {
   return 2 * sqrt(sizes);
 }
 
-// Gives how often it happens.
+// Counts one access. Gives how many times it happens.
 static double count_access(const lc_expr *expr, lc_counts *counts) {
   const lc_access *access = expr->access;
   const lc_buffer *buffer = access->buffer;

@@ -88,7 +88,7 @@ lc_expr *lc_expr_is_negative(lc_nest *nest, lc_index index) {
 }
 
 lc_expr *lc_expr_product_of_tiles(lc_nest *nest, const char *callee, lc_expr *const *tiles) {
-  lc_dtype narrowest = LC_OTHER;  // The factors', wherever the sum is listed.
+  lc_dtype narrowest = LC_OTHER;  // The factors' type, whatever the order of the operands.
   for (int i = 0; i < 3 && !lc_nest_is_stuck(nest); i++) {
     narrowest = tiles[i]->dtype < narrowest ? tiles[i]->dtype : narrowest;
   }
@@ -174,7 +174,7 @@ static bool is_wide_integer(lc_dtype dtype) {
   return dtype >= LC_INT32 && dtype <= LC_UINT64;
 }
 
-// A simpler equal of the operation, or NULL.
+// A simpler expression with the same value as the operation, or NULL.
 static lc_expr *fold(lc_nest *nest, lc_op op, lc_dtype dtype, lc_expr *const *operands) {
   switch (op) {
     case LC_OP_CAST:

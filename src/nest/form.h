@@ -63,7 +63,7 @@ struct lc_expr {
   int height;
   int position;  // In its block's list, once finished.
   // For passes, which may reach a shared expression many times:
-  int visit;  // The nest's `visits` when a walk last came by.
+  int visit;  // The value of the nest's `visits` when a pass last reached it.
   bool has_dependence;
   bool is_index_like;  // It depends on loops alone, though not as an index can.
   lc_expr *copy;
@@ -115,7 +115,7 @@ struct lc_node {
   int first_access;
   int access_end;
   uint64_t hash;
-  uint64_t read_buffers;  // As bits by serial. Beyond 64 they alias, which only adds order.
+  uint64_t read_buffers;  // Bits by serial, modulo 64. A collision only adds a false dependence.
   uint64_t written_buffers;
 };
 

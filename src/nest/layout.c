@@ -76,7 +76,8 @@ static int64_t shrink_dimension(lc_arena *arena, const lc_buffer *buffer, int di
   lc_interval hull = {INT64_MAX, INT64_MIN};
   uint64_t first_origin = 0;
   bool origins_agree = true;
-  // A guarded copy runs past the tile only where its guard fails, so others tell the size better.
+  // A guarded copy goes past the tile only where its guard fails, so unguarded accesses tell the
+  // size better.
   bool has_plain_access = false;
   for (int i = 0; i < buffer->accesses.count; i++) {
     has_plain_access |= !((const lc_access *)buffer->accesses.items[i])->guards;

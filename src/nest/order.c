@@ -1,5 +1,5 @@
-// Orders commuting operands and independent nodes by hashes that know no names. A buffer of the
-// program's own is known by what has been written to it.
+// Sorts commuting operands and independent nodes by hashes that do not depend on names. A buffer of
+// the program's own is hashed by what has been written to it.
 #include <string.h>
 
 #include "base/random.h"

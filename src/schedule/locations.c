@@ -32,7 +32,8 @@ static span relax_atom(lc_schedule *schedule, const lc_term *term, int stamp) {
   return (span){low, lc_index_add(arena, low, 1, lc_index_add(arena, inner.high, -1, inner.low))};
 }
 
-// The index's bounds while the digits with this stamp take all their values.
+// The index's bounds, as the loops that stamp_relaxed has marked with `stamp` take all their
+// values.
 static span relax(lc_schedule *schedule, lc_index index, int stamp) {
   lc_term *fixed = LC_NEW(schedule->arena, lc_term, index.count);
   span bounds = {{index.constant, fixed, 0}, {index.constant, fixed, 0}};
@@ -84,7 +85,8 @@ static lc_index outer_bound(lc_schedule *schedule, lc_index a, lc_index b, int s
   return (gap.high <= 0) == (sign > 0) ? a : b;
 }
 
-// Widens the axes behind `own` to the elements of `other`, which is an access of `partner`.
+// Widens the domain of the axes that index `own`, so that it covers the elements that `other`
+// touches. `own` is the moved stage's access, and `other` is `partner`'s to the same buffer.
 static void cover(lc_schedule *schedule, const lc_stage *stage, const lc_access *own,
                   const lc_stage *partner, const lc_access *other, int stamp, domain *needed) {
   for (int i = 0; i < own->buffer->rank; i++) {

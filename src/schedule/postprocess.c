@@ -1,4 +1,4 @@
-// MetaSchedule's post-processors, each under its name there.
+// MetaSchedule's post-processors, under the names that they have in TVM.
 #include "base/numbers.h"
 #include "schedule/schedule.h"
 
@@ -74,7 +74,8 @@ static bool subtracts(lc_index index) {
   return found;
 }
 
-// Nor in a dimension where a buffer's loads differ, as it takes the minimum of their indices.
+// TVM also finds no stride in a dimension in which a buffer's loads differ, since it takes the
+// minimum of their indices.
 static bool is_merged(lc_schedule *schedule, const lc_stage *stage, const lc_access *access,
                       int dimension) {
   for (int i = 0; i < stage->loads.count; i++) {
@@ -286,7 +287,8 @@ static bool kernel_fits(lc_schedule *schedule, const lc_item *top, lc_gpu_limits
     double bytes = stage->tile_elements * lc_dtypes[buffer->dtype].bytes;
     for (const lc_item *loop = item->parent; loop; loop = loop->parent) {
       bytes *= 1 + loop->ahead;
-      // The start of a sum lands inside a pipeline of one iteration, which has no stage for it.
+      // Decomposing a reduction can put its initialization inside a pipelined loop of one
+      // iteration. The pipeline's annotation has no stage for that, so TVM refuses it.
       fits &= !loop->ahead || loop->pipelined_children == lc_count_children(loop);
       if (lc_is_thread(loop->kind)) {
         threads *= sides[loop->kind] ? 1 : (double)loop->extent;

@@ -84,7 +84,8 @@ static void add_loop_axis(lc_schedule *schedule, lc_stage *stage, const lc_item 
 }
 
 static bool has_division(lc_index index) {
-  return index.count && !index.terms[index.count - 1].loop;  // A loop's key is small.
+  // Terms are sorted by key, and loops' keys come first.
+  return index.count && !index.terms[index.count - 1].loop;
 }
 
 static bool has_axis(const lc_stage *stage, const lc_item *loop) {
@@ -95,8 +96,9 @@ static bool has_axis(const lc_stage *stage, const lc_item *loop) {
   return found;
 }
 
-// The factored loop becomes a spatial axis. A reduction axis that it was part of gives way to its
-// other loops, and goes into `dissolved`, whose number this gives.
+// Sets the axes of the stage that computes partial results. The factored loop becomes a spatial
+// axis. A reduction axis that it was part of is replaced by one axis for each of its other loops,
+// and is listed in `dissolved`. Gives the number of those.
 static int find_partial_axes(lc_schedule *schedule, const lc_stage *whole, const lc_items *loops,
                              const lc_item *factored, lc_stage *partial,
                              lc_replacement *dissolved) {
@@ -120,7 +122,7 @@ static int find_partial_axes(lc_schedule *schedule, const lc_stage *whole, const
   return count;
 }
 
-// What an update such as `sum = sum + x` takes in, or NULL if it is of another form.
+// The `x` of an update such as `sum = sum + x`, or NULL if the update has another form.
 static const lc_expr *find_operand(const lc_expr *store) {
   const lc_expr *update = store->operands[0];
   const bool combines = update->op == LC_OP_ADD || update->op == LC_OP_MUL ||

@@ -26,7 +26,7 @@ static lc_expr *inline_value(lc_schedule *schedule, const lc_stage *producer,
   lc_replacement axes[LC_MAX_AXES];
   lc_rewrite inner = {.axes = axes};
   for (int i = 0; i < store->buffer->rank; i++) {
-    // Any other index is of a stage that a consumer joins, and stands for itself already.
+    // An index that is no plain axis occurs only in a reverse inline, and needs no replacement.
     if (lc_stage_axis(producer, store->indices[i]) >= 0) {
       axes[inner.axis_count++] = (lc_replacement){store->indices[i].terms[0].loop, indices[i]};
     }

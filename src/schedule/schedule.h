@@ -21,14 +21,15 @@ enum { LC_MAX_AXES = LC_MAX_RANK, LC_MAX_STAGES = 64, LC_MAX_LOOPS = 256 };
 typedef struct lc_stage {
   const char *name;
   int rank;
-  lc_replacement *axes;  // Each variable of the statement, and its value in terms of digits.
+  lc_replacement *axes;  // Each axis's variable, and its value in terms of the loops' digits.
   uint64_t reductions;   // As bits by axis.
   lc_expr *store;
   lc_expr *initial;  // The value that a reduction starts from, or NULL.
   lc_list loads;     // Of lc_access, but for those of what it stores.
   lc_guard *guards;
-  double tile_elements;  // That it writes in one iteration of the loop that it was moved to.
-  bool is_dot;           // Tensorized, for a CPU.
+  // Elements that it writes in one iteration of the loop that it was moved to.
+  double tile_elements;
+  bool is_dot;  // Tensorized, for a CPU.
   // From marks:
   bool is_prepacked;  // It runs when the kernel is compiled, and its result is a parameter.
   int64_t fewest_threads;
@@ -47,7 +48,8 @@ typedef struct lc_kernel {
 // What the stages under a loop use it for.
 enum { LC_ROLE_SPATIAL = 1, LC_ROLE_REDUCTION = 2 };
 
-// A fused loop keeps the variables of its parts, as digits, so that indices stay free of division.
+// A loop's variable. A fused loop keeps one for each loop that went into it, like the digits of a
+// mixed-radix number, so that indices stay free of division.
 typedef struct lc_digit {
   lc_node node;
   int roles;
@@ -65,10 +67,13 @@ typedef struct lc_item {
   lc_digit **digits;  // From the outside in.
   int digit_count;
   lc_loop_kind kind;
-  bool wraps;  // Its outermost digit is a remainder too, which shows past the end of a split.
+  // Its outermost digit also wraps around, which matters past the end of an uneven split.
+  bool wraps;
   bool is_annotated;
   bool is_partitioned;
   int variable;  // Its number in a script's trace.
+  // For a software pipeline: the iterations that it loads ahead, and its children when it was
+  // marked.
   int ahead;
   int pipelined_children;
   int64_t unroll_limit;  // -1 for the enclosing loop's.
@@ -166,8 +171,8 @@ int lc_stage_axis(const lc_stage *stage, lc_index index);
 // An index of the statement, in terms of digits.
 lc_index lc_stage_place(lc_schedule *schedule, const lc_stage *stage, lc_index index);
 void lc_stage_add_guard(lc_schedule *schedule, lc_stage *stage, lc_index negative);
-// Whether TVM sees each axis as a fusion of loops. It asks that of a reduction, and simplifies
-// nothing else.
+// Whether TVM sees each axis as an affine fusion of loops. It requires that of a reduction, and
+// simplifies the indices of no other stage.
 bool lc_stage_is_affine(const lc_stage *stage);
 
 // rewrite.c
@@ -179,7 +184,8 @@ typedef struct lc_rewrite {
   lc_buffer *to;            // If it is of another type, values are cast on the way.
   lc_index *place;          // In `to`; NULL for the same indices.
   const lc_stage *inlined;  // Loads of its buffer become its value.
-  // Tests are decided only at the end: an uneven split may yet take an axis past its range.
+  // Whether conditions may be folded by their variables' ranges. That waits for the last rewrite,
+  // since an uneven split may yet take an axis past its range.
   bool is_final;
 } lc_rewrite;
 
@@ -270,7 +276,7 @@ void lc_rewrite_unbound_block(lc_schedule *schedule);
 void lc_rewrite_parallel_vectorize_unroll(lc_schedule *schedule);
 void lc_rewrite_reduction_block(lc_schedule *schedule);
 void lc_verify_gpu_code(lc_schedule *schedule, lc_gpu_limits limits);
-// The part of that which can tell as soon as the stage is marked.
+// The check of thread counts alone, which can run as soon as the stage is annotated.
 void lc_verify_threads(lc_schedule *schedule, const lc_item *item);
 
 // emit.c

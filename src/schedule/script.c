@@ -18,7 +18,8 @@ static void add_variable(lc_text *text, char kind, int number) {
   lc_text_add(text, "\"%c%d\"", kind, number);
 }
 
-// An instruction is written in three parts. This gives its text with the inputs open, or NULL.
+// An instruction is written in three parts: inputs, attributes and outputs. This starts one, and
+// leaves its list of inputs open. Gives the text to go on in, or NULL if nothing is to be written.
 static lc_text *begin(lc_script *script, const char *name, lc_item *const *inputs, int count) {
   if (!script->transcript || lc_script_is_stuck(script)) {
     return NULL;
@@ -42,7 +43,7 @@ static void end(lc_script *script, lc_text *text, lc_item *const *outputs, int c
   lc_text_add(text, "]]");
 }
 
-// The whole of an instruction with up to two inputs and one output. Gives that.
+// Writes a whole instruction with up to two inputs and one output. Gives the output.
 static lc_item *record(lc_script *script, const char *name, lc_item *subject, lc_item *second,
                        const char *attributes, lc_item *output) {
   lc_text *text = begin(script, name, (lc_item *[]){subject, second}, 1 + (second != NULL));

@@ -24,7 +24,8 @@ typedef struct run {
   int64_t numbers[LC_MAX_LOOPS];
 } run;
 
-// One that is not legal moves outwards to the next that is.
+// Settles a compute location. One that is not legal moves outwards to the nearest that is, as in
+// TVM.
 static void sample_location(run *state, int64_t *location) {
   lc_items loops;
   int positions[LC_MAX_LOOPS + 2];
@@ -83,7 +84,8 @@ static void annotate_stage(run *state, lc_item *item, lc_mark mark, int64_t numb
   lc_stage *stage = item->stage;
   if (mark == LC_MARK_FEWEST_THREADS || mark == LC_MARK_MOST_THREADS) {
     *(mark == LC_MARK_FEWEST_THREADS ? &stage->fewest_threads : &stage->most_threads) = number;
-    if (state->trace->limits.threads) {  // Most draws fail here, and the rest is then saved.
+    // Most random draws fail this check, so making it early saves applying the other steps.
+    if (state->trace->limits.threads) {
       lc_verify_threads(&state->schedule, item);
     }
   } else if (mark == LC_MARK_COOPERATIVE_FETCH) {
@@ -178,7 +180,8 @@ static lc_item *transform(run *state, lc_item *item, lc_item *second) {
   return NULL;
 }
 
-// False if one has been removed, or is the root or a special location where those cannot stand.
+// Looks the step's inputs up. False if one has been removed, or is the root or a special location
+// in a step that cannot take those.
 static bool gather_inputs(run *state) {
   const lc_step *step = state->step;
   bool is_whole = true;

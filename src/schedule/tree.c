@@ -3,7 +3,7 @@
 #include "base/numbers.h"
 #include "schedule/schedule.h"
 
-// A statement is copied as a tree, however much of it is shared.
+// A statement is copied as a tree, with no sharing of equal parts, so its size must be bounded.
 enum { kMaxStatementSize = 4096 };
 
 void *lc_schedule_stop(lc_schedule *schedule, lc_verdict verdict) {
@@ -65,7 +65,8 @@ bool lc_kernel_add_stage(lc_kernel *kernel, lc_stage *stage) {
 
 void lc_schedule_start(lc_schedule *schedule, const lc_kernel *kernel, lc_nest *nest) {
   lc_nest_reset(nest);
-  nest->node_count = kernel->nest->node_count;  // Digits and the kernel's axes meet in indices.
+  // Indices mix the kernel's nodes with ours, so their serial numbers must not collide.
+  nest->node_count = kernel->nest->node_count;
   *schedule = (lc_schedule){.nest = nest,
                             .arena = &nest->arena,
                             .root = {.extent = 1},
@@ -335,7 +336,8 @@ void lc_stage_add_guard(lc_schedule *schedule, lc_stage *stage, lc_index negativ
   }
 }
 
-// TVM takes the terms from the finest on. Each must start within what the last one covered.
+// Whether TVM takes the index for a fusion of loops. It goes through the terms by rising scale, and
+// each must start within the range that those before it cover.
 static bool leaves_no_gap(lc_index index) {
   uint64_t taken = 0;
   int64_t finest = INT64_MAX;

@@ -6,8 +6,8 @@
 #include "base/numbers.h"
 #include "search/surrogate.h"
 
-// Of log-time, for a first trial that nothing is known of.
-static const double kUnknownSpread = 0.35;
+// The standard deviation of log-time, for a first trial that nothing is known of.
+static const double kUnknownDeviation = 0.35;
 // Ranks tasks that have neither a time nor a prospect.
 static const double kAssumedOperationsPerSecond = 1e10;
 // GTA's constants: the weight of recent progress, how far the best rate is taken to be beatable,
@@ -20,11 +20,11 @@ static const double kExploration = 0.2;
 enum { kWindow = 3, kFirstTries = 3, kMostArms = 1 << 16 };
 
 typedef struct arm {
-  double best;  // Infinite until one has a time; the same for a task.
+  double best;  // Seconds. Infinite until a trial has a time, as is a task's.
   lc_prospect prospect;
   int turns;
   bool is_closed;
-  bool is_due;  // In GTA's visit.
+  bool is_due;  // It is still to get a turn in GTA's present visit to its task.
 } arm;
 
 typedef struct task {
@@ -101,7 +101,7 @@ static lc_status check(const lc_allocator *allocator, int number, int own, doubl
 lc_status lc_allocator_offer(lc_allocator *allocator, int number, int own, lc_prospect prospect,
                              lc_error *error) {
   LC_TRY(check(allocator, number, own, prospect.seconds, error));
-  LC_TRY(check(allocator, number, own, prospect.spread, error));
+  LC_TRY(check(allocator, number, own, prospect.deviation, error));
   allocator->tasks[number].arms[own].prospect = prospect;
   return LC_OK;
 }
@@ -134,11 +134,11 @@ static double gain_of(const task *own, const arm *each, bool has_prospects) {
   if (each->prospect.seconds == 0) {
     return has_prospects
                ? -INFINITY
-               : lc_expected_improvement(0, kUnknownSpread / lc_fmax(sqrt(own->trials), 1));
+               : lc_expected_improvement(0, kUnknownDeviation / lc_fmax(sqrt(own->trials), 1));
   }
   return isinf(own->best) ? -each->prospect.seconds
                           : lc_expected_improvement(log(own->best / each->prospect.seconds),
-                                                    each->prospect.spread);
+                                                    each->prospect.deviation);
 }
 
 // The open arm that gains most, or -1.
@@ -174,7 +174,9 @@ static lc_turn turn_by_gain(const lc_allocator *allocator) {
                            : expected > 0
                                ? expected
                                : (each->given.operations + 1) / kAssumedOperationsPerSecond;
-    // A task whose trials all fail soon loses its precedence, and then its appeal.
+    // Tasks are compared by two numbers in turn. The first puts a task with no time yet ahead of
+    // all others, for its first few tries. The second is the expected saving, which for a task
+    // whose trials all fail shrinks with each.
     const double merit[] = {is_untimed ? (double)lc_max(kFirstTries - each->trials, 0) : 0,
                             each->given.weight * seconds *
                                 (is_untimed ? 1 / pow(1 + each->trials, 2) : lc_fmax(gain, 0))};
@@ -189,7 +191,7 @@ static lc_turn turn_by_gain(const lc_allocator *allocator) {
 }
 
 // The open arm with the fewest turns, or -1.
-static int idlest_arm(const task *own, bool must_be_due) {
+static int least_tried_arm(const task *own, bool must_be_due) {
   int chosen = -1;
   for (int i = 0; i < own->given.arm_count; i++) {
     const arm *each = &own->arms[i];
@@ -202,12 +204,13 @@ static int idlest_arm(const task *own, bool must_be_due) {
 }
 
 // The open task with the fewest visits, or NULL.
-static task *idlest_task(const lc_allocator *allocator) {
+static task *least_visited_task(const lc_allocator *allocator) {
   task *chosen = NULL;
   for (int i = 0; i < allocator->count; i++) {
     task *each = &allocator->tasks[i];
-    chosen =
-        idlest_arm(each, false) >= 0 && (!chosen || each->visits < chosen->visits) ? each : chosen;
+    chosen = least_tried_arm(each, false) >= 0 && (!chosen || each->visits < chosen->visits)
+                 ? each
+                 : chosen;
   }
   return chosen;
 }
@@ -225,23 +228,25 @@ static double gradient_of(const task *own, double best_rate) {
   return kBackward * backward + (1 - kBackward) * (next - own->best);
 }
 
-// `idlest` is an open task that has had its first visit.
-static task *steepest_task(const lc_allocator *allocator, task *idlest) {
+// The open task whose time is expected to fall fastest. `fallback` is an open task that has had its
+// first visit.
+static task *steepest_task(const lc_allocator *allocator, task *fallback) {
   task *end = allocator->tasks + allocator->count;
   double best_rate = 0;
   for (const task *each = allocator->tasks; each < end; each++) {
     best_rate = lc_fmax(best_rate, each->given.operations / each->best);
   }
-  task *chosen = idlest;
+  task *chosen = fallback;
   for (task *each = allocator->tasks; each < end; each++) {
-    const bool is_open = idlest_arm(each, false) >= 0;
+    const bool is_open = least_tried_arm(each, false) >= 0;
     chosen =
         is_open && gradient_of(each, best_rate) < gradient_of(chosen, best_rate) ? each : chosen;
   }
   return chosen;
 }
 
-// Each arm scores its share of the arms' speeds, and by chance a bonus.
+// Chooses the arms of GTA's next visit: all at first, and then the best few. An arm's score is its
+// share of the arms' summed speeds, plus a random bonus for exploration.
 static void choose_due_arms(lc_allocator *allocator, task *own) {
   const int count = own->given.arm_count;
   double speeds = 0;
@@ -249,14 +254,14 @@ static void choose_due_arms(lc_allocator *allocator, task *own) {
     speeds += 1 / own->arms[i].best;
     own->arms[i].is_due = own->visits == 0;
   }
-  const uint64_t lottery = lc_random_next(&allocator->random);
+  const uint64_t seed = lc_random_next(&allocator->random);
   for (int64_t kept = own->visits ? lc_max((int64_t)(kKeptShare * count), 1) : 0; kept > 0;
        kept--) {
-    lc_random luck = {lottery};
+    lc_random bonuses = {seed};
     arm *chosen = NULL;
     double most = -1;
     for (arm *each = own->arms; each < own->arms + count; each++) {
-      const double bonus = lc_random_uniform(&luck) < kExploration ? kExploration / count : 0;
+      const double bonus = lc_random_uniform(&bonuses) < kExploration ? kExploration / count : 0;
       const double score = (speeds > 0 ? 1 / each->best / speeds : 0) + bonus;
       if (!each->is_closed && !each->is_due && score > most) {
         chosen = each;
@@ -272,8 +277,8 @@ static void choose_due_arms(lc_allocator *allocator, task *own) {
 static lc_turn turn_by_visits(lc_allocator *allocator) {
   const bool is_gta = allocator->policy == LC_POLICY_GTA;
   task *own = allocator->visited;
-  if (!is_gta || !own || idlest_arm(own, true) < 0) {
-    own = idlest_task(allocator);
+  if (!is_gta || !own || least_tried_arm(own, true) < 0) {
+    own = least_visited_task(allocator);
     if (!own) {
       return (lc_turn){.task = -1};
     }
@@ -285,7 +290,7 @@ static lc_turn turn_by_visits(lc_allocator *allocator) {
     }
     own->visits++;
   }
-  const int chosen = idlest_arm(own, is_gta);
+  const int chosen = least_tried_arm(own, is_gta);
   own->arms[chosen].turns++;
   own->arms[chosen].is_due = false;
   return (lc_turn){(int)(own - allocator->tasks), chosen, allocator->batch, false};

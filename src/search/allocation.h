@@ -32,8 +32,8 @@ typedef struct lc_turn {
   int task;  // -1 once the budget or every task is used up.
   int arm;
   int count;
-  // The arm is just the one that gains most from the first trial. The search may choose again for
-  // each, by the same measure.
+  // The search need not keep to `arm`, which is only the best for the first trial. It may choose
+  // again for each trial, by the same expected improvement.
   bool is_free;
 } lc_turn;
 
@@ -44,15 +44,15 @@ LC_CHECKED lc_status lc_allocator_create(lc_policy policy, const lc_task *tasks,
 // Accepts NULL.
 void lc_allocator_destroy(lc_allocator *allocator);
 
-// Until it has a prospect, an arm is taken to repeat the task's best, less and less surely. So is
-// one whose prospect is zeros.
+// Sets an arm's prospect. An arm with none, or with zeros, is expected to match the task's best
+// time, with a deviation that shrinks as the task gets trials.
 LC_CHECKED lc_status lc_allocator_offer(lc_allocator *allocator, int task, int arm,
                                         lc_prospect prospect, lc_error *error);
 // The arm, or with LC_ANY_ARM the task, gets no more turns.
 LC_CHECKED lc_status lc_allocator_close(lc_allocator *allocator, int task, int arm,
                                         lc_error *error);
 lc_turn lc_allocator_next(lc_allocator *allocator);
-// 0 seconds means that it failed.
+// Counts one trial against the budget. 0 seconds means that it failed.
 LC_CHECKED lc_status lc_allocator_charge(lc_allocator *allocator, int task, int arm, double seconds,
                                          lc_error *error);
 

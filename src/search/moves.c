@@ -1,7 +1,7 @@
 // The steps from one set of decisions to a neighbouring one.
 #include "search/candidate.h"
 
-// Of moves, the shares that change two decisions, that draw a knob afresh, and that change sketch.
+// The probabilities that a move changes two knobs, draws a tiling afresh, and changes the sketch.
 static const double kDoubleMoves = 0.3;
 static const double kRedraws = 0.08;
 static const double kSketchChanges = 0.08;
@@ -12,7 +12,8 @@ void lc_candidate_open(lc_candidate *candidate, const lc_search_options *options
   lc_open_decisions(&options->sketches[sketch], candidate->decisions);
 }
 
-// How much there is to change: a loop of one iteration has nothing.
+// The knob's weight when one is drawn for a move. It grows with the number of values that the knob
+// can take, and is 0 if there is only one.
 static int freedom_of(const lc_knob *knob, const int64_t *slots) {
   if (knob->kind != LC_KNOB_TILES) {
     return knob->kind == LC_KNOB_LOCATION ? 3 : 2 * (knob->limit > 1);
@@ -27,7 +28,8 @@ static int freedom_of(const lc_knob *knob, const int64_t *slots) {
   return knob->size > 1 ? (bits > 8 ? 8 : bits) : 0;
 }
 
-// Moves a prime factor of one level to another; now and then two, or all of it in exchange.
+// Moves a prime factor from one level of a tiling to another. One time in six it moves two, and one
+// time in six it swaps the levels.
 static void move_factor(const lc_knob *knob, int64_t *tiles, lc_random *random) {
   enum { kTries = 8 };
   for (int try = 0; try < kTries; try++) {

@@ -239,13 +239,13 @@ lc_status lc_search_prospects(lc_search *search, lc_prospect *prospects, lc_erro
   for (int i = 0; i < pool.count; i++) {
     const lc_candidate *each = pool.items[i];
     const double mean = lc_surrogate_mean(&search->surrogate, each);
-    const double spread = lc_surrogate_spread(&search->surrogate, each);
+    const double deviation = lc_surrogate_deviation(&search->surrogate, each);
     const double gain =
-        search->surrogate.count ? lc_expected_improvement(best - mean, spread) : -mean;
+        search->surrogate.count ? lc_expected_improvement(best - mean, deviation) : -mean;
     const int arm = search->arms[each->sketch];
     if (prospects[arm].seconds == 0 || gain > gains[arm]) {
       gains[arm] = gain;
-      prospects[arm] = (lc_prospect){exp(mean), spread};
+      prospects[arm] = (lc_prospect){exp(mean), deviation};
     }
   }
   return LC_OK;
@@ -298,7 +298,8 @@ static lc_status propose_best(lc_search *search, lc_walk walk, int count, bool t
   return count < 0 ? LC_OUT_OF_MEMORY(error) : LC_OK;
 }
 
-// Each is the quickest to build of a few draws.
+// Proposes random programs. Of a few draws, a later one wins only if it should build in half the
+// time.
 static lc_status propose_random(lc_search *search, int count, lc_error *error) {
   enum { kDraws = 3 };
   lc_list pool = {0};

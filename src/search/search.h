@@ -47,10 +47,10 @@ typedef struct lc_proposal {
   double seconds;  // By the model, as corrected so far.
 } lc_proposal;
 
-// Of the program that an arm would be given its next trial for. Zeros if none is in sight.
+// What is expected of the program that an arm would try next. Zeros if it has none.
 typedef struct lc_prospect {
   double seconds;
-  double spread;  // The deviation of its log-time.
+  double deviation;  // The deviation of its log-time.
 } lc_prospect;
 
 typedef struct lc_search_counts {

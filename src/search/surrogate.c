@@ -120,7 +120,7 @@ double lc_surrogate_mean(const lc_surrogate *surrogate, const lc_candidate *cand
   return mean;
 }
 
-double lc_surrogate_spread(const lc_surrogate *surrogate, const lc_candidate *candidate) {
+double lc_surrogate_deviation(const lc_surrogate *surrogate, const lc_candidate *candidate) {
   double row[LC_SURROGATE_POINTS];
   project(surrogate, candidate, surrogate->count, row);
   return sqrt(
@@ -153,20 +153,20 @@ typedef struct contender {
   double row[LC_SURROGATE_POINTS + LC_MAX_BATCH];
 } contender;
 
-double lc_expected_improvement(double lead, double spread) {
-  spread = lc_fmax(spread, 1e-3);
-  const double z = lead / spread;
-  const double gain = spread * (z * erfc(-z * sqrt(0.5)) / 2 + exp(-z * z / 2) * 0.3989422804);
+double lc_expected_improvement(double lead, double deviation) {
+  deviation = lc_fmax(deviation, 1e-3);
+  const double z = lead / deviation;
+  const double gain = deviation * (z * erfc(-z * sqrt(0.5)) / 2 + exp(-z * z / 2) * 0.3989422804);
   return gain > 1e-9 ? gain : z;
 }
 
 // Takes the chosen one's time as known, which leaves less to learn from those like it.
 static void condition(const lc_surrogate *surrogate, const contender *chosen, contender *others,
                       int count, int known) {
-  const double spread = sqrt(lc_fmax(chosen->variance, 0) + kNoise * kNoise);
+  const double deviation = sqrt(lc_fmax(chosen->variance, 0) + kNoise * kNoise);
   for (contender *each = others; each < others + count; each++) {
     const double shared = covariance(surrogate, each->candidate, chosen->candidate);
-    each->row[known] = (shared - dot(each->row, chosen->row, known)) / spread;
+    each->row[known] = (shared - dot(each->row, chosen->row, known)) / deviation;
     each->variance -= each->row[known] * each->row[known];
   }
 }

@@ -39,13 +39,13 @@ void lc_surrogate_add_failure(lc_surrogate *surrogate, const lc_candidate *candi
 // The expected log-time.
 double lc_surrogate_mean(const lc_surrogate *surrogate, const lc_candidate *candidate);
 // The deviation around that.
-double lc_surrogate_spread(const lc_surrogate *surrogate, const lc_candidate *candidate);
+double lc_surrogate_deviation(const lc_surrogate *surrogate, const lc_candidate *candidate);
 // What the search minimizes: the mean, plus penalties for a long build and for a likely failure.
 double lc_surrogate_cost(const lc_surrogate *surrogate, const lc_candidate *candidate);
 
 // By how much a log-time beats the best on average, if it is expected `lead` below it. Far behind,
 // where that is all but zero, it is a negative number that keeps the order.
-double lc_expected_improvement(double lead, double spread);
+double lc_expected_improvement(double lead, double deviation);
 
 // Moves up to `count` of the pool to its front, each with the most expected improvement once those
 // before it are known; so they are good, and unlike each other. Gives their number, or -1 if memory

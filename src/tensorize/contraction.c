@@ -63,7 +63,7 @@ static int64_t find_divisor(const product *found, const lc_node *axis) {
   return 1;
 }
 
-// False if there are too many.
+// Lists the contraction's axes. False if there are too many.
 static bool list_axes(lc_arena *arena, const lc_stage *stage, const product *found,
                       lc_contraction *contraction) {
   for (int i = 0; i < stage->rank; i++) {
@@ -85,7 +85,7 @@ static bool list_axes(lc_arena *arena, const lc_stage *stage, const product *fou
   return true;
 }
 
-// `stage` has just the contraction's axes.
+// Finds each axis's strides and class. The stage's axes must be exactly the contraction's.
 static void classify(lc_arena *arena, const lc_stage *stage, lc_contraction *contraction) {
   for (int operand = 0; operand < LC_OPERAND_COUNT; operand++) {
     const lc_access *access =
@@ -123,7 +123,8 @@ bool lc_has_twin_names(const lc_kernel *kernel) {
   return false;
 }
 
-// Its packed copy takes its place among the parameters, so nothing else may read it.
+// Gives the factor that can be packed at compile time, or -1. The packed copy replaces it among the
+// parameters, so nothing else may read it.
 static int find_constant(const lc_kernel *kernel, const product *found) {
   for (int factor = 2; factor-- > 0;) {
     const lc_access *own = found->operands[factor];

@@ -1,4 +1,5 @@
-// A kernel's sum of products, known by how its axes index its three operands.
+// A kernel's contraction: a sum of products of two tensors, as in a matrix product or a
+// convolution. It is recognized by how its axes index its three operands, and never by a name.
 #ifndef LOOPCAST_TENSORIZE_CONTRACTION_H
 #define LOOPCAST_TENSORIZE_CONTRACTION_H
 
@@ -19,39 +20,43 @@ typedef enum lc_axis_class {
 
 typedef struct lc_contraction_axis {
   const char *name;
-  // Of the stage's own axes. One that an index divides, as a grouped convolution's does, is two.
+  // How it derives from the stage's axes. An axis that some index divides, as a grouped
+  // convolution's channel is, becomes two: its quotient and its remainder.
   lc_new_axis origin;
   int64_t strides[LC_OPERAND_COUNT];  // In elements; 0 if there is none.
 } lc_contraction_axis;
 
-// Sets of axes are bits. Axes of one iteration are left out.
+// A set of axes, called a group, is a bit mask over `axes`. Axes of one iteration are left out.
 typedef struct lc_contraction {
   int stage;
   int rank;
   lc_contraction_axis axes[LC_MAX_CONTRACTION_RANK];
   uint64_t classes[LC_AXIS_CLASS_COUNT];
+  // For each operand, the axes that appear in its indices, and those in its last index.
   uint64_t indexing[LC_OPERAND_COUNT];
   uint64_t in_last_dimension[LC_OPERAND_COUNT];
   lc_dtype dtypes[LC_OPERAND_COUNT];
   int constant;  // The factor that can be packed when the kernel is compiled, or -1.
+  // Some axis of the stage has become two.
   bool is_split;
   bool starts_at_zero;
   bool is_spelled_plainly;  // As `sum + cast(a) * cast(b)`, which TVM matches to the letter.
 } lc_contraction;
 
-// Finds the one with the most work. Gives why there is none, or NULL. `scratch` is emptied, and
-// names go in the kernel's arena.
+// Finds the contraction with the most work. Gives NULL, or else the reason why there is none.
+// `scratch` is emptied, and names go in the kernel's arena.
 const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
                                 lc_contraction *contraction);
 
-// A trace could not tell such blocks apart.
+// Whether two blocks have the same name. A trace finds blocks by name, so it could not tell them
+// apart.
 bool lc_has_twin_names(const lc_kernel *kernel);
 
-// The product of their extents.
+// The product of the extents of the group's axes.
 double lc_group_extent(const lc_contraction *contraction, uint64_t group);
 // Whether the axes, fused in their order, run through the operand one element at a time.
 bool lc_group_is_contiguous(const lc_contraction *contraction, uint64_t group, int operand);
-// Whether one of them steps by one element.
+// Whether one of the group's axes has stride 1 in the operand.
 bool lc_group_has_unit_stride(const lc_contraction *contraction, uint64_t group, int operand);
 
 static inline int lc_last_axis(uint64_t group) {

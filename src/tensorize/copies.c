@@ -1,15 +1,16 @@
-// Schedules an element-wise stage: a pack, a padding, or the store of a result. What decides is how
-// its addresses and conditions move with its innermost loop.
+// Schedules an element-wise stage: the packing or padding of an operand, or the store of a result.
+// It is vectorized as widely as its addresses and conditions allow. A "run" of a loop is an aligned
+// stretch of iterations within which every address is linear and no condition changes.
 #include "base/numbers.h"
 #include "tensorize/program.h"
 
 enum {
-  kAnyRun = 0,           // The neutral element of gcd.
-  kShortLoop = 4,        // As the few products of one lane are.
-  kMostPieces = 32,      // Of straight-line code.
-  kMostScalars = 64,     // The same, for a loop whose indices divide.
-  kWidestVector = 4,     // In registers, for a loop that does not split evenly.
-  kParallelFrom = 4096,  // Elements.
+  kAnyRun = 0,           // No limit on a run. Limits combine by gcd, which 0 leaves alone.
+  kShortLoop = 4,        // Not worth a vector; one lane of a dot product is this long.
+  kMostPieces = 32,      // The most vector statements to unroll.
+  kMostScalars = 64,     // The most scalar ones, where indices divide or loads are strided.
+  kWidestVector = 4,     // In registers: a loop this short stays one vector if it splits unevenly.
+  kParallelFrom = 4096,  // Elements, below which threads do not pay.
   kTasksPerThread = 8,
   kKernelThreads = 256,
 };
@@ -17,10 +18,10 @@ enum {
 typedef struct copy {
   lc_script *script;
   lc_stage *stage;
-  lc_items loops;     // Its own, but for those of one iteration.
-  lc_list addresses;  // Of lc_index: the store's, the main load's if there is one, the others'.
-  lc_list tests;      // Of lc_index.
-  uint64_t peeled;    // The loops, as bits, that lose their ends.
+  lc_items loops;     // The stage's own loops, without those of one iteration.
+  lc_list addresses;  // Of lc_index: the store's first, then the largest buffer's load.
+  lc_list tests;      // Of lc_index: its conditions, each true where it is negative.
+  uint64_t peeled;    // Bits of the loops whose first and last iterations TVM is to peel off.
   int element_bytes;
   bool is_at_root;
 } copy;
@@ -70,7 +71,7 @@ static double elements_of(const lc_buffer *buffer) {
 }
 
 // Finds the addresses and tests in terms of the loops as they are now.
-static void survey(copy *state) {
+static void find_indices(copy *state) {
   const lc_list *loads = &state->stage->loads;
   int largest = 0;
   for (int i = 1; i < loads->count; i++) {
@@ -88,7 +89,7 @@ static void survey(copy *state) {
   }
 }
 
-// False if there is nothing to schedule.
+// Fills the state in. False if there is nothing to schedule.
 static bool start(copy *state, lc_script *script, lc_item *item, const lc_item *under) {
   lc_items around;
   lc_script_loops(script, item, &around);
@@ -109,11 +110,11 @@ static bool start(copy *state, lc_script *script, lc_item *item, const lc_item *
     state->loops.items[state->loops.count] = around.items[i];
     state->loops.count += around.items[i]->extent > 1;
   }
-  survey(state);
+  find_indices(state);
   return state->loops.count > 0 && !lc_script_is_stuck(script);
 }
 
-// From its first iteration to its second.
+// How much the index grows from the loop's first iteration to its second.
 static int64_t stride_along(lc_index index, const lc_node *digit) {
   int64_t stride = lc_index_scale_of(index, digit);
   for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
@@ -130,7 +131,8 @@ static int64_t stride_of(const copy *state, int address, const lc_item *loop) {
   return lc_abs(stride_along(index_at(&state->addresses, address), digit_of(loop)));
 }
 
-// By falling stride. The innermost always follows the store.
+// Orders the loops by falling stride: the store's, or with `walks_source` the main load's. The
+// innermost loop always goes by the store's.
 static void order_loops(copy *state, bool walks_source) {
   lc_item **loops = state->loops.items;
   bool has_moved = false;
@@ -158,7 +160,7 @@ static bool is_tested(const copy *state, const lc_item *loop) {
   return found;
 }
 
-// What all else in the index is a multiple of.
+// The greatest common divisor of the index's constant and of all its terms but the loop's.
 static int64_t alignment_beside(lc_index index, const lc_node *digit) {
   int64_t alignment = index.constant;
   for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
@@ -168,7 +170,7 @@ static int64_t alignment_beside(lc_index index, const lc_node *digit) {
   return lc_abs(alignment);
 }
 
-// The aligned stretch of the loop within which no division in the index turns over.
+// The longest run of the loop within which no quotient in the index changes.
 static int64_t run_between_divisions(lc_index index, const lc_node *digit) {
   int64_t run = kAnyRun;
   for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
@@ -182,7 +184,7 @@ static int64_t run_between_divisions(lc_index index, const lc_node *digit) {
   return run;
 }
 
-// The same, within which the test does not change.
+// The longest run of the loop within which the condition does not change.
 static int64_t run_of_test(lc_index test, const lc_node *digit) {
   const int64_t scale = lc_index_scale_of(test, digit);
   if (lc_abs(scale) != 1) {
@@ -192,7 +194,7 @@ static int64_t run_of_test(lc_index test, const lc_node *digit) {
   return alignment_beside(test, digit);
 }
 
-// As bits by position.
+// The loops that the condition depends on, as bits by their position in `state->loops`.
 static uint64_t loops_of(const copy *state, lc_index test) {
   uint64_t loops = 0;
   for (int i = 0; i < state->loops.count; i++) {
@@ -201,7 +203,8 @@ static uint64_t loops_of(const copy *state, lc_index test) {
   return loops;
 }
 
-// Whether the test is a bound on one own loop, or on two that count as one.
+// Whether the condition is a plain bound on one of the stage's loops, or on adjacent loops that act
+// as one.
 static bool is_plain_bound(const copy *state, lc_index test) {
   int terms = 0;
   for (int i = 0; i < test.count; i++) {
@@ -219,8 +222,8 @@ static bool is_plain_bound(const copy *state, lc_index test) {
   return terms == 0;
 }
 
-// The loops whose ends TVM can peel off. It goes by every test on them, and any but a plain bound
-// would leave a loop of varying length.
+// The loops whose ends TVM's loop partitioning can peel off. It considers every condition on a
+// loop, and any but a plain bound would leave a loop of varying length.
 static uint64_t find_peeled(const copy *state) {
   uint64_t tested = 0;
   uint64_t spoiled = 0;
@@ -254,6 +257,7 @@ static int64_t longest_run(const copy *state, const lc_item *loop) {
   return run;
 }
 
+// Whether the two loops step through every buffer as a single loop would, and so can be fused.
 static bool continues(const copy *state, const lc_item *outer, const lc_item *inner) {
   bool holds = outer->first_child == inner && !is_tested(state, outer) &&
                !is_tested(state, inner) && longest_run(state, outer) == kAnyRun &&
@@ -266,7 +270,7 @@ static bool continues(const copy *state, const lc_item *outer, const lc_item *in
   return holds;
 }
 
-// Makes one loop of the innermost ones, while they fill no vector evenly and the next goes on.
+// Fuses the innermost loops for as long as their extent is no multiple of the vector's.
 static void lengthen_run(copy *state, int64_t lanes) {
   lc_items *loops = &state->loops;
   while (loops->count > 1 && loops->items[loops->count - 1]->extent % lanes != 0 &&
@@ -277,11 +281,11 @@ static void lengthen_run(copy *state, int64_t lanes) {
     }
     lc_join_digits(&state->script->schedule, fused);
     loops->items[--loops->count - 1] = fused;
-    survey(state);
+    find_indices(state);
   }
 }
 
-// 1 for scalar code.
+// The vector width for the innermost loop; 1 for scalar code.
 static int64_t choose_width(const copy *state, const lc_item *loop, int64_t lanes,
                             lc_copy_style style) {
   const bool is_scattered = stride_of(state, 1, loop) > 1;
@@ -297,8 +301,8 @@ static int64_t choose_width(const copy *state, const lc_item *loop, int64_t lane
   return loop->extent % lanes != 0 && loop->extent <= widest ? loop->extent : lanes;
 }
 
-// Marks the innermost loops as straight-line code, and gives the number of the others.
-static int straighten(copy *state, int64_t lanes, lc_copy_style style) {
+// Vectorizes and unrolls the innermost loops. Gives the number of outer loops that stay rolled.
+static int vectorize_and_unroll(copy *state, int64_t lanes, lc_copy_style style) {
   lc_items *loops = &state->loops;
   // NOLINTNEXTLINE(*ArrayBound): a copy has a loop, or it is not started.
   lc_item *inner = loops->items[loops->count - 1];
@@ -330,7 +334,8 @@ static int straighten(copy *state, int64_t lanes, lc_copy_style style) {
   return rolled;
 }
 
-// Of the first `rolled` loops. One that is peeled stays apart, and so do reductions.
+// Fuses enough of the first `rolled` loops to keep the threads busy, and runs them in parallel. It
+// stops at a reduction, and fuses no peeled loop with another.
 static void run_in_parallel(copy *state, int rolled, double threads) {
   lc_item **loops = state->loops.items;
   int count = 0;
@@ -356,7 +361,7 @@ void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style)
     order_loops(&state, style.walks_source);
     lengthen_run(&state, lanes);
     state.peeled = find_peeled(&state);
-    rolled = straighten(&state, lanes, style);
+    rolled = vectorize_and_unroll(&state, lanes, style);
   }
   if (state.is_at_root && style.threads > 1 && !lc_script_is_stuck(script) &&
       (state.stage->tile_elements >= kParallelFrom || state.stage->reductions)) {

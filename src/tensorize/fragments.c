@@ -29,11 +29,11 @@ static lc_block_shape choose_shape(const program *state) {
     const int64_t side = state->mapping->intrinsic->lanes;
     const int64_t *tiles =
         lc_script_tiles(state->script, axis->knob, (axis->extent + side - 1) / side);
-    if (axis->duty == LC_DUTY_DEPTH) {
+    if (axis->role == LC_MAPPED_DEPTH) {
       shape.depth = tiles[1];
     } else {
-      shape.warps[axis->duty == LC_DUTY_LANES] = tiles[kWarps];
-      shape.fragments[axis->duty == LC_DUTY_LANES] = tiles[kFragments];
+      shape.warps[axis->role == LC_MAPPED_LANES] = tiles[kWarps];
+      shape.fragments[axis->role == LC_MAPPED_LANES] = tiles[kFragments];
     }
   }
   return shape;
@@ -50,13 +50,14 @@ static void arrange_loops(program *state) {
   const int first = mapping->rank - 3;
   for (int i = first; i < mapping->rank; i++) {
     const lc_mapped_axis *axis = &mapping->axes[i];
-    state->order[i - first] = "mnk"[axis->duty - LC_DUTY_ROWS];
-    lc_script_tile(
-        script, lc_script_split(script, &loops.items[i], mapping->intrinsic->lanes), axis->knob,
-        axis->duty == LC_DUTY_DEPTH ? state->depths : state->levels[axis->duty == LC_DUTY_LANES]);
+    state->order[i - first] = "mnk"[axis->role - LC_MAPPED_ROWS];
+    lc_script_tile(script, lc_script_split(script, &loops.items[i], mapping->intrinsic->lanes),
+                   axis->knob,
+                   axis->role == LC_MAPPED_DEPTH ? state->depths
+                                                 : state->levels[axis->role == LC_MAPPED_LANES]);
   }
   lc_items order = {.count = 0};
-  while (mapping->axes[order.count].duty < LC_DUTY_SUM) {
+  while (mapping->axes[order.count].role < LC_MAPPED_SUM) {
     order.items[order.count] = loops.items[order.count];
     order.count++;
   }
@@ -168,7 +169,8 @@ static void write_program(lc_script *script, const void *sketch_state) {
     lc_script_align_rows(script, operands->copies[factor], kRowFactor,
                          LC_ROW_OFFSET_BYTES / lc_dtypes[intrinsic->factors[0]].bytes);
   }
-  // In the factors' scope TVM would give it one of their buffers, and then refuse its type.
+  // The result goes in static shared memory. In the dynamic scope, where the factors are, TVM would
+  // reuse one of their buffers for it, and then refuse the mismatch of types.
   lc_script_share(script, operands->sum, false);
   for (int i = 0; i < script->stages.count; i++) {
     lc_item *item = script->stages.items[i];
@@ -198,7 +200,7 @@ void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch) {
   sketch->state = mapping;
   lc_add_choice(sketch, sizeof kFetchBytes / sizeof *kFetchBytes);
   for (int i = mapping->rank - 3; i < mapping->rank; i++) {
-    const bool is_depth = mapping->axes[i].duty == LC_DUTY_DEPTH;
+    const bool is_depth = mapping->axes[i].role == LC_MAPPED_DEPTH;
     mapping->axes[i].knob = lc_add_tiling(sketch, is_depth ? 2 : kLevelCount, kMostFragments);
   }
 }

@@ -1,6 +1,7 @@
 #include "tensorize/intrinsics.h"
 
-// None saturates: `pmaddubsw` clamps a pair of products to 16 bits, and so is left out.
+// Every instruction here is exact. `pmaddubsw` is left out, since it saturates a pair of products
+// to 16 bits.
 // clang-format off
 const lc_intrinsic lc_intrinsics[] = {
     {"avx512_fma", LC_CPU, "avx512f", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,

@@ -24,8 +24,8 @@ static void add_singles(uint64_t whole, subsets *list) {
   }
 }
 
-// Of up to three axes every subset; of more, each alone and each run that ends with the last. The
-// whole comes last.
+// The subsets of the axes that are worth trying. Of up to three axes, that is all of them. Of more,
+// it is each axis alone and each suffix. The whole set comes last.
 static subsets subsets_of(uint64_t whole) {
   subsets list = {0};
   if (__builtin_popcountll(whole) <= 3) {
@@ -50,10 +50,10 @@ static subsets singles_of(uint64_t whole) {
   return list;
 }
 
-static void add_axis(lc_mapping *mapping, uint64_t group, lc_duty duty) {
+static void add_axis(lc_mapping *mapping, uint64_t group, lc_mapped_role role) {
   if (group) {
     const int64_t extent = (int64_t)lc_group_extent(mapping->contraction, group);
-    mapping->axes[mapping->rank++] = (lc_mapped_axis){group, extent, duty, -1};
+    mapping->axes[mapping->rank++] = (lc_mapped_axis){group, extent, role, -1};
   }
 }
 
@@ -67,16 +67,17 @@ static void add_unmapped_axes(lc_mapping *mapping, bool are_summed) {
       kind++;
     }
     const uint64_t peers = contraction->classes[kind];
-    const lc_duty side = peers & mapping->lanes  ? LC_DUTY_LANE_SIDE
-                         : peers & mapping->rows ? LC_DUTY_ROW_SIDE
-                                                 : LC_DUTY_OUTER;
+    const lc_mapped_role side = peers & mapping->lanes  ? LC_MAPPED_LANE_SIDE
+                                : peers & mapping->rows ? LC_MAPPED_ROW_SIDE
+                                                        : LC_MAPPED_OUTER;
     if (!(mapped & axis) && (kind == LC_SUMMED) == are_summed) {
-      add_axis(mapping, axis, are_summed ? LC_DUTY_SUM : side);
+      add_axis(mapping, axis, are_summed ? LC_MAPPED_SUM : side);
     }
   }
 }
 
-// A fragment's two axes come last, in the order that lets threads read its source side by side.
+// Puts a fragment's axes last, in the order that lets neighbouring threads read neighbouring
+// elements.
 static void order_gpu_axes(lc_mapping *mapping) {
   const lc_contraction *contraction = mapping->contraction;
   const int of_lanes = mapping->lane_class;
@@ -85,11 +86,11 @@ static void order_gpu_axes(lc_mapping *mapping) {
   const bool is_depth_first =
       !is_depth_last && lc_group_has_unit_stride(contraction, mapping->rows, !of_lanes);
   add_unmapped_axes(mapping, true);
-  add_axis(mapping, is_depth_first ? mapping->depth : 0, LC_DUTY_DEPTH);
-  add_axis(mapping, mapping->rows, LC_DUTY_ROWS);
-  add_axis(mapping, is_depth_first || is_depth_last ? 0 : mapping->depth, LC_DUTY_DEPTH);
-  add_axis(mapping, mapping->lanes, LC_DUTY_LANES);
-  add_axis(mapping, is_depth_last ? mapping->depth : 0, LC_DUTY_DEPTH);
+  add_axis(mapping, is_depth_first ? mapping->depth : 0, LC_MAPPED_DEPTH);
+  add_axis(mapping, mapping->rows, LC_MAPPED_ROWS);
+  add_axis(mapping, is_depth_first || is_depth_last ? 0 : mapping->depth, LC_MAPPED_DEPTH);
+  add_axis(mapping, mapping->lanes, LC_MAPPED_LANES);
+  add_axis(mapping, is_depth_last ? mapping->depth : 0, LC_MAPPED_DEPTH);
 }
 
 static void add_mapping(enumeration *state, lc_axis_class lane_class, uint64_t rows, uint64_t lanes,
@@ -112,10 +113,10 @@ static void add_mapping(enumeration *state, lc_axis_class lane_class, uint64_t r
   if (mapping->intrinsic->device == LC_GPU) {
     order_gpu_axes(mapping);
   } else {
-    add_axis(mapping, rows, LC_DUTY_ROWS);
+    add_axis(mapping, rows, LC_MAPPED_ROWS);
     add_unmapped_axes(mapping, true);
-    add_axis(mapping, depth, LC_DUTY_DEPTH);
-    add_axis(mapping, lanes, LC_DUTY_LANES);
+    add_axis(mapping, depth, LC_MAPPED_DEPTH);
+    add_axis(mapping, lanes, LC_MAPPED_LANES);
   }
   lc_list_push(&state->found, state->arena, mapping);
 }
@@ -169,7 +170,8 @@ static void map_summed_axes(enumeration *state) {
   }
   const uint64_t *classes = contraction->classes;
   for (int factor = 0; factor < 2; factor++) {
-    // TVM cannot factor a padded sum into one number, and its own space has that program.
+    // TVM cannot rfactor a padded sum whose result is a single number, so that case is left to its
+    // own space.
     if (classes[factor] || (factor && !classes[LC_OF_FIRST] && classes[LC_OF_BOTH])) {
       add_mapping(state, LC_SUMMED, classes[factor] & (uint64_t)1 << lc_last_axis(classes[factor]),
                   lanes, 0);

@@ -26,26 +26,28 @@ typedef struct lc_mapping_options {
   lc_breadth breadth;
 } lc_mapping_options;
 
-// What an axis of the mapped program does. The first three stay loops around the tile, and so does
-// SUM; they differ in whether they move with its rows, with its lanes or with neither.
-typedef enum lc_duty {
-  LC_DUTY_OUTER,
-  LC_DUTY_ROW_SIDE,
-  LC_DUTY_LANE_SIDE,
-  LC_DUTY_SUM,
-  LC_DUTY_ROWS,
-  LC_DUTY_LANES,
-  LC_DUTY_DEPTH,
-} lc_duty;
+// What an axis of the mapped program does. The last three are the intrinsic's own axes. The others
+// stay loops around the tile: OUTER indexes both factors or neither, ROW_SIDE only the factor of
+// the rows, LANE_SIDE only that of the lanes, and SUM is summed over.
+typedef enum lc_mapped_role {
+  LC_MAPPED_OUTER,
+  LC_MAPPED_ROW_SIDE,
+  LC_MAPPED_LANE_SIDE,
+  LC_MAPPED_SUM,
+  LC_MAPPED_ROWS,
+  LC_MAPPED_LANES,
+  LC_MAPPED_DEPTH,
+} lc_mapped_role;
 
 typedef struct lc_mapped_axis {
   uint64_t group;  // The contraction's axes that it fuses.
   int64_t extent;
-  lc_duty duty;
-  int knob;  // That tiles it, or -1.
+  lc_mapped_role role;
+  int knob;  // The number of the knob that tiles it, or -1.
 } lc_mapped_axis;
 
-// In elements, and so a multiple of the intrinsic's.
+// The block of results that stays in registers, in elements. Each side is a multiple of the
+// intrinsic's.
 typedef struct lc_tile {
   int rows;
   int lanes;

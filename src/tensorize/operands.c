@@ -1,4 +1,4 @@
-// Brings the contraction into the mapping's axes, with the copies that this takes.
+// Rewrites the contraction in the mapping's axes, and adds the copies of operands that this needs.
 #include "tensorize/program.h"
 
 static bool reads_only_for(lc_schedule *schedule, const lc_item *producer,
@@ -41,18 +41,18 @@ lc_operands lc_find_operands(lc_script *script, const lc_mapping *mapping) {
   return operands;
 }
 
-static int64_t multiple_of(const lc_mapping *mapping, lc_tile tile, lc_duty duty) {
-  return duty == LC_DUTY_ROWS    ? tile.rows
-         : duty == LC_DUTY_LANES ? tile.lanes
-         : duty == LC_DUTY_DEPTH ? mapping->intrinsic->depth
-                                 : 1;
+static int64_t multiple_of(const lc_mapping *mapping, lc_tile tile, lc_mapped_role role) {
+  return role == LC_MAPPED_ROWS    ? tile.rows
+         : role == LC_MAPPED_LANES ? tile.lanes
+         : role == LC_MAPPED_DEPTH ? mapping->intrinsic->depth
+                                   : 1;
 }
 
 bool lc_is_padded(const lc_mapping *mapping, lc_tile tile, int operand) {
   bool is_padded = false;
   for (const lc_mapped_axis *axis = mapping->axes; axis < mapping->axes + mapping->rank; axis++) {
     is_padded |= (axis->group & mapping->contraction->indexing[operand]) &&
-                 axis->extent % multiple_of(mapping, tile, axis->duty) != 0;
+                 axis->extent % multiple_of(mapping, tile, axis->role) != 0;
   }
   return is_padded;
 }
@@ -76,13 +76,13 @@ static void fuse_groups(lc_script *script, const lc_mapping *mapping, lc_item *s
   lc_script_transform(script, sum, axes, mapping->rank);
 }
 
-// TVM pads only a stage whose operands all have plain indices, so each gets a copy first. That
-// merges with the stage that pads it, or goes again.
+// TVM's PadEinsum needs every operand to be indexed by plain axes, so each has been given a copy.
+// Afterwards, that copy is inlined into the stage that pads it, or removed if it is not wanted.
 static void pad(lc_script *script, const lc_mapping *mapping, lc_tile tile, const bool *wanted,
                 lc_operands *operands) {
   int64_t multiples[LC_MAX_CONTRACTION_RANK];
   for (int i = 0; i < mapping->rank; i++) {
-    multiples[i] = multiple_of(mapping, tile, mapping->axes[i].duty);
+    multiples[i] = multiple_of(mapping, tile, mapping->axes[i].role);
   }
   lc_script_pad(script, operands->sum, multiples);
   for (int factor = 0; factor < 2; factor++) {

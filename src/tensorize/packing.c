@@ -6,7 +6,8 @@
 
 static const char *const kSiteTexts[] = {"in place", "compiled", "root", "task", "block",
                                          "panel",    "band",     "rows", "tile"};
-// A factor that does not move with the rows is copied for a panel, in place of for a tile's rows.
+// The sites that each knob chooses from. For a factor that the rows do not index, kRows means
+// kPanel.
 static const site kFactorSites[] = {kInPlace, kRoot, kBlock, kRows};
 static const site kResultSites[] = {kInPlace, kRoot, kTask, kPanel, kBand, kTile};
 static const site kProducerSites[] = {kInPlace, kRoot, kBlock, kBand};  // In place is inlined.
@@ -25,7 +26,8 @@ void lc_add_packing_knobs(const lc_mapping *mapping, int summed, lc_sketch *sket
   lc_add_choice(sketch, 2);
 }
 
-// An intrinsic takes a stretch of a buffer's last dimension, and nothing else.
+// Whether the operand can be used in place, with no copy. An intrinsic needs a contiguous stretch
+// of a buffer's last dimension.
 static bool can_stay(const program *state, int operand) {
   const lc_mapping *mapping = state->mapping;
   const lc_contraction *contraction = mapping->contraction;
@@ -61,7 +63,7 @@ static void choose_sites(program *state) {
   }
 }
 
-// Adds the steps of `step` along the axis, or with `is_inner` what one step covers.
+// Adds one half of a split of the axis by `step`: the outer loop, or with `is_inner` the inner one.
 static void add_part(program *state, const lc_mapped_axis *axis, int64_t step, bool is_inner) {
   const lc_new_axis part = {(uint64_t)1 << (axis - state->mapping->axes), is_inner ? 1 : step,
                             is_inner ? step : lc_ceil_div(axis->extent, step)};
@@ -86,30 +88,31 @@ static void order_summed_axes(program *state, int first) {
 static void list_tiled_axes(program *state) {
   const lc_mapping *mapping = state->mapping;
   const lc_mapped_axis *end = mapping->axes + mapping->rank;
-  const int64_t steps[] = {[LC_DUTY_ROWS] = state->tile.rows,
-                           [LC_DUTY_LANES] = state->tile.lanes,
-                           [LC_DUTY_DEPTH] = mapping->intrinsic->depth};
+  const int64_t steps[] = {[LC_MAPPED_ROWS] = state->tile.rows,
+                           [LC_MAPPED_LANES] = state->tile.lanes,
+                           [LC_MAPPED_DEPTH] = mapping->intrinsic->depth};
   for (int are_summed = 0; are_summed < 2; are_summed++) {
     const int first = state->rank;
     for (const lc_mapped_axis *axis = mapping->axes; axis < end; axis++) {
       if (is_summed(axis) == are_summed) {
-        add_part(state, axis, lc_max(steps[axis->duty], 1), false);
+        add_part(state, axis, lc_max(steps[axis->role], 1), false);
       }
     }
     if (are_summed) {
       order_summed_axes(state, first);
     }
   }
-  for (lc_duty duty = LC_DUTY_ROWS; duty <= LC_DUTY_DEPTH; duty++) {
+  for (lc_mapped_role role = LC_MAPPED_ROWS; role <= LC_MAPPED_DEPTH; role++) {
     for (const lc_mapped_axis *axis = mapping->axes; axis < end; axis++) {
-      if (axis->duty == duty) {
-        add_part(state, axis, steps[duty], true);
+      if (axis->role == role) {
+        add_part(state, axis, steps[role], true);
       }
     }
   }
 }
 
-// A broadcast factor is read one element at a time, so it is not worth transposing at run time.
+// Whether the factor is packed in the order in which the tile reads it. A broadcast factor is read
+// one element at a time, so it is not worth transposing at run time.
 static bool is_panelled(const program *state, int factor) {
   const lc_mapping *mapping = state->mapping;
   return state->sites[factor] != kInPlace &&
@@ -183,7 +186,8 @@ void lc_pack_operands(program *state) {
   pack(state);
 }
 
-// If so, TVM takes the part of the factor that a tile needs to vary in size.
+// Whether the factor is indexed by several axes fused into one. TVM then takes the region that a
+// tile needs to vary in size, so the factor's producer has to stay at the root.
 static bool has_fused_group(const lc_mapping *mapping, int factor) {
   bool found = false;
   for (const lc_mapped_axis *axis = mapping->axes; axis < mapping->axes + mapping->rank; axis++) {

@@ -14,7 +14,7 @@ static lc_item *tile_rows(lc_script *script, const lc_mapping *mapping, lc_tile 
     return NULL;
   }
   int outer = 0;
-  while (mapping->axes[outer].duty < LC_DUTY_SUM) {
+  while (mapping->axes[outer].role < LC_MAPPED_SUM) {
     outer++;
   }
   lc_item *row = mapping->rows ? loops.items[outer] : NULL;

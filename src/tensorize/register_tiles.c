@@ -7,13 +7,14 @@ static const int kUnrolledSteps[] = {3, 4, 9};
 
 enum { kMostUnrolledInstructions = 256 };
 static int64_t steps_of(const lc_mapping *mapping, const lc_mapped_axis *axis) {
-  return lc_ceil_div(axis->extent, axis->duty == LC_DUTY_DEPTH ? mapping->intrinsic->depth : 1);
+  return lc_ceil_div(axis->extent, axis->role == LC_MAPPED_DEPTH ? mapping->intrinsic->depth : 1);
 }
 
-static lc_item *find_loop(const program *state, const lc_mapped_axis *whole, lc_duty inner_duty) {
+static lc_item *find_loop(const program *state, const lc_mapped_axis *whole,
+                          lc_mapped_role inner_role) {
   for (const tiled_axis *axis = state->axes; axis < state->axes + state->rank; axis++) {
     if (whole ? axis->whole == whole && !axis->is_inner
-              : axis->is_inner && axis->whole->duty == inner_duty) {
+              : axis->is_inner && axis->whole->role == inner_role) {
       return axis->loop;
     }
   }
@@ -34,14 +35,15 @@ typedef struct levels {
 } levels;
 
 // Gives the number of iterations that it adds.
-static int64_t push_level(program *state, const levels *split, lc_duty side, int level, site from) {
-  const lc_duty tiled = side == LC_DUTY_ROW_SIDE    ? LC_DUTY_ROWS
-                        : side == LC_DUTY_LANE_SIDE ? LC_DUTY_LANES
-                                                    : side;
+static int64_t push_level(program *state, const levels *split, lc_mapped_role side, int level,
+                          site from) {
+  const lc_mapped_role tiled = side == LC_MAPPED_ROW_SIDE    ? LC_MAPPED_ROWS
+                               : side == LC_MAPPED_LANE_SIDE ? LC_MAPPED_LANES
+                                                             : side;
   int64_t iterations = 1;
   for (int i = 0; i < state->mapping->rank; i++) {
-    const lc_duty duty = state->mapping->axes[i].duty;
-    lc_item *loop = duty == side || duty == tiled ? split->loops[i][level] : NULL;
+    const lc_mapped_role role = state->mapping->axes[i].role;
+    lc_item *loop = role == side || role == tiled ? split->loops[i][level] : NULL;
     push_loop(state, loop, from);
     iterations *= loop ? loop->extent : 1;
     from = loop && from == kBand ? kRows : from;
@@ -49,7 +51,8 @@ static int64_t push_level(program *state, const levels *split, lc_duty side, int
   return iterations;
 }
 
-// The loops around the tile. Gives the position of the first summed one inside them.
+// Splits and orders the loops around the tile. Gives the position in `order` at which the summed
+// loops will start.
 static int block_loops(program *state) {
   const lc_mapping *mapping = state->mapping;
   levels split = {0};
@@ -63,7 +66,8 @@ static int block_loops(program *state) {
     const lc_mapped_axis *axis = &mapping->axes[i];
     lc_item **parts = split.loops[i];
     lc_item *loop = parts[0] = parts[1] = find_loop(state, axis, 0);
-    // A result that is stored from further in must be whole by then.
+    // The sum is not cut into blocks if the result is stored inside the block's loop, since it must
+    // be complete by then.
     const bool is_blocked = !is_summed(axis) || state->sites[LC_RESULT] <= kTask;
     if (axis->knob >= 0 && is_blocked) {
       lc_script_tile(state->script, loop, axis->knob, parts);
@@ -73,14 +77,14 @@ static int block_loops(program *state) {
     }
     block_bytes *= is_summed(axis) && parts[1] ? (double)parts[1]->extent : 1;
   }
-  push_level(state, &split, LC_DUTY_OUTER, 0, kTask);
-  push_level(state, &split, LC_DUTY_LANE_SIDE, 0, kTask);
-  push_level(state, &split, LC_DUTY_ROW_SIDE, 0, kTask);
+  push_level(state, &split, LC_MAPPED_OUTER, 0, kTask);
+  push_level(state, &split, LC_MAPPED_LANE_SIDE, 0, kTask);
+  push_level(state, &split, LC_MAPPED_ROW_SIDE, 0, kTask);
   state->task_loops = state->order.count;
   push_loop(state, block, kBlock);
-  push_level(state, &split, LC_DUTY_LANE_SIDE, 1, kPanel);
-  push_level(state, &split, LC_DUTY_ROW_SIDE, 1, kBand);
-  const int64_t panels = push_level(state, &split, LC_DUTY_LANE_SIDE, 2, kTile);
+  push_level(state, &split, LC_MAPPED_LANE_SIDE, 1, kPanel);
+  push_level(state, &split, LC_MAPPED_ROW_SIDE, 1, kBand);
+  const int64_t panels = push_level(state, &split, LC_MAPPED_LANE_SIDE, 2, kTile);
   lc_check_cache(&state->script->schedule, mapping, block_bytes * (double)panels,
                  mapping->rows ? panels : 1);
   state->first_summed = block;
@@ -92,8 +96,8 @@ static int block_loops(program *state) {
   return state->order.count;
 }
 
-// The vectors of a factor that LLVM keeps from one step of an unrolled axis for a later one, as
-// it does when a window slides along the rows.
+// How many vectors of a factor LLVM keeps in registers from one unrolled step for a later one. That
+// happens when a convolution's window slides along the tile's rows.
 static int count_held(const program *state, const tiled_axis *axis, int64_t steps) {
   const lc_mapping *mapping = state->mapping;
   const lc_contraction_axis *axes = mapping->contraction->axes;
@@ -159,15 +163,15 @@ static int arrange_loops(program *state) {
   const int first = block_loops(state);
   const int unrolled = push_summed_loops(state);
   const int lanes = state->mapping->intrinsic->lanes;
-  state->lanes = find_loop(state, NULL, LC_DUTY_LANES);
+  state->lanes = find_loop(state, NULL, LC_MAPPED_LANES);
   lc_item *sides[] = {
-      find_loop(state, NULL, LC_DUTY_ROWS),
+      find_loop(state, NULL, LC_MAPPED_ROWS),
       state->tile.lanes > lanes ? lc_script_split(script, &state->lanes, lanes) : NULL};
   const bool is_wide = state->tile.lanes > state->tile.rows * lanes;
   push_loop(state, sides[is_wide], kSiteCount);
   push_loop(state, sides[!is_wide], kSiteCount);
   push_loop(state, state->lanes, kSiteCount);
-  push_loop(state, find_loop(state, NULL, LC_DUTY_DEPTH), kSiteCount);
+  push_loop(state, find_loop(state, NULL, LC_MAPPED_DEPTH), kSiteCount);
   lc_script_reorder(script, state->order.items, state->order.count);
   if (!state->first_summed && first < state->order.count) {
     state->first_summed = state->order.items[first];
@@ -175,7 +179,8 @@ static int arrange_loops(program *state) {
   return unrolled;
 }
 
-// TVM refuses to mark a loop around a sum once its start has been taken out.
+// Marks the loops, and only then decomposes the reduction: TVM refuses to mark a loop around a
+// decomposed one.
 static void finish_sum(program *state, int unrolled) {
   lc_script *script = state->script;
   const lc_mapping *mapping = state->mapping;
@@ -241,8 +246,8 @@ void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch) {
   lc_add_packing_knobs(mapping, summed, sketch);
   lc_add_choice(sketch, sizeof kUnrolledSteps / sizeof(int));
   for (lc_mapped_axis *axis = mapping->axes; axis < mapping->axes + mapping->rank; axis++) {
-    if (axis == longest || (!is_summed(axis) && axis->duty != LC_DUTY_OUTER)) {
-      const bool is_lane_side = axis->duty == LC_DUTY_LANES || axis->duty == LC_DUTY_LANE_SIDE;
+    if (axis == longest || (!is_summed(axis) && axis->role != LC_MAPPED_OUTER)) {
+      const bool is_lane_side = axis->role == LC_MAPPED_LANES || axis->role == LC_MAPPED_LANE_SIDE;
       axis->knob = lc_add_tiling(sketch, is_lane_side ? 3 : 2, INT64_MAX);
     }
   }

@@ -62,7 +62,7 @@ typedef struct program {
 } program;
 
 static inline bool is_summed(const lc_mapped_axis *axis) {
-  return axis->duty == LC_DUTY_SUM || axis->duty == LC_DUTY_DEPTH;
+  return axis->role == LC_MAPPED_SUM || axis->role == LC_MAPPED_DEPTH;
 }
 
 static inline bool has_lanes(const lc_mapping *mapping, int operand) {

@@ -129,7 +129,8 @@ static void run_in_parallel(const program *state, lc_item *const *loops, int cou
   }
 }
 
-// TVM drops the guard of an uneven split when it moves a stage.
+// Whether the stage can be computed inside the loop over rows. One with a guard cannot, since TVM
+// drops the guard of an uneven split when it moves a stage.
 static bool can_join(const program *state, const lc_item *item) {
   lc_schedule *schedule = &state->script->schedule;
   lc_items consumers;
@@ -142,7 +143,8 @@ static bool can_join(const program *state, const lc_item *item) {
   return can;
 }
 
-// Rows run along the first few loops of the last stage. Its innermost is left for the lanes.
+// Tiles the first few loops of the last stage into groups of rows, and computes the other stages
+// inside that loop. The innermost loop is left for the vector's lanes.
 static void gather_at_rows(program *state, const lc_items *stages) {
   lc_script *script = state->script;
   int64_t *depth = lc_script_choice(script, kDepthKnob);
@@ -187,8 +189,8 @@ static lc_item *split_lanes(const program *state, const lc_item *item, lc_items 
   return NULL;
 }
 
-// Puts the reducing loops around the lanes and inside all others, and gives the one to start
-// before.
+// Puts the reducing loops inside all others but the vector's lanes. Gives the loop before which the
+// reduction is to be initialized, or NULL.
 static lc_item *schedule_reduction(const program *state, lc_item *item, const lc_item *under) {
   lc_script *script = state->script;
   lc_items loops;

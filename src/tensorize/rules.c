@@ -6,7 +6,8 @@
 #include "base/numbers.h"
 #include "tensorize/program.h"
 
-// Of the useful share of the best mapping, and of the best tile of the same mapping.
+// A tile is dropped if its share of work that is not padding is below these fractions of the best
+// mapping's, or of the best tile's of its own mapping.
 static const double kLeastUsefulMapping = 0.7;
 static const double kLeastUsefulTile = 0.85;
 // A copy of this many elements would exhaust memory sooner than save time.
@@ -15,7 +16,7 @@ static const double kLargestCopy = 1 << 28;
 enum {
   kMostRows = 16,
   kMostVectors = 8,
-  kChains = 8,  // Two instructions start in a cycle, and each takes four.
+  kIndependentSums = 8,  // Sums that hide a multiply-add's latency: 2 start a cycle, and take 4.
   kMappingsPerClass = 4,
   kMostWarps = 16,
 };
@@ -35,7 +36,8 @@ static double useful_share(const lc_mapping *mapping, lc_tile tile) {
   return share;
 }
 
-// The sums, the shorter side's operands, and one of the other side's at a time.
+// Registers must hold all the sums, the operands along the tile's shorter side, and one operand of
+// the other side at a time.
 static bool fits_registers(const lc_mapping *mapping, int rows, int lanes, int held) {
   const lc_intrinsic *intrinsic = mapping->intrinsic;
   const int vectors = lanes / intrinsic->lanes;
@@ -57,7 +59,7 @@ static void list_tiles(lc_mapping *mapping, lc_arena *arena, int64_t *pruned) {
   const int most_rows =
       (int)lc_fmin(lc_group_extent(mapping->contraction, mapping->rows), kMostRows);
   const int most_vectors = (int)lc_fmin(ceil(lanes / intrinsic->lanes), kMostVectors);
-  const int64_t chains = lc_min((int64_t)most_rows * most_vectors, kChains);
+  const int64_t chains = lc_min((int64_t)most_rows * most_vectors, kIndependentSums);
   for (int rows = 1; rows <= most_rows; rows++) {
     for (int vectors = 1; vectors <= most_vectors; vectors++) {
       const lc_tile tile = {rows, vectors * intrinsic->lanes};
@@ -83,32 +85,33 @@ static void drop_wasteful_tiles(lc_mapping *mapping, double least, int64_t *prun
   mapping->tile_count = kept;
 }
 
-// Among mappings that pad alike, packing is cheapest where a group has its class's last axis, and
-// is one axis or the whole class.
-static double promise_of(const lc_mapping *mapping) {
+// Ranks a mapping, mostly by how little it pads. Beyond that, packing is cheapest if each group has
+// the last axis of its class, and is either one axis or the whole class.
+static double priority_of(const lc_mapping *mapping) {
   const uint64_t groups[] = {mapping->rows, mapping->lanes, mapping->depth};
-  double promise = mapping->useful;
+  double priority = mapping->useful;
   for (int i = 0; i < 3; i++) {
     for (int kind = 0; kind < LC_AXIS_CLASS_COUNT; kind++) {
       const uint64_t whole = mapping->contraction->classes[kind];
       if (groups[i] & whole) {
-        promise *= kind == LC_SUMMED || groups[i] >> lc_last_axis(whole) ? 1 : 0.8;
-        promise *= groups[i] == whole || !(groups[i] & (groups[i] - 1)) ? 1 : 0.95;
+        priority *= kind == LC_SUMMED || groups[i] >> lc_last_axis(whole) ? 1 : 0.8;
+        priority *= groups[i] == whole || !(groups[i] & (groups[i] - 1)) ? 1 : 0.95;
       }
     }
   }
-  return promise;
+  return priority;
 }
 
-// Of equals, the one that was found later fuses more, and wins.
+// Whether enough better mappings have their lanes in the same class. A tie goes to the one that was
+// found later, which fuses more axes.
 static bool is_outranked(const lc_list *mappings, int number) {
   const lc_mapping *mapping = mappings->items[number];
-  const double promise = promise_of(mapping);
+  const double priority = priority_of(mapping);
   int better = 0;
   for (int i = 0; i < mappings->count; i++) {
     const lc_mapping *other = mappings->items[i];
     if (other->tile_count && other->lane_class == mapping->lane_class) {
-      const double lead = promise_of(other) - promise;
+      const double lead = priority_of(other) - priority;
       better += lead > 0 || (lead == 0 && i > number);
     }
   }
@@ -179,7 +182,8 @@ void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_
       LC_RULE_WARPS);
 
   const double fragments[] = {(double)shape.fragments[0], (double)shape.fragments[1]};
-  const double words = intrinsic->rows * intrinsic->lanes / (4.0 * LC_WARP_SIZE);  // For each byte.
+  // A fragment's registers in one thread, for each byte of an element.
+  const double words = intrinsic->rows * intrinsic->lanes / (4.0 * LC_WARP_SIZE);
   const double registers =
       intrinsic->temporaries + words * (fragments[0] * fragments[1] * sum_bytes +
                                         (fragments[0] + fragments[1]) * factor_bytes);
@@ -187,7 +191,8 @@ void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_
       intrinsic->registers, mapping->options->device.gpu.registers_per_sm / (warps * LC_WARP_SIZE));
   require(schedule, !prunes(mapping) || registers <= room, LC_RULE_REGISTERS);
 
-  // Whichever side of a factor's tile runs along its rows gets at most twice the row's offset more.
+  // An upper bound on the padding of a row in shared memory, in elements. Either side of a factor's
+  // tile may be the one that is padded.
   const double slack = 2.0 * LC_ROW_OFFSET_BYTES / factor_bytes + intrinsic->lanes;
   const double depth = (double)shape.depth * intrinsic->depth;
   const double rows = (double)shape.warps[0] * fragments[0] * intrinsic->rows;

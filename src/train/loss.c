@@ -7,7 +7,8 @@
 
 // Smaller gaps are within the noise of timing.
 static const double kNoise = 0.02;
-// Of a mined pair against the others, so that they make up half of a full list.
+// The weight of a mined pair, where any other has 1. Mined pairs then make up half of a full list's
+// loss.
 static const double kMinedWeight = 14;
 static const double kHuberKnee = 0.5;
 
@@ -20,7 +21,7 @@ static double soft_plus(double logit) {
 }
 
 static double pair_loss(const lc_sample *const *samples, const double *predicted, int count,
-                        const lc_train_options *options, double *slopes) {
+                        const lc_train_options *options, double *gradient) {
   const double sharpness = options->sharpness;
   double total = 0;
   double weights = 0;
@@ -42,32 +43,32 @@ static double pair_loss(const lc_sample *const *samples, const double *predicted
         logit = fmin(logit, sharpness * gap);
       }
       const double label = sigmoid(sharpness * gap);
-      const double slope = weight * sharpness * (sigmoid(logit) - label);
+      const double derivative = weight * sharpness * (sigmoid(logit) - label);
       total += weight * (soft_plus(logit) - label * logit);
       weights += weight;
-      slopes[slow] += slope;
-      slopes[fast] -= slope;
+      gradient[slow] += derivative;
+      gradient[fast] -= derivative;
     }
   }
   for (int i = 0; weights > 0 && i < count; i++) {
-    slopes[i] /= weights;
+    gradient[i] /= weights;
   }
   return weights > 0 ? total / weights : 0;
 }
 
 double lc_ranking_loss(const lc_sample *const *samples, const double *predicted, int count,
-                       const lc_train_options *options, double *slopes) {
+                       const lc_train_options *options, double *gradient) {
   for (int i = 0; i < count; i++) {
-    slopes[i] = 0;
+    gradient[i] = 0;
   }
-  double loss = pair_loss(samples, predicted, count, options, slopes);
+  double loss = pair_loss(samples, predicted, count, options, gradient);
   const double weight = options->time_weight / count;
   for (int i = 0; i < count; i++) {
     const double raw = predicted[i] - samples[i]->log_seconds;
-    const double miss = samples[i]->is_lower_bound ? fmin(raw, 0) : raw;
-    const double clipped = fmax(fmin(miss, kHuberKnee), -kHuberKnee);
-    loss += weight * clipped * (miss - clipped / 2);
-    slopes[i] += weight * clipped;
+    const double residual = samples[i]->is_lower_bound ? fmin(raw, 0) : raw;
+    const double clipped = fmax(fmin(residual, kHuberKnee), -kHuberKnee);
+    loss += weight * clipped * (residual - clipped / 2);
+    gradient[i] += weight * clipped;
   }
   return loss;
 }

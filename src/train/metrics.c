@@ -32,7 +32,8 @@ static int by_predicted(const void *left, const void *right) {
   return a->predicted != b->predicted ? sign(a->predicted - b->predicted) : by_measured(b, a);
 }
 
-// Gives the pairs whose measured times differ. Ranks are counted from their mean.
+// Sets the metrics on pairs, and the entries' ranks, which are centred on 0. Gives the number of
+// pairs whose measured times differ.
 static double compare_pairs(entry *entries, int count, lc_metrics *metrics) {
   double agreement = 0;
   double measured_apart = 0;
@@ -65,15 +66,15 @@ static void compare_entries(const entry *entries, int count, lc_metrics *metrics
   double product = 0;
   double measured_squares = 0;
   double predicted_squares = 0;
-  double misses = 0;
+  double log_errors = 0;
   for (const entry *each = entries; each < entries + count; each++) {
     product += each->measured_rank * each->predicted_rank;
     measured_squares += each->measured_rank * each->measured_rank;
     predicted_squares += each->predicted_rank * each->predicted_rank;
-    misses += fabs(log(each->predicted / each->measured));
+    log_errors += fabs(log(each->predicted / each->measured));
   }
   metrics->spearman = product / sqrt(lc_fmax(measured_squares * predicted_squares, 1));
-  metrics->time_error = exp(misses / count);
+  metrics->time_error = exp(log_errors / count);
 }
 
 static double discounted_gain(const entry *entries, int k, double best) {

@@ -8,28 +8,28 @@
 #include "features/common.h"
 
 // Gaps in log-time, and the shares of the pairs that have them at the start and at the end.
-typedef struct grade {
+typedef struct difficulty {
   double least;
   double most;
   double first_share;
   double last_share;
-} grade;
-static const grade grades[] = {
+} difficulty;
+static const difficulty difficulties[] = {
     {0.7, INFINITY, 0.5, 0.15}, {0.2, 0.7, 0.35, 0.35}, {0.04, 0.2, 0.15, 0.5}};
 
-// Times this close crowd each other.
+// A sample is drawn less often the more samples lie within this much log-time of it.
 static const double kCrowd = 0.03;
 // A twin's time differs by more than noise could explain.
 static const double kTwinGap = 0.1;
 // Samples that are searched for a twin, and for a pair that is ranked wrong.
 enum { kTwinSearch = 1024, kWrongSearch = 6 };
 
-// A group, by rising time.
+// A group's members, by rising time.
 typedef struct pool {
   const lc_group *group;
   lc_mined *members;
   int count;
-  double chance_end;
+  double cumulative_weight;
 } pool;
 
 struct lc_miner {
@@ -43,12 +43,12 @@ static double log_time(const lc_mined *member) {
   return member->sample->log_seconds;
 }
 
-// The position stands in `chance_end` while sorting, so that the order of ties is fixed.
+// While sorting, `cumulative_weight` holds the original position, which breaks ties.
 static int by_time(const void *left, const void *right) {
   const lc_mined *a = left;
   const lc_mined *b = right;
-  const double gap =
-      log_time(a) != log_time(b) ? log_time(a) - log_time(b) : a->chance_end - b->chance_end;
+  const double gap = log_time(a) != log_time(b) ? log_time(a) - log_time(b)
+                                                : a->cumulative_weight - b->cumulative_weight;
   return (gap > 0) - (gap < 0);
 }
 
@@ -66,15 +66,15 @@ static int first_from(const pool *items, double log_seconds) {
   return low;
 }
 
-static double chance_before(const pool *items, int position) {
-  return position > 0 ? items->members[position - 1].chance_end : 0;
+static double weight_before(const pool *items, int position) {
+  return position > 0 ? items->members[position - 1].cumulative_weight : 0;
 }
 
 static lc_mined *member_at(const pool *items, double chance) {
   int low = 0;
   for (int high = items->count - 1; low < high;) {
     const int middle = low + (high - low) / 2;
-    if (items->members[middle].chance_end <= chance) {
+    if (items->members[middle].cumulative_weight <= chance) {
       low = middle + 1;
     } else {
       high = middle;
@@ -134,7 +134,8 @@ static lc_status find_twins(void *context, int item, int thread, lc_error *error
   return LC_OK;
 }
 
-// A search log crowds near its best, and would teach little else.
+// Sorts the members and sets their sampling weights. Most times in a search's log are close to its
+// best, so drawing them evenly would teach little about the rest.
 static void fill_pool(pool *items, double spread) {
   for (int i = 0; i < items->count; i++) {
     items->members[i] = (lc_mined){items->group->samples.items[i], NAN, i, NULL};
@@ -143,7 +144,7 @@ static void fill_pool(pool *items, double spread) {
   for (int i = 0; i < items->count; i++) {
     const double own = log_time(&items->members[i]);
     const int crowd = first_from(items, own + kCrowd) - first_from(items, own - kCrowd);
-    items->members[i].chance_end = chance_before(items, i) + pow(crowd, -spread);
+    items->members[i].cumulative_weight = weight_before(items, i) + pow(crowd, -spread);
   }
 }
 
@@ -187,27 +188,29 @@ lc_mined *lc_miner_members(const lc_miner *miner, int *count) {
 }
 
 static lc_mined *draw_any(const pool *items, lc_random *random) {
-  return member_at(items, lc_random_uniform(random) * chance_before(items, items->count));
+  return member_at(items, lc_random_uniform(random) * weight_before(items, items->count));
 }
 
-// One whose time is from `least` to `most` away, on either side; any, if there is none.
+// Draws a member whose log-time is from `least` to `most` away from the anchor's, on either side.
+// If there is none, it draws any.
 static lc_mined *draw_apart(const pool *items, lc_random *random, const lc_mined *anchor,
                             double least, double most) {
   const double own = log_time(anchor);
-  const double faster = chance_before(items, first_from(items, own - most));
-  const double faster_end = chance_before(items, first_from(items, own - least));
-  const double slower = chance_before(items, first_from(items, own + least));
-  const double slower_end = chance_before(items, first_from(items, own + most));
+  const double faster = weight_before(items, first_from(items, own - most));
+  const double faster_end = weight_before(items, first_from(items, own - least));
+  const double slower = weight_before(items, first_from(items, own + least));
+  const double slower_end = weight_before(items, first_from(items, own + most));
   const double total = (faster_end - faster) + (slower_end - slower);
   const double chance = faster + lc_random_uniform(random) * total;
   return total > 0 ? member_at(items, chance < faster_end ? chance : chance - faster_end + slower)
                    : draw_any(items, random);
 }
 
-// NULL unless the model has one of a few partners on the wrong side.
+// Draws a few partners, and gives the first that the model last ranked on the wrong side of the
+// anchor; or NULL.
 static lc_mined *draw_wrong(const pool *items, lc_random *random, const lc_mined *anchor) {
   for (int attempt = 0; attempt < kWrongSearch; attempt++) {
-    lc_mined *other = draw_apart(items, random, anchor, kTwinGap, grades[0].least);
+    lc_mined *other = draw_apart(items, random, anchor, kTwinGap, difficulties[0].least);
     if ((other->predicted - anchor->predicted) * (log_time(other) - log_time(anchor)) < 0) {
       return other;
     }
@@ -225,9 +228,9 @@ static lc_mined *draw_partner(const lc_miner *miner, const pool *items, lc_rando
       return found;
     }
   }
-  const grade *chosen = grades;
+  const difficulty *chosen = difficulties;
   double chance = lc_random_uniform(random);
-  for (; chosen + 1 < grades + sizeof grades / sizeof *grades; chosen++) {
+  for (; chosen + 1 < difficulties + sizeof difficulties / sizeof *difficulties; chosen++) {
     chance -= chosen->first_share + progress * (chosen->last_share - chosen->first_share);
     if (chance < 0) {
       break;
@@ -239,9 +242,9 @@ static lc_mined *draw_partner(const lc_miner *miner, const pool *items, lc_rando
 void lc_miner_draw(const lc_miner *miner, lc_random *random, double progress, lc_mined **members,
                    int pairs) {
   const pool *last = &miner->pools[miner->pool_count - 1];
-  const double chance = lc_random_uniform(random) * last->chance_end;
+  const double chance = lc_random_uniform(random) * last->cumulative_weight;
   const pool *items = miner->pools;
-  while (items < last && items->chance_end <= chance) {
+  while (items < last && items->cumulative_weight <= chance) {
     items++;
   }
   for (lc_mined **pair = members; pairs-- > 0; pair += 2) {

@@ -13,8 +13,10 @@ typedef struct lc_miner lc_miner;
 
 typedef struct lc_mined {
   const lc_sample *sample;
-  double predicted;   // Its latest log-time, which the trainer fills in; NaN before that.
-  double chance_end;  // The chances of its group's samples add up to this, up to and with it.
+  double predicted;  // Its latest log-time, which the trainer fills in; NaN before that.
+  // The sum of the sampling weights of its group's members, up to and including this one.
+  double cumulative_weight;
+  // The program most like it in work whose time clearly differs, or NULL.
   struct lc_mined *twin;
 } lc_mined;
 
@@ -23,7 +25,7 @@ lc_miner *lc_miner_create(const lc_dataset *dataset, const lc_train_options *opt
 // Accepts NULL.
 void lc_miner_destroy(lc_miner *miner);
 
-// Those of all groups, side by side.
+// The members of all groups, in one array.
 lc_mined *lc_miner_members(const lc_miner *miner, int *count);
 
 // Fills in `2 * pairs` members of one group. `progress` runs from 0 to 1.

@@ -141,7 +141,7 @@ static lc_status learn_list(void *context, int item, int thread, lc_error *error
   lc_arena_reset(arena);
   lc_pass passes[kListLength];
   const lc_sample *samples[kListLength];
-  double slopes[kListLength];
+  double d_predicted[kListLength];
   for (int i = 0; i < kListLength; i++) {
     samples[i] = own->members[i]->sample;
     lc_network_forward(trainer->model, samples[i]->graph, &own->jitter, &passes[i], arena);
@@ -150,12 +150,12 @@ static lc_status learn_list(void *context, int item, int thread, lc_error *error
     }
     own->predicted[i] = log(passes[i].seconds);
   }
-  own->loss = lc_ranking_loss(samples, own->predicted, kListLength, &trainer->options, slopes);
+  own->loss = lc_ranking_loss(samples, own->predicted, kListLength, &trainer->options, d_predicted);
   const double restraint = trainer->options.restraint / kListLength;
   for (int i = 0; i < kListLength; i++) {
     own->loss += restraint * lc_head_penalty(&passes[i]);
     lc_arena_reset(scratch);
-    lc_network_backward(&backward, &passes[i], slopes[i], restraint);
+    lc_network_backward(&backward, &passes[i], d_predicted[i], restraint);
     if (scratch->failed) {
       return LC_OUT_OF_MEMORY(error);
     }

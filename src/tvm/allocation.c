@@ -40,7 +40,7 @@ LC_EXPORT(destroy_allocator, 1) {
   return LC_OK;
 }
 
-// (allocator, task, arm, seconds, spread)
+// (allocator, task, arm, seconds, deviation)
 LC_EXPORT(offer, 5) {
   const lc_prospect prospect = {lc_ffi_as_number(&args[3]), lc_ffi_as_number(&args[4])};
   return lc_allocator_offer(args[0].v_ptr, integer_at(args, 1), integer_at(args, 2), prospect,

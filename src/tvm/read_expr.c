@@ -79,7 +79,8 @@ static lc_expr *read_branch(lc_reader *reader, TVMFFIAny call, const TVMFFIAny *
   return lc_expr_apply(reader->nest, LC_OP_BRANCH, dtype_of(call), NULL, 3, operands);
 }
 
-// As much work as the function's approximation, or NULL if it has none. Its last step has the name.
+// An expression with as much work as the function's polynomial approximation, or NULL if it has
+// none. Its last operation carries the function's name.
 static lc_expr *approximate(lc_nest *nest, const char *name, lc_expr *value) {
   for (int i = 0; i < LC_COUNT_OF(approximations); i++) {
     if (strcmp(name, approximations[i].name) == 0) {

@@ -186,8 +186,8 @@ static void read_evaluate(lc_reader *reader, TVMFFIAny statement) {
   add_block(reader, writes.count == 1 ? parts[0] : value);
 }
 
-// The body of our intrinsic for a CPU reinterprets bytes, so its regions tell more. False for any
-// other block.
+// Reads a block that holds one of our CPU intrinsics from its declared regions, since its body only
+// reinterprets bytes. False for any other block.
 static bool read_dot(lc_reader *reader) {
   const lc_ffi_list_view reads = LC_GET_LIST(reader->block, BLOCK, reads);
   const lc_ffi_list_view writes = LC_GET_LIST(reader->block, BLOCK, writes);

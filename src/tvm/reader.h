@@ -32,7 +32,7 @@ lc_expr *lc_read_element(lc_reader *reader, TVMFFIAny buffer, lc_ffi_list_view i
                          lc_expr *value);
 lc_expr *lc_read_region(lc_reader *reader, TVMFFIAny region, lc_expr *value);
 
-// Also what the function's attributes say of them, and of its math.
+// Reads the parameters, and the function's attributes on constant parameters and approximate math.
 void lc_read_parameters(lc_reader *reader, TVMFFIAny function);
 void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer);
 // From the block's storage_align marks.
@@ -50,7 +50,7 @@ static inline void lc_reader_bind(lc_reader *reader, TVMFFIAny variable, lc_expr
   lc_map_put(&reader->values, &reader->nest->arena, variable.v_uint64, value);
 }
 
-// None without names.
+// The object's name, or None if names are not being read.
 static inline TVMFFIAny lc_reader_name(const lc_reader *reader, TVMFFIAny object,
                                        lc_tvm_field field) {
   return reader->with_names ? lc_tvm_get(object, field) : (TVMFFIAny){0};

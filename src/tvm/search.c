@@ -147,7 +147,7 @@ LC_EXPORT(propose, 4) {
   return status;
 }
 
-// (search) -> a row of seconds and spread for each arm
+// (search) -> a row of seconds and deviation for each arm
 LC_EXPORT(prospects, 1) {
   searcher *self = args[0].v_ptr;
   void *rows = NULL;

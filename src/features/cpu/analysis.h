@@ -4,6 +4,10 @@
 // counts what the core executes for each block, with vector_plan.c; traffic.c what the caches move,
 // and runtime.c what TVM's runtime adds. Each fills in its own terms. encode.c turns all that into
 // rows of features.
+//
+// Words: a loop is "straight" if it is vectorized or fully unrolled, and so becomes straight-line
+// code. A block's "body" is the straight loops around it, and its "hot" loop the first real one
+// outside those. A cache is "crowded" when power-of-two strides map the data to few of its sets.
 #ifndef LOOPCAST_FEATURES_ANALYSIS_H
 #define LOOPCAST_FEATURES_ANALYSIS_H
 
@@ -17,11 +21,11 @@ enum {
   LC_FULL_UNROLL_SIZE = 100,
 };
 
-// How one choice of vector lanes turns out.
+// What a block costs if a given set of loops becomes the vector's lanes.
 typedef struct lc_vector_plan {
   lc_loop_set loops;  // Empty for scalar code.
   double lanes;
-  double native_lanes;  // Of the machine vectors that it uses.
+  double native_lanes;  // The lanes of one machine vector.
   double work[LC_TERM_COUNT];
   double cycles;
   int contiguous_loads;
@@ -29,11 +33,11 @@ typedef struct lc_vector_plan {
   int gathered_loads;
   bool scatters;
   bool is_interleaved;       // Some access takes whole vectors, and shuffles its lanes out of them.
-  bool carries_lanes_apart;  // Its sums go around the hot loop as scalars.
+  bool carries_lanes_apart;  // LLVM carries its vectors of sums through the hot loop as scalars.
   double body_values;        // Vectors that the body loads and stores.
-  double accumulators;       // Vectors that stay live across the hot loop,
-  double invariants;         // and those that it only reads.
-  double operands;           // Those that it loads anew, and holds at one time.
+  double accumulators;       // Vectors of sums that stay live across the hot loop.
+  double invariants;         // Vectors that it reads and never changes.
+  double operands;           // Vectors that it loads in each iteration, and that are live at once.
   double pointers;           // Addresses that the hot loop steps each on its own.
   double chains;             // Independent running sums.
   double chain_length;
@@ -67,7 +71,7 @@ typedef struct lc_loop_analysis {
   int blocks;
   double code;  // Instructions.
   double footprint_bytes;
-  double crowded_bytes;  // Of cache that one iteration needs, as its strides use only some sets.
+  double crowded_bytes;  // The cache size that one iteration needs, given its set conflicts.
   double
       unrolled_size;  // What LLVM weighs against its threshold; 0 if it does not consider the loop.
 } lc_loop_analysis;

@@ -84,20 +84,20 @@ static void measure(lc_analysis *analysis, const lc_node *loop) {
   own->code = lc_fmin(copies * body.machine, LC_HUGE) + (own->is_straight ? 0 : kLoopInstructions);
 }
 
-// A buffer on the stack that only straight-line code touches dissolves into values, and what
-// computes them can then be hoisted.
+// Finds the buffers that LLVM promotes to registers: those on the stack that only straight-line
+// code indexes. What computes their values can then be hoisted.
 static void find_registers(lc_analysis *analysis) {
   const lc_nest *nest = analysis->nest;
   bool has_any = false;
   for (int i = 0; i < nest->buffers.count; i++) {
     const lc_buffer *buffer = nest->buffers.items[i];
-    bool dissolves = lc_buffer_is_on_stack(buffer);
-    for (int j = 0; dissolves && j < buffer->accesses.count; j++) {
+    bool is_promoted = lc_buffer_is_on_stack(buffer);
+    for (int j = 0; is_promoted && j < buffer->accesses.count; j++) {
       const lc_access *access = buffer->accesses.items[j];
-      dissolves = !(access->address_loops & ~analysis->blocks[access->block->id].body);
+      is_promoted = !(access->address_loops & ~analysis->blocks[access->block->id].body);
     }
-    analysis->in_registers[buffer->id] = dissolves;
-    has_any |= dissolves;
+    analysis->in_registers[buffer->id] = is_promoted;
+    has_any |= is_promoted;
   }
   for (int b = 0; has_any && b < nest->blocks.count; b++) {
     lc_find_variation(nest->blocks.items[b], analysis->in_registers, analysis->blocks[b].varies);

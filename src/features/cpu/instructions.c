@@ -11,18 +11,19 @@ static const double kCodeCache = 4096;
 static const double kUnmarkedVectorBytes = 32;
 // Stores that wait in the core's queue, where a load can take them only whole.
 static const double kStoreQueue = 64;
-// LLVM leaves shorter loops to its vectorizer of straight-line code.
+// LLVM leaves shorter loops to its SLP vectorizer.
 enum { kShortestVectorLoop = 4 };
 
-// Unlike a float sum, it may be reordered into lanes.
+// Whether the block sums integers over the loop. Unlike a float sum, LLVM may reorder that into
+// lanes.
 static bool sums_integers_over(const lc_block_analysis *block, const lc_node *node,
                                const lc_node *loop) {
   return node->block.accumulates && !block->mix.has_float &&
          !(node->block.store->loops & lc_loop_bit(loop));
 }
 
-// A bound on unrolled loops alone, such as the first step of a short sum, is decided at compile
-// time.
+// The number of guards that cost a branch. One that depends only on unrolled loops, as the test for
+// the first step of a short sum does, is decided at compile time.
 static int guards_at_run_time(const lc_block_analysis *block, const lc_node *node) {
   int count = 0;
   for (const lc_guard *guard = node->block.guards; guard; guard = guard->next) {
@@ -36,7 +37,7 @@ static int guards_at_run_time(const lc_block_analysis *block, const lc_node *nod
   return count;
 }
 
-// The hot loop, if LLVM's vectorizer of loops can take it.
+// The hot loop, if LLVM's loop vectorizer can take it.
 static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
   const lc_node *hot = block->hot;
@@ -48,7 +49,7 @@ static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) 
   const lc_access *store = node->block.store;
   const bool is_fused = lc_runs_in_parallel(hot) && lc_runs_in_parallel(hot->parent);
   const bool is_integer_sum = sums_integers_over(block, node, hot);
-  // Each lane gets its own copy of a buffer that has dissolved.
+  // Each lane gets its own copy of a buffer that lives in registers.
   const bool is_private =
       analysis->in_registers[store->buffer->id] && (store->loops & lc_loop_bit(hot));
   const bool is_possible =
@@ -56,7 +57,8 @@ static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) 
   return is_possible && !is_fused ? lc_loop_bit(hot) : 0;
 }
 
-// The unrolled loop whose stores lie side by side, unless its lanes take different branches.
+// The unrolled loop that LLVM's SLP vectorizer can take: its stores are contiguous, and its lanes
+// take the same branches.
 static lc_loop_set body_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
   lc_loop_set candidates = block->body;
@@ -75,8 +77,8 @@ static lc_loop_set body_lanes(const lc_analysis *analysis, const lc_node *node) 
   return 0;
 }
 
-// LLVM's vectorizer of loops goes first, and takes any gain. So it may gather the lanes of a loop
-// whose unrolled body the vectorizer of straight-line code would have done far better with.
+// LLVM's loop vectorizer goes first, and accepts any gain. So it may use gathers on a loop whose
+// unrolled body the SLP vectorizer would have done far better with.
 static void choose_plan(lc_analysis *analysis, const lc_node *node) {
   lc_block_analysis *block = &analysis->blocks[node->id];
   lc_loop_set marked = 0;

@@ -5,10 +5,11 @@
 #include "features/cpu/analysis.h"
 #include "nest/region.h"
 
-// First-level entries, on cores of the last ten years.
+// Entries in the first-level TLB, on cores of the last ten years.
 static const double kTlbPages = 64;
 
-// What a count of misses is in, and the cache that it is against.
+// The kinds of miss: lines in each cache, pages in the TLB, and contiguous runs of lines, each of
+// which the prefetcher has to start anew.
 enum { kL1Lines, kL2Lines, kL3Lines, kPages, kL1Runs, kL2Runs, kMissKinds };
 
 // The size of what an access touches, or the sum or maximum of several.

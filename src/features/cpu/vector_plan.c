@@ -21,12 +21,13 @@ typedef struct counter {
   const bool *in_registers;
   bool branches;  // At run time.
   lc_vector_plan plan;
-  double vectors;        // For one operation over all lanes.
-  double memory_pieces;  // The same for a load or store, which may not run past the last lane.
-  double split_pieces;   // Those of them that must be joined into, or cut out of, one register.
+  double vectors;        // Machine vectors that one operation over all lanes takes.
+  double memory_pieces;  // Instructions that one load or store over all lanes takes.
+  double split_pieces;   // Those of them that are joined into, or cut out of, one register.
 } counter;
 
-// How often the code runs that computes something which `loops` change, once it is hoisted.
+// How many times a computation runs that depends only on `loops`, once it has been hoisted out of
+// all others.
 static double passes(const counter *state, lc_loop_set loops) {
   const lc_loop_set rolled = loops & ~state->block->body;
   if (!rolled) {
@@ -65,8 +66,8 @@ static void count_index_divisions(counter *state, lc_index index) {
   }
 }
 
-// The stride at which the vectorizer of loops would interleave the access, or 0. Stores leave no
-// gaps.
+// The stride at which LLVM's loop vectorizer would treat the access as interleaved, or 0. It does
+// so for stores only if together they leave no gaps.
 static double interleaving(const counter *state, const lc_access *access, double places) {
   const int64_t stride = lc_index_scale_of(access->address, state->block->hot);
   const bool is_possible = state->plan.loops == lc_loop_bit(state->block->hot) && stride > 1 &&
@@ -75,7 +76,7 @@ static double interleaving(const counter *state, const lc_access *access, double
   return is_possible && (!access->is_store || places >= (double)stride) ? (double)stride : 0;
 }
 
-// The share of its vectors that lie in two cache lines.
+// The share of the access's vectors that straddle two cache lines.
 static double crossing_share(const counter *state, const lc_access *access) {
   const lc_index address = access->address;
   int64_t offsets = address.constant | LC_PAGE_BYTES;
@@ -89,7 +90,8 @@ static double crossing_share(const counter *state, const lc_access *access) {
          state->device->line_bytes;
 }
 
-// Of `values` in all, of which one pass through the body has `places`.
+// Counts the loads or stores of an access, and the shuffles that they need. It runs `values` times
+// in all, and touches `places` addresses in one pass through the body.
 static void count_moves(counter *state, const lc_access *access, double values, double places,
                         bool is_scattered) {
   lc_vector_plan *plan = &state->plan;
@@ -129,7 +131,8 @@ static lc_loop_set sliding_loops(const counter *state, const lc_access *load,
   return sliding;
 }
 
-// A value that an unrolled loop uses again stays in a register, with all those loaded in between.
+// How many of a load's vectors are live at once. One that an unrolled loop uses again stays in a
+// register, as do all that are loaded in between.
 static double live_values(const counter *state, const lc_access *load, double places) {
   const lc_loop_set unrolled = state->block->body & ~state->plan.loops;
   const bool overlaps = places < lc_iterations(state->node, unrolled & load->address_loops);
@@ -144,8 +147,8 @@ static double live_values(const counter *state, const lc_access *load, double pl
          (is_wide ? state->vectors : 1);
 }
 
-// Unrolled steps share one address register only if they lie a constant apart, which a division of
-// an outer loop's index spoils.
+// Counts the extra address registers. Unrolled steps share one only if their addresses are a
+// constant apart, which is not so if the index divides an outer loop's variable.
 static void count_pointers(counter *state, const lc_access *access) {
   const lc_loop_set unrolled = state->block->body & ~state->plan.loops;
   lc_loop_set apart = 0;

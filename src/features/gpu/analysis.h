@@ -5,6 +5,9 @@
 // touch, and instructions.c counts what a warp executes. resources.c estimates registers and shared
 // memory, and from them occupancy and waves. traffic.c follows sectors through the caches.
 // describe.c turns work into time, and encode.c all of it into rows of features.
+//
+// Words: a "request" is one warp's load or store, and a "sector" 32 bytes of a cache line. A "wave"
+// is the thread blocks that run at once. "Straight", "body" and "hot" are as in cpu/analysis.h.
 #ifndef LOOPCAST_FEATURES_GPU_ANALYSIS_H
 #define LOOPCAST_FEATURES_GPU_ANALYSIS_H
 
@@ -17,7 +20,7 @@ typedef struct lc_gpu_kernel {
   const lc_node *root;
   double launches;
   double grid;
-  double sides[3];  // Of a thread block.
+  double sides[3];  // A thread block's extents in x, y and z.
   double threads;
   double warps;
   // The stage is the loop in which shared tiles are filled anew; NULL if there is none.
@@ -25,16 +28,18 @@ typedef struct lc_gpu_kernel {
   double stage_steps;
   double stage_fetches;  // Global loads of one thread, in one step.
   double code;           // Instructions.
-  double array_unroll;  // Statements that must be unrolled, beyond the marks, to keep arrays there.
-  double sums;          // Registers that hold a thread's own buffers.
-  double local_bytes;   // Of one thread, in local memory.
+  // Statements that nvcc must unroll, beyond the marked ones, to keep the thread's arrays in
+  // registers.
+  double array_unroll;
+  double sums;         // Registers that hold a thread's own buffers.
+  double local_bytes;  // Of one thread, in local memory.
   double wanted_registers;
   double registers;
   double shared_bytes;
-  double blocks_by_registers;  // That fit on an SM.
+  double blocks_by_registers;  // Thread blocks that fit on an SM, by each resource.
   double blocks_by_shared;
-  double blocks_on_sm;  // The busiest one gets so many in all,
-  double resident;      // and runs so many at a time.
+  double blocks_on_sm;  // Thread blocks that the busiest SM gets in all,
+  double resident;      // and that it runs at a time.
   double waves;
   double stage_bytes;  // Of cache lines that one thread block reads in one step.
   double wave_bytes;
@@ -48,9 +53,9 @@ typedef struct lc_gpu_request {
   double lanes;
   double sectors;
   double lines;
-  double passes;        // Over the banks,
-  double least_passes;  // and without conflicts.
-  double words;         // That differ.
+  double passes;        // Passes over the shared-memory banks that it takes,
+  double least_passes;  // and that it would take with no bank conflicts.
+  double words;         // Distinct words that it touches.
 } lc_gpu_request;
 
 typedef struct lc_gpu_access {
@@ -72,15 +77,15 @@ typedef struct lc_gpu_block {
   lc_loop_set body;     // Those of them that become straight-line code.
   lc_loop_set copied;   // Those outside a real loop that are unrolled, and so copy its code.
   const lc_node *hot;   // The innermost that stays a loop, or NULL.
-  double active_share;  // Of warps, past the guards.
+  double active_share;  // The share of warps that get past the guards.
   double instructions;  // Of one thread.
   double body_code;
   double code;
   double chains;
-  double index_divisions;  // That differ, in the body.
-  double held_values;      // That are computed before the hot loop, and wait in registers.
+  double index_divisions;  // Distinct ones, in the body.
+  double held_values;      // Values that are hoisted out of the hot loop, and so hold registers.
   bool uses_local_memory;
-  bool needs_unrolling;  // Beyond the marks, to keep its array in registers.
+  bool needs_unrolling;  // Its array stays in registers only if nvcc unrolls unmarked loops.
   // Over its global accesses: sectors requested, moved from L2, and in the tiles that one step
   // reads; the bytes wanted of those tiles, and their shortest contiguous run.
   double requested_sectors;
@@ -119,7 +124,7 @@ void lc_gpu_count_resources(lc_gpu_analysis *analysis);
 void lc_gpu_count_traffic(lc_gpu_analysis *analysis);
 void lc_gpu_count_waits(lc_gpu_analysis *analysis);
 
-// That one thread needs, to hold a private buffer.
+// The registers that one thread needs to hold a private buffer.
 double lc_gpu_array_registers(const lc_gpu_analysis *analysis, const lc_buffer *buffer);
 lc_gpu_request lc_gpu_sample_requests(const lc_gpu_analysis *analysis, const lc_access *access,
                                       int width);
@@ -133,13 +138,13 @@ static inline bool lc_is_private(const lc_buffer *buffer) {
   return buffer->scope == LC_SCOPE_LOCAL || buffer->scope == LC_SCOPE_FRAGMENT;
 }
 
-// From one thread's count to that of all warps, in all launches.
+// The factor that turns one thread's count into that of all active warps, over all launches.
 static inline double lc_gpu_warps(const lc_gpu_block *block) {
   const lc_gpu_kernel *kernel = block->kernel;
   return lc_fmin(kernel->launches * kernel->grid * kernel->warps, LC_HUGE) * block->active_share;
 }
 
-// The loops, among those that one thread runs, in each iteration of which the buffer is new.
+// The loops of one thread in whose every iteration the buffer is filled anew.
 static inline lc_loop_set lc_gpu_refills(const lc_gpu_block *block, const lc_buffer *buffer) {
   const lc_loop_set loops = block->own & ~lc_loops_from(buffer->home->depth + 1);
   return buffer->scope == LC_SCOPE_SHARED ? loops & ~block->virtual_threads : loops;

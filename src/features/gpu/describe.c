@@ -16,7 +16,8 @@ static const char *const buffer_names[] = {LC_GPU_BUFFER_FEATURES(LC_COLUMN_TEXT
 // A launch is the driver's work, and takes no less on a slow GPU.
 static const double kLaunchClockHz = 1.4e9;
 
-// Of one nominal cycle of work in the pipe. A throughput is that of the busiest SM.
+// The seconds that one nominal cycle of work takes in the pipe. A throughput is that of the busiest
+// SM.
 static double cycle_seconds(const lc_gpu *device, const lc_gpu_kernel *kernel, int pipe) {
   const double cycle = kernel->blocks_on_sm / kernel->grid / device->clock_hz;
   switch (pipe) {

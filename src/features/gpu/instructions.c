@@ -20,7 +20,8 @@ typedef struct counter {
   double counts[LC_GPU_TERM_COUNT];  // Of one thread.
 } counter;
 
-// How often the code runs that computes something which `loops` change, once it is hoisted.
+// How many times a computation runs that depends only on `loops`, once it has been hoisted out of
+// all others.
 static double passes(const counter *state, lc_loop_set loops) {
   const lc_loop_set rolled = state->block->own & ~state->block->body;
   if (!(loops & rolled)) {
@@ -64,7 +65,8 @@ static lc_loop_set count_divisions(counter *state, lc_index index) {
   return irregular;
 }
 
-// The largest power of two, up to `most`, that divides the address wherever `moving` stand still.
+// The alignment that nvcc can prove: the largest power of two, up to `most`, that divides every
+// term of the address but those of the `moving` loops.
 static int alignment(const lc_access *access, lc_loop_set moving, int most) {
   int64_t bits = most;
   for (int i = 0; i < access->address.count; i++) {
@@ -74,8 +76,8 @@ static int alignment(const lc_access *access, lc_loop_set moving, int most) {
   return (int)(bits & -bits);
 }
 
-// Elements that one instruction moves. Only the marks make vectors of global accesses, since
-// nothing is known of their pointers.
+// The elements that one instruction moves. nvcc knows nothing of a global pointer's alignment, so
+// only a loop that is marked as a vector widens a global access.
 static int access_width(const lc_gpu_block *block, const lc_access *access) {
   const bool is_shared = access->buffer->scope == LC_SCOPE_SHARED;
   const lc_loop_set moving = is_shared ? block->body : block->lanes;

@@ -10,8 +10,9 @@ enum {
   kSharedUnit = 256,
   kSharedAlignment = 64
 };
-// What ptxas takes for a kernel, for a staging loop, and for each sum and each held address; it
-// also loads ahead, by the root of the loads at hand. Fitted to its counts for 365 kernels of
+// A linear model of the registers that ptxas uses: a base, more for a loop that fills shared
+// memory, and some for each sum and each hoisted address. It also issues loads early, which takes
+// registers as the square root of the loads in the body. Fitted to its counts for 365 kernels of
 // training workloads.
 static const double kBaseRegisters = 6;
 static const double kStageRegisters = 8;
@@ -21,7 +22,7 @@ static const double kMostHeldValues = 64;
 static const double kPerGlobalLoadRoot = 4.3;
 static const double kPerSharedLoadRoot = 0.4;
 static const double kSafeArray = 32;
-// That no sum can have.
+// Registers that addresses and operands always take, so that no sum can have them.
 static const double kWorkingRegisters = 22;
 
 static double round_up(double value, double unit) {
@@ -110,14 +111,14 @@ static void count_spills(lc_gpu_analysis *analysis, const lc_node *node) {
     block->work[LC_GPU_UNMARKED_ARRAYS] = lc_overflow(kernel->sums, kSafeArray) *
                                           lc_iterations(node, block->own) * lc_gpu_warps(block);
   }
-  const double homeless = kernel->sums + kWorkingRegisters - kernel->registers;
-  if (homeless <= 0 || kernel->registers == kernel->wanted_registers || !node->block.store ||
+  const double spilled = kernel->sums + kWorkingRegisters - kernel->registers;
+  if (spilled <= 0 || kernel->registers == kernel->wanted_registers || !node->block.store ||
       !lc_is_private(node->block.store->buffer)) {
     return;
   }
-  kernel->local_bytes = lc_fmax(kernel->local_bytes, sizeof(float) * homeless);
+  kernel->local_bytes = lc_fmax(kernel->local_bytes, sizeof(float) * spilled);
   const double passes = lc_iterations(node, block->own & ~block->body);
-  block->work[LC_GPU_SPILLS] += 2 * lc_fmin(homeless, kernel->sums) * passes * lc_gpu_warps(block);
+  block->work[LC_GPU_SPILLS] += 2 * lc_fmin(spilled, kernel->sums) * passes * lc_gpu_warps(block);
 }
 
 void lc_gpu_count_resources(lc_gpu_analysis *analysis) {

@@ -58,7 +58,8 @@ static double count_barriers(const lc_node *node, const lc_gpu_block *block) {
   if (store->buffer->scope != LC_SCOPE_SHARED) {
     return 0;
   }
-  // One before the tiles are filled and one after; a pipeline needs only one. Two fills share them.
+  // There is a barrier before the tiles are filled and one after, or only one in a pipeline. A
+  // stage usually has two fills, so each is charged half of them.
   const bool is_pipelined = block->kernel->stage && block->kernel->stage->loop.ahead;
   return lc_iterations(node, lc_gpu_refills(block, store->buffer)) * (is_pipelined ? 0.5 : 1);
 }

@@ -14,7 +14,7 @@ typedef struct warp {
 
 static void add_atom(const warp *state, const lc_term *term, int lanes, int64_t *sums);
 
-// The first lane stands for all if the index knows no threads.
+// Evaluates the index for each lane. What does not depend on the thread is worked out once.
 static void evaluate(const warp *state, lc_index index, int lanes, int64_t *values) {
   int64_t common = index.constant;
   memset(values, 0, lanes * sizeof *values);

@@ -72,7 +72,7 @@ static lc_candidate *at(lc_arena *arena, float place, double predicted) {
   return candidate;
 }
 
-static void test_an_error_spreads_to_like_programs(lc_surrogate *surrogate, lc_arena *arena) {
+static void test_an_error_deviations_to_like_programs(lc_surrogate *surrogate, lc_arena *arena) {
   const lc_observation times[] = {{at(arena, 0, -7), -6}, {at(arena, 9, -7), -7}};
   lc_surrogate_fit(surrogate, times, 2);
   CHECK_NEAR(lc_surrogate_mean(surrogate, at(arena, 0.1F, -7)), -6, 0.1);
@@ -196,7 +196,7 @@ int main(void) {
   lc_arena arena = {0};
   lc_surrogate *surrogate = LC_NEW(&arena, lc_surrogate, 1);
   test_threads_do_not_change_the_proposals();
-  test_an_error_spreads_to_like_programs(surrogate, &arena);
+  test_an_error_deviations_to_like_programs(surrogate, &arena);
   test_a_model_that_is_backwards_loses_trust(surrogate, &arena);
   test_a_batch_skips_twins_and_long_builds(surrogate, &arena);
   test_a_failure_is_avoided_but_is_no_time(surrogate, &arena);

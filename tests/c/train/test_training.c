@@ -17,17 +17,17 @@ static void the_loss_has_the_slopes_that_it_reports(void) {
   const lc_sample *list[kCount] = {samples, samples + 1, samples + 2, samples + 3, samples + 4};
   const lc_train_options options = {.time_weight = 0.3, .top_focus = 0.5, .sharpness = 4};
   double predicted[kCount] = {-0.8, -1.9, 0.1, 0.2, 4};
-  double slopes[kCount];
+  double gradient[kCount];
   double ignored[kCount];
-  const double loss = lc_ranking_loss(list, predicted, kCount, &options, slopes);
+  const double loss = lc_ranking_loss(list, predicted, kCount, &options, gradient);
   for (int i = 0; i < kCount; i++) {
     predicted[i] += 1e-7;
-    CHECK_NEAR(slopes[i],
+    CHECK_NEAR(gradient[i],
                (lc_ranking_loss(list, predicted, kCount, &options, ignored) - loss) / 1e-7, 1e-5);
     predicted[i] -= 1e-7;
   }
-  CHECK(slopes[3] < 0);             // Under its lower bound.
-  CHECK_NEAR(slopes[4], 0, 1e-12);  // Over it.
+  CHECK(gradient[3] < 0);             // Under its lower bound.
+  CHECK_NEAR(gradient[4], 0, 1e-12);  // Over it.
 }
 
 enum { kGroups = 2, kMembers = 12, kPrograms = kGroups * kMembers };
