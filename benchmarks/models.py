@@ -65,7 +65,11 @@ def rows_for(threads: int) -> tuple[list[list[object]], list[list[object]]]:
         timed, untimed, *theirs = (json.loads((f / "summary.json").read_text()) for f in folders)
         peak = max(int((folder / "peak").read_text()) for folder in folders[:2])
         walls = [f"{each['wall_seconds']:.0f}" for each in (timed, untimed)]
-        trials = [len(timed["tasks"]), timed["trials"], *(each["trials"] for each in theirs)]
+        trials = [
+            len(timed["tasks"]),
+            timed["trials"],
+        ]
+        trials += [f"{each['trials']} in {each['seconds']:.0f} s" for each in theirs]
         error = f"{max(race['errors'][:2]):.1e}"
         costs.append([name, threads, *trials, *walls, error, f"{peak / 1e9:.2f}"])
     means = [f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*medians, strict=True)]
@@ -93,7 +97,8 @@ def main() -> None:
         "models",
         "Whole models",
         f"Each tuner had {SECONDS} s, and one seed. Stock is MetaSchedule's evolutionary search "
-        "with XGBoost. Random search is MetaSchedule's, with no cost model. A speed is the "
+        "with XGBoost. Random search is MetaSchedule's, with no cost model. Both of "
+        "those go on until every task has had a batch. A speed is the "
         "median of the rounds' ratios, with their quartiles.",
         table([*start, "onnxruntime, ms", "Ours, ms", *leads], speeds + more_speeds),
         "The difference is the largest from onnxruntime's outputs, over the largest of those.",

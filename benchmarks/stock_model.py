@@ -3,7 +3,8 @@
 The arm `stock` is its default: evolutionary search with an XGBoost model. `random` is random
 search, which spends next to nothing on choosing candidates. Both measure in batches of 4, since
 with the default of 64 they would reach only a few tasks in minutes. The seconds are for tuning
-alone, and end with a batch; lowering and compiling come on top.
+alone; lowering and compiling come on top. An arm goes on past them until every task has had a
+batch, since one unscheduled task would decide the model's time.
 """
 
 import json
@@ -31,10 +32,15 @@ ARMS = {"stock": {}, "random": {"strategy": "replay-trace", "cost_model": "rando
 class Deadline(ms.measure_callback.PyMeasureCallback):
     def __init__(self, seconds: float) -> None:
         self.end, self.trials = time.monotonic() + seconds, 0
+        self.measured_tasks: set[int] = set()
+        self.has_passed = False
 
-    def apply(self, _scheduler, _task, candidates, _builds, _results) -> None:
+    def apply(self, scheduler, task, candidates, _builds, _results) -> None:
         self.trials += len(candidates)
-        if time.monotonic() > self.end:
+        self.measured_tasks.add(task)
+        unfinished = {i for i, each in enumerate(scheduler.tasks_) if not each.is_terminated}
+        if time.monotonic() > self.end and unfinished <= self.measured_tasks:
+            self.has_passed = True
             raise TimeoutError
 
 
@@ -47,7 +53,7 @@ def main(arm: str, name: str, threads: str, seconds: str, out: str) -> None:
     with target:
         module = tvm.transform.Sequential([*steps, relax.get_pipeline("zero")])(module)
     shutil.rmtree(folder, ignore_errors=True)  # A run that was cut off would lend it records.
-    deadline = Deadline(float(seconds))
+    start, deadline = time.monotonic(), Deadline(float(seconds))
     try:
         ms.relax_integration.tune_relax(
             module,
@@ -63,12 +69,13 @@ def main(arm: str, name: str, threads: str, seconds: str, out: str) -> None:
             **ARMS[arm],
         )
     except RuntimeError:  # What TVM makes of the deadline's exception.
-        if time.monotonic() < deadline.end:
+        if not deadline.has_passed:
             raise
+    summary = {"trials": deadline.trials, "seconds": time.monotonic() - start}
     with target:
         module = relax.transform.MetaScheduleApplyDatabase(out)(module)
     tvm.compile(module, target).export_library(str(folder / "module.so"))
-    (folder / "summary.json").write_text(json.dumps({"trials": deadline.trials}))
+    (folder / "summary.json").write_text(json.dumps(summary))
 
 
 if __name__ == "__main__":
