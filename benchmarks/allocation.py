@@ -43,7 +43,7 @@ class Layer:
         self.programs: dict[int, tuple[Built, float | None]] = {}
 
     def measure(self, proposals: list[Proposal]) -> list[int]:
-        """Gives their keys in `programs`."""
+        """Builds and times the new ones, and returns every proposal's key in `programs`."""
         keys = [Program(each.candidate).fingerprint for each in proposals]
         fresh = {
             key: each.candidate
@@ -68,7 +68,7 @@ class Layer:
 
 
 def run(layers: list[Layer], policy: str, seed: int) -> tuple[list[list[int | None]], list]:
-    """Each layer's leader after each trial; and each arm's first prospect and its times."""
+    """Returns each layer's best program after each trial, and each arm's prediction and times."""
     budget, settings = BUDGETS[policy], Settings(Network.for_target(TARGET, None))
     searchers = [make_searcher(layer.module, TARGET, seed, settings) for layer in layers]
     prospects = [searcher.prospects() for searcher in searchers]

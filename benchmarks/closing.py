@@ -20,7 +20,7 @@ from loopcast.base.settings import read_yaml, settings_from
 from loopcast.collecting.collect import collect
 from loopcast.collecting.sweep import Sweep
 from loopcast.formats.measurements import merge, read_measurements, write_measurements
-from loopcast.model.corpus import Corpus, Group, workload_lot
+from loopcast.model.corpus import Corpus, Group, split_hash_of
 from loopcast.model.metrics import compare
 from loopcast.model.network import Network
 from loopcast.targets.hardware import describe_local
@@ -78,7 +78,7 @@ def measure_favourites(number: int, only_held_out: bool) -> None:
     known = collections.Counter(row.workload for row in own if row.origin == "model")
     for name in [*SWEEP.sources(CONFIG.shard), *CONFIG.more_workloads]:
         workload = load_workload(name)
-        if not only_held_out or workload_lot(workload.serialized) < HELD_OUT:
+        if not only_held_out or split_hash_of(workload.serialized) < HELD_OUT:
             wanted = known[workload.name] + CONFIG.favourites
             changes = {
                 "random": CONFIG.random,
@@ -117,7 +117,11 @@ def curves() -> Iterator[str]:
     corpus = Corpus().add(read_measurements([data_of(CONFIG.rounds + 1)]))
     by_device = collections.defaultdict(list)
     for group in (each.timed() for each in corpus.groups()):
-        if group.lot < HELD_OUT and group.threads == 1 and len(set(contenders(group).seconds)) >= 8:
+        if (
+            group.split_hash < HELD_OUT
+            and group.threads == 1
+            and len(set(contenders(group).seconds)) >= 8
+        ):
             by_device[group.device].append(group)
     for device, groups in sorted(by_device.items(), reverse=True):
         yield f"{device}: {len(groups)} held-out workloads, at one thread."

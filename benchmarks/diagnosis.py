@@ -22,7 +22,7 @@ def where(flaw: Flaw) -> dict:
 
 
 def cost(flaw: Flaw, size: int) -> str:
-    """Shows that the flaw is one on the hardware too."""
+    """The measured slowdown against the mended twin, which shows that the flaw is real."""
     if not flaw.threads:
         return "not run"
     pair = [as_candidate(make(size)) for make in (flaw.flawed, flaw.mended)]

@@ -22,7 +22,7 @@ from loopcast.search.sketches import Breadth, Sketches, Task
 from loopcast.workloads.workload import load_workload
 
 STARTS, EDITS = 3, 6
-# A start, and then its edits.
+# A program, followed by its edited versions.
 Family = list[Schedule]
 
 
@@ -59,7 +59,7 @@ def by_hand(module, explainer: Explainer, draw: random.Random) -> Iterator[Famil
 
 
 def timed(family: Family, explainer: Explainer) -> list[tuple[str, float]]:
-    """Nothing, if the start fails."""
+    """Each program's packed nest and time. Empty if the unedited program fails."""
     builds = build_candidates([*map(as_candidate, family)], explainer.target, 20)
     sound = [each for each in builds if not each.build.failure]
     effort = CAREFUL._replace(loser_seconds=CAREFUL.contender_seconds)

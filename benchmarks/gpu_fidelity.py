@@ -11,7 +11,7 @@ from common import GPU_RECIPE, publish
 from pairs import Pair, agreement_table
 
 from loopcast.formats.measurements import Measurement, stream_measurements
-from loopcast.model.corpus import Corpus, workload_lot
+from loopcast.model.corpus import Corpus, split_hash_of
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
 
 
@@ -32,13 +32,13 @@ def neighbours(rows: dict[int, Measurement]) -> Iterator[tuple[int, int]]:
             others = decisions[:left_out] + decisions[left_out + 1 :]
             alike[hash((sketch, left_out, others))].append(number)
     for numbers in alike.values():
-        yield from itertools.pairwise(numbers)  # Or a decision with many values would swamp all.
+        yield from itertools.pairwise(numbers)  # All pairs would favour many-valued decisions.
 
 
 def main() -> None:
-    lot = functools.cache(workload_lot)
+    split_hash = functools.cache(split_hash_of)
     everything = stream_measurements(map(Path, GPU_RECIPE.data))
-    rows = [row for row in everything if lot(row.module) < GPU_RECIPE.test]
+    rows = [row for row in everything if split_hash(row.module) < GPU_RECIPE.test]
     corpus, network = Corpus().add(rows), Network.load(SHIPPED_WEIGHTS["gpu"])
     numbered, pairs = dict(corpus.numbered(rows)), collections.defaultdict(list)
     for group in corpus.groups():

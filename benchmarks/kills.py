@@ -101,7 +101,7 @@ class Job:
         return found
 
     def require_tidy(self, is_finished: bool) -> None:
-        """A run that is killed early has not yet come to the orphans."""
+        """A run that is killed early has not yet removed what earlier kills left."""
         self.orphans = set() if is_finished else self.orphans & self.leftovers()
         deadline = time.monotonic() + 5
         while left := self.leftovers() - self.orphans:
@@ -183,7 +183,7 @@ def kill(process: psutil.Popen, reach: str) -> None:
 
 
 def ordeal(kind: type[Job], work: Path, kills: int, draw: random.Random) -> Iterator[str]:
-    """Names each event. The last job is left to finish."""
+    """Kills and restarts jobs, and yields each event's name. The last job is left to finish."""
     job = kind(work)
     while True:
         started, process, reach = time.time(), job.start(), draw.choice(REACHES)

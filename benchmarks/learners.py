@@ -86,12 +86,12 @@ def scores(network: Network, corpus: Corpus, groups: list[Group]) -> str:
 def main() -> None:
     corpus = Corpus().add(stream_measurements([ROOT / "data" / "cpu-train.parquet"]))
     groups = corpus.groups()
-    held_out = [each.timed() for each in groups if each.lot < RECIPE.validation]
+    held_out = [each.timed() for each in groups if each.split_hash < RECIPE.validation]
     held_out = [each for each in held_out if len(each.numbers) >= FEWEST_TIMES]
     devices = sorted({each.device for each in groups})
     parts = []
     for known in devices:
-        training = [g for g in groups if g.device == known and g.lot >= RECIPE.validation]
+        training = [g for g in groups if g.device == known and g.split_hash >= RECIPE.validation]
         network, _ = fit(corpus, training, RECIPE, Progress(quiet=True), "Training")
         for device in devices:
             scored = [each for each in held_out if each.device == device]

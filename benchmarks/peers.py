@@ -34,7 +34,7 @@ def aligned(shape, dtype) -> np.ndarray:
 
 
 def bare_multiply_adds():
-    """The call, and its operations."""
+    """A call that runs bare multiply-adds, and its operation count."""
     lanes = describe_local()["vector_bytes"] // 4
     kernel = tvm.script.from_source(f"""
 @T.prim_func(s_tir=True)

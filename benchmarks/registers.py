@@ -16,7 +16,7 @@ from loopcast import Program
 from loopcast.base.native import library
 from loopcast.formats.measurements import stream_measurements
 from loopcast.lowering.schedules import replay
-from loopcast.model.corpus import workload_lot
+from loopcast.model.corpus import split_hash_of
 from loopcast.targets.devices import describe_device
 from loopcast.targets.hardware import usable_cores
 
@@ -66,12 +66,12 @@ def summary(name: str, kernels: np.ndarray) -> list[str]:
 
 
 def main() -> None:
-    lots: dict[str, float] = {}
+    split_hashes: dict[str, float] = {}
     pools: dict[str, dict[str, list]] = {}
     for row in stream_measurements(map(Path, GPU_RECIPE.data)):
-        if row.module not in lots:
-            lots[row.module] = workload_lot(row.module)
-        if lots[row.module] < GPU_RECIPE.test and "rocm" not in row.target:
+        if row.module not in split_hashes:
+            split_hashes[row.module] = split_hash_of(row.module)
+        if split_hashes[row.module] < GPU_RECIPE.test and "rocm" not in row.target:
             pools.setdefault(row.origin, {}).setdefault(row.workload_digest, []).append(row)
     draw, lines = random.Random(0), []
     for origin, workloads in sorted(pools.items()):

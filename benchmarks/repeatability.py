@@ -20,7 +20,7 @@ BATCH = 20
 
 
 def time_all(inputs: list[ms.runner.RunnerInput], threads: int, order: list[int]) -> list[float]:
-    """With a new runner, so with a reference of its own."""
+    """Times them with a new runner, which picks a reference kernel of its own."""
     runner, seconds = loopcast.Runner(threads=threads), {}
     for start in range(0, len(order), BATCH):
         batch = order[start : start + BATCH]

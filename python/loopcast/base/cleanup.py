@@ -20,7 +20,7 @@ _LEAST_FREE_BYTES = 8 << 20
 
 
 def _remove_abandoned(parent: Path) -> None:
-    """Those whose janitor died with its parent. A living owner holds a lock on its folder."""
+    """Removes scratch folders that killed runs left. A running process locks its own."""
     for folder in parent.glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)

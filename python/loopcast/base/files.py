@@ -11,7 +11,7 @@ from pathlib import Path
 from loopcast.base.cleanup import watch_partial
 from loopcast.base.errors import InputError
 
-# Of a file that is read whole, or of one line of a log. The longest real one is under a megabyte.
+# Limits a file that is read whole, or one line of a log. The longest real one is under 1 MB.
 MOST_CHARACTERS = 1 << 26
 _PARTIAL = ".loopcast-partial"
 
@@ -89,7 +89,7 @@ def partial_of(path: Path) -> Path:
 
 
 def _lock(descriptor: int, path: Path) -> None:
-    """The system lifts it when the process ends, in whatever way."""
+    """Takes a lock that the system releases when the process ends, however it ends."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

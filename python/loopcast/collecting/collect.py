@@ -51,7 +51,7 @@ class _Collector:
         self.machine = machine
         self.targets = {target_threads(target): target for target in machine.targets}
         site = machine.require_site(_NO_GPU_ADVICE)
-        self.watches = {n: Stopwatch(n, SURVEY, sweep.run_timeout, site) for n in self.targets}
+        self.stopwatches = {n: Stopwatch(n, SURVEY, sweep.run_timeout, site) for n in self.targets}
         self.groups = {
             n: make_row(workload, None, "", Outcome(), target, n, machine.hardware).group
             for n, target in self.targets.items()
@@ -67,10 +67,10 @@ class _Collector:
         return {n: wanted - done[n] for n in self.targets if done[n] < wanted}
 
     def _resume(self) -> None:
-        """Recalls what was measured, and pairs what follows against the best of it."""
+        """Notes the programs already measured, and makes the fastest the timing reference."""
         for row in {row.trace: row for row in self.rows}.values():
             self.seen.add(Program(row.nest or replay(row.module, row.trace)).fingerprint)
-        for threads, watch in self.watches.items():
+        for threads, watch in self.stopwatches.items():
             timed = [row for row in self.rows if row.threads == threads]
             best = min(timed, key=lambda row: row.seconds or math.inf, default=None)
             if best is not None and best.seconds:
@@ -99,7 +99,7 @@ class _Collector:
             misses = misses + 1 if len(fresh) == before else 0
         return fresh
 
-    def _favourites(
+    def _best_predicted(
         self, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         settings = Settings(Network.for_target(target, self.sweep.weights), self.machine.device)
@@ -115,7 +115,7 @@ class _Collector:
         try:
             with tvm_errors():
                 if origin == "model":
-                    return self._favourites(target, count, seed)
+                    return self._best_predicted(target, count, seed)
                 return self._draw(origin, target, count, seed)
         except TvmError as error:
             self.progress.line(f"{self.workload.name}: TVM cannot schedule it: {gist(error)}")
@@ -127,7 +127,7 @@ class _Collector:
         timeout = self.sweep.build_timeout or default_build_timeout(target)
         batch = build_candidates(candidates, target, timeout)
         try:
-            timed = {n: time_batch(batch, self.watches[n]) for n in self._missing(origin)}
+            timed = {n: time_batch(batch, self.stopwatches[n]) for n in self._missing(origin)}
         finally:
             for each in batch:
                 remove_artifact(each.build.path)

@@ -1,4 +1,4 @@
-"""What a database holds. A record knows its workload, and not a line's number."""
+"""A database in memory. A record refers to its workload directly, and not by line number."""
 
 import dataclasses
 import functools
@@ -39,7 +39,7 @@ def schedule_digest(steps: Any) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Stored:
-    """A workload. `given_line` is kept where stock TVM can read it."""
+    """A workload. `given_line` is its line as it was read, if stock TVM can read that."""
 
     module: tvm.IRModule
     given_line: str | None = None
@@ -55,7 +55,7 @@ class Stored:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
-    """Its parts are in JSON form."""
+    """A tuning record. `steps` (the trace), `target` and `arguments` are in TVM's JSON form."""
 
     workload: Stored
     steps: Any
@@ -66,7 +66,7 @@ class Record:
 
     @property
     def seconds(self) -> float:
-        """As stock TVM ranks it."""
+        """The mean time, by which stock TVM ranks records."""
         return statistics.fmean(self.times or [FAILED_SECONDS])
 
     @property
@@ -115,7 +115,7 @@ class Database:
         return self.workloads.setdefault(workload.identity, workload)
 
     def fastest(self, target: tvm.target.Target) -> dict[object, Record]:
-        """For this target, which stock lookup ignores; by their workloads' identities."""
+        """Each workload's fastest record for this target, by identity. Stock ignores targets."""
         wanted = target_key(json.loads(str(target)))
         own = [each for each in self.records if each.task[1] == wanted and not each.has_failed]
         ranked = sorted(own, key=lambda each: each.seconds)
@@ -128,7 +128,7 @@ class Database:
         entries: Iterable[tuple[str, Any, float | None]],
         keeps: Callable[[Record], bool],
     ) -> None:
-        """Entries are a trace, the arguments' description and a time.
+        """Adds records. Each entry is a trace, the arguments' description and a time.
 
         Of the earlier records of the module for this target, those of other schedules stay if
         `keeps` says so.

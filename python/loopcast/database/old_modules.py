@@ -56,7 +56,7 @@ class _Graph:
         self._built: dict[int, Any] = {0: None}
 
     def _data(self, number: Any) -> Any:
-        """Before 0.23 the key depends on the kind, and is left out when there is nothing in it."""
+        """A node's payload. Before 0.23 its key depends on the kind, and an empty one is absent."""
         node = self._nodes[int(number)]
         if "repr_b64" in node:
             return base64.b64decode(node["repr_b64"]).decode()
@@ -157,7 +157,7 @@ class _Graph:
 
 
 def _graph_text(line: str) -> str:
-    return base64.b64decode(json.loads(line)[1])[8:].decode()  # After its length.
+    return base64.b64decode(json.loads(line)[1])[8:].decode()  # The first 8 bytes are its length.
 
 
 def is_current(line: str) -> bool:

@@ -16,7 +16,7 @@ def commit(
     target: tvm.target.Target,
     records: Iterable[tuple[Trace, Any, float | None]],
 ) -> None:
-    """Each is a trace, its arguments' description, and its time or None."""
+    """Adds records, each given as a trace, its arguments' description, and its time or None."""
     workload = database.commit_workload(module)
     for trace, args_info, seconds in records:
         times = [seconds or FAILED_SECONDS]

@@ -59,7 +59,7 @@ def database_files(folder: Path) -> list[Path]:
 
 
 def read_database(folder: Path) -> Database:
-    """With the second one in it. It replays nothing, and is empty where there is none."""
+    """Reads a folder's database, with that in `intrinsics`. It is empty if there is none."""
     database = Database()
     for part in (folder, folder / INTRINSIC_FOLDER):
         workloads = _read_workloads(find_file(part, WORKLOADS), database)
@@ -75,7 +75,7 @@ def read_database(folder: Path) -> Database:
 
 
 def _write_part(folder: Path, database: Database, records: Sequence[Record]) -> None:
-    """No moment has a record under another's workload."""
+    """Writes both files so that a kill never leaves a record under the wrong workload number."""
     lines = "".join(f"{each.line}\n" for each in database.workloads.values())
     path = folder / WORKLOADS
     earlier = path.read_bytes() if path.exists() else None

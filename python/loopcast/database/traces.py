@@ -25,7 +25,11 @@ def upgraded(steps: Any) -> list[Any]:
 
 
 def changed_decision(schedule: Schedule, steps: Any) -> str | None:
-    """TVM silently repairs a decision that does not fit, and then a time is another program's."""
+    """Describes the first decision that changed in replay, if any.
+
+    TVM silently repairs a decision that does not fit, and the stored time is then another
+    program's.
+    """
     replayed, decisions = schedule.trace, steps[1]
     instructions = replayed.insts
     if len(replayed.decisions) != len(decisions):

@@ -18,14 +18,14 @@ from loopcast.lowering.stock_rules import without_intrinsics
 from loopcast.model.corpus import Corpus, Group
 from loopcast.targets.hardware import usable_cores
 
-# Each takes a replay, so all folds and splits of one corpus share them.
+# Extracting features replays each trace, which is slow, so they are cached for each corpus.
 _KNOWN_FEATURES: MutableMapping[Corpus, dict[int, np.ndarray]] = weakref.WeakKeyDictionary()
 
 
 def _extract(context: ms.TuneContext, row: Measurement) -> np.ndarray:
     candidate = ms.MeasureCandidate(replay(row.module, row.trace), [])
     (matrix,) = ms.feature_extractor.PerStoreFeature().extract_from(context, [candidate])
-    # It finds no row in a program that only fills, and its model takes none without one.
+    # A program that only fills a buffer gets no feature row, and XGBModel needs at least one.
     rows = matrix.numpy() if matrix.shape[0] else np.zeros((1, matrix.shape[1]))
     return rows.astype("float32")
 
@@ -33,7 +33,7 @@ def _extract(context: ms.TuneContext, row: Measurement) -> np.ndarray:
 def stock_features(
     corpus: Corpus, rows: Iterable[Measurement], groups: Iterable[Group], progress: Progress
 ) -> dict[int, np.ndarray]:
-    """By program number."""
+    """TVM's per-store features of the groups' programs, by their indices in the corpus."""
     features = _KNOWN_FEATURES.setdefault(corpus, {})
     wanted = {int(number) for group in groups for number in group.numbers} - set(features)
     total = len(features) + len(wanted)
@@ -63,6 +63,6 @@ class Stock:
         )
 
     def predict(self, group: Group) -> np.ndarray:
-        """Stand-ins for times: its scores are no times, but give their order."""
+        """Pseudo-times in the order of XGBModel's scores, which are not times themselves."""
         scores = self._model._predict([self._features[number] for number in group.numbers])
         return np.exp(-scores.astype("float64"))

@@ -21,7 +21,7 @@ from loopcast.training.recipe import Recipe
 from loopcast.training.train import fit
 
 _DEFAULT_TEST = 0.25
-# Adaptation and random order depend on a draw, so their scores are means over several.
+# Adaptation and the random ranker depend on a seed, so their scores are means over several.
 _DRAWS = 5
 
 Predictor = Callable[[Group], np.ndarray]
@@ -142,13 +142,13 @@ def _stock_scores(
 
 
 def evaluate(
-    plan: Plan, progress: Progress, corpus: Corpus | None = None, least_lot: float = 0
+    plan: Plan, progress: Progress, corpus: Corpus | None = None, least_hash: float = 0
 ) -> dict[str, Any]:
-    """Workloads below `least_lot` play no part, which keeps a test set out of a validation."""
+    """Ignores workloads whose split hash is below `least_hash`, to keep a test set unseen."""
     if plan.split and (plan.weights or plan.recipe.start_from):
         progress.line("The split holds nothing out of what the given weights were trained on.")
     corpus = corpus or load_corpus(plan.recipe.data, progress)
-    folds = _folds([group for group in corpus.groups() if group.lot >= least_lot], plan)
+    folds = _folds([group for group in corpus.groups() if group.split_hash >= least_hash], plan)
     scores = [score for fold in folds for score in _our_scores(corpus, fold, plan, progress)]
     if plan.xgboost:
         scores += _stock_scores(corpus, folds, plan, progress)

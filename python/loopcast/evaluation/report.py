@@ -31,7 +31,7 @@ def _cell(estimate: dict[str, Any] | None) -> str:
 
 
 def _literal(name: str) -> str:
-    """A user's name for something stays text in Markdown."""
+    """Escapes a user's text for a Markdown table."""
     return "".join(f"\\{c}" if c in "\\|<>[]*`" else c for c in " ".join(name.split()))
 
 
@@ -123,7 +123,7 @@ def prepare_folder(out: Path | None, inputs: Iterable[object]) -> None:
 
 
 def write(report: Report, out: Path) -> bool:
-    """Gives whether the plot was drawn, which needs matplotlib."""
+    """Writes the files, and returns whether the plot was drawn, which needs matplotlib."""
     for name, text in (("eval.json", json.dumps(report, indent=1)), ("eval.md", table(report))):
         write_text(out / name, text + "\n")
     if not importlib.util.find_spec("matplotlib"):

@@ -9,7 +9,7 @@ from loopcast.base.native import library
 from loopcast.model.corpus import Group
 
 SPLITS = ["workload", "operator", "device"]
-# Fewer times than this make the first five a foregone conclusion.
+# With fewer distinct times, any ranker scores well on top-5.
 FEWEST_SCORED = 8
 _SAMPLE = 64
 _SPREAD_GAP = 0.03
@@ -18,7 +18,7 @@ _ADAPTATION_WORKLOADS = 8
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """`spare` holds the other workloads of the scored devices, to adapt on."""
+    """One train/test split. `spare` has groups that are not scored, to adapt the model on."""
 
     name: str
     training: list[Group]
@@ -28,8 +28,8 @@ class Fold:
 
 def make_folds(groups: Sequence[Group], split: str, test: float) -> Iterator[Fold]:
     """`test` is the share of the workloads that is held out."""
-    held_out = [group for group in groups if group.lot < test]
-    rest = [group for group in groups if group.lot >= test]
+    held_out = [group for group in groups if group.split_hash < test]
+    rest = [group for group in groups if group.split_hash >= test]
     if split == "workload":
         yield Fold("workloads", rest, held_out, rest)
     elif split == "operator":
@@ -43,7 +43,7 @@ def make_folds(groups: Sequence[Group], split: str, test: float) -> Iterator[Fol
 
 
 def _generator(group: Group, seed: int) -> np.random.Generator:
-    return np.random.default_rng([seed, int(group.lot * 2**32), len(group.numbers)])
+    return np.random.default_rng([seed, int(group.split_hash * 2**32), len(group.numbers)])
 
 
 def random_sample(group: Group, count: int, seed: int) -> Group:
@@ -51,7 +51,7 @@ def random_sample(group: Group, count: int, seed: int) -> Group:
 
 
 def spread_sample(group: Group, count: int, seed: int) -> Group:
-    """Of the times that lie 3% apart, from the fastest on."""
+    """A random sample of records whose times lie at least 3% apart."""
     timed = group.timed()
     seed = int(_generator(group, seed).integers(2**31))
     drawn = library.draw_spread(len(timed.seconds), timed.seconds, _SPREAD_GAP, count, seed).numpy()
@@ -59,7 +59,11 @@ def spread_sample(group: Group, count: int, seed: int) -> Group:
 
 
 def scored_samples(group: Group, seed: int) -> dict[str, Group]:
-    """Half of an Ansor log lies within 15% of its best, where noise decides much of the order."""
+    """The samples of a group that are scored, by name.
+
+    Half of an Ansor log lies within 15% of its best, where noise decides much of the order. So it
+    gets a spread sample beside a plain random one.
+    """
     timed = group.timed()
     samples = {"all": timed}
     if group.origin == "ansor":
@@ -71,16 +75,16 @@ def scored_samples(group: Group, seed: int) -> dict[str, Group]:
 
 
 def thinned(group: Group, limit: int, seed: int) -> Group:
-    """At most `limit` records: up to half of them spread out, and the rest by chance."""
+    """At most `limit` records: up to half from a spread sample, and the rest at random."""
     if not limit or len(group.numbers) <= limit:
         return group
     is_spread = np.isin(group.numbers, spread_sample(group, limit // 2, seed).numbers)
-    lots = _generator(group, seed).random(len(group.numbers)) - is_spread
-    return group.subset(np.argsort(lots)[:limit])
+    priorities = _generator(group, seed).random(len(group.numbers)) - is_spread
+    return group.subset(np.argsort(priorities)[:limit])
 
 
 def adaptation_sample(spare: Sequence[Group], count: int, seed: int) -> list[Group]:
-    """`count` records by chance, from a few workloads in equal parts. Their times play no part."""
+    """`count` random records, in equal parts from a few workloads, whatever their times."""
     order = np.random.default_rng(seed).permutation(len(spare))
     pools = [pool for i in order if len((pool := spare[i].timed()).numbers) >= FEWEST_SCORED]
     parts = np.array_split(np.arange(count), max(min(len(pools), _ADAPTATION_WORKLOADS), 1))

@@ -23,8 +23,8 @@ from loopcast.workloads.program import Program
 # A smaller predicted gain is within the model's error.
 LEAST_GAIN = 1.05
 _HEAVIEST_BLOCKS = 3
-# For each piece of advice, this many may turn out not to build.
-_SPARES = 3
+# After this many edits of one kind and block fail to build, no more of them are tried.
+_MOST_FAILED_BUILDS = 3
 _LIBM = "math_calls"
 
 
@@ -44,7 +44,7 @@ def _heavy_blocks(account: dict[str, Any]) -> list[str]:
 
 
 def legal_edits(module: tvm.IRModule, explainer: Explainer) -> Iterator[Advice]:
-    """All that TVM's primitives accept for the heaviest blocks, each program once."""
+    """Every edit of the heaviest blocks that TVM accepts, without duplicate programs."""
     program = Program(module)
     blocks, seen = describe_blocks(module), {program.fingerprint}
     for block in filter(None, map(blocks.get, _heavy_blocks(explainer.account(program)))):
@@ -74,7 +74,10 @@ def _libm_price(program: Program, account: dict[str, Any], explainer: Explainer)
 
 
 def _credible_seconds(advice: Advice, least_price: float, explainer: Explainer) -> float:
-    """The model prices a libm call by the loops around it, but no edit makes the call quicker."""
+    """The edit's predicted time, with no libm call cheaper than `least_price`.
+
+    The model prices a libm call by the loops around it, but no edit really makes the call quicker.
+    """
     if not least_price:
         return advice.predicted_seconds
     program = Program(advice.module)
@@ -123,14 +126,14 @@ def _builds(module: tvm.IRModule, target: tvm.target.Target) -> bool:
 
 
 def find_advice(module: tvm.IRModule, explainer: Explainer, count: int) -> list[Advice]:
-    """The best of each kind for each block, best first. Each has been built."""
+    """Up to `count` edits that build, best first, and at most one of each kind for a block."""
     if not count:
         return []
     chosen: dict[tuple[str, str], Advice] = {}
     failures: collections.Counter[tuple[str, str]] = collections.Counter()
     for advice in _gains(module, explainer):
         key = advice.edit.block, advice.edit.kind
-        if len(chosen) < count and key not in chosen and failures[key] < _SPARES:
+        if len(chosen) < count and key not in chosen and failures[key] < _MOST_FAILED_BUILDS:
             if _builds(advice.module, explainer.target):
                 chosen[key] = advice
             else:

@@ -72,7 +72,11 @@ def _as_run(baseline: Workload, explainer: Explainer) -> tvm.IRModule:
 
 
 def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, Any]]:
-    """By term, as blocks need not match. The words are those of the side that has more of it."""
+    """How much more time `own` spends on each work term than `other`, largest difference first.
+
+    Terms are compared, as two schedules' blocks need not match. A difference takes its text from
+    the side that spends more.
+    """
     seconds: dict[str, float] = collections.defaultdict(float)
     largest: dict[tuple[str, int], dict[str, Any]] = {}
     for sign, account in ((1, own), (-1, other)):
@@ -88,7 +92,7 @@ def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, An
 
 
 def _rank(baseline: dict[str, Any], entries: list[dict[str, Any]], is_measured: bool) -> str | None:
-    """Fills in how each stands to the baseline and to the fastest, and gives that one's name."""
+    """Adds each entry's speed-ups and differences, and returns the name of the fastest."""
     key = "measured_seconds" if is_measured else "predicted_seconds"
     fastest = min((each for each in entries if each[key]), key=lambda e: e[key], default=None)
     for entry in entries:

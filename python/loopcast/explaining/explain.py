@@ -22,10 +22,10 @@ from loopcast.workloads.workload import Workload
 
 
 def _measure(subject: Subject, advice: list[Advice], explainer: Explainer) -> list[Placing]:
-    """The subject's placing, and then those of the advice."""
+    """Checks and times the subject and then each edit, and returns their results in that order."""
     machine, edited = explainer.machine, [each.module for each in advice]
     baseline = Workload(subject.name, subject.plain or subject.module)
-    # On a GPU the baseline is bound anew.
+    # An unscheduled subject is its own baseline, except on a GPU, where that gets bound to threads.
     if explainer.threads and tvm_ffi.structural_equal(baseline.module, subject.module):
         return hold_contest(baseline, edited, machine)
     return hold_contest(baseline, [subject.module, *edited], machine)[1:]

@@ -1,4 +1,4 @@
-"""The model's account of a program on one machine. src/explain makes it."""
+"""The model's predicted time for a program on one machine, by cause. src/explain computes it."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def choose_machine(
     rpc: str | None,
     rpc_key: str | None,
 ) -> Machine:
-    """Unless one is named, it is a tuning folder's; or a GPU, if a schedule binds threads."""
+    """The machine that the options name; else a tuning folder's; else a GPU or this CPU."""
     tuned = next((each.summary for each in subjects if each.summary), None)
     bound = next((each for each in subjects if each.is_for_gpu), None)
     described = describe_device(device or None)
@@ -60,7 +60,7 @@ class Explainer:
         return self.account(Program(source))["predicted_seconds"]
 
     def explain(self, source: Any) -> dict[str, Any]:
-        """The account, with the program's graph."""
+        """The predicted time by cause, with the edges of the program's graph."""
         program = Program(source)
         account, graph = self.account(program), program.graph(self.target, self.device)
         edges = [[int(a), int(b), graph.edge_kinds[kind]] for a, b, kind in graph.edges]

@@ -26,7 +26,7 @@ def tuning_history(subject: Subject, explainer: Explainer) -> list[dict[str, Any
 
     @functools.cache
     def digest_of(text: str) -> str | None:
-        """None for a run that approximated where this one does not, or the other way round."""
+        """The unmarked workload's digest; None if its run differed from this one in `--libm`."""
         module = tvm.ir.load_json(text)
         own = marked(unmarked(module), summary["approximations"])
         is_alike = (APPROXIMATE in own["main"].attrs) == (APPROXIMATE in module["main"].attrs)

@@ -18,7 +18,10 @@ def _leaves(statement: Any) -> list[Any]:
 
 
 def _can_stand_alone(leaves: list[Any]) -> bool:
-    """A block that reads what a later one writes has a loop in common with it, for a reason."""
+    """Whether each block can get a loop nest of its own.
+
+    One that reads what a later block writes cannot: it depends on the loops that they share.
+    """
     if not all(isinstance(each, s_tir.SBlockRealize) for each in leaves):
         return False
     kinds = (tirx.IterVar.DataPar, tirx.IterVar.CommReduce)
@@ -53,7 +56,10 @@ def _operations(module: tvm.IRModule) -> float:
 
 
 def unscheduled(module: tvm.IRModule) -> tvm.IRModule | None:
-    """None unless the blocks say all that it computes. A schedule's copies stay."""
+    """The function with its loops rebuilt from its blocks, or None if that could change it.
+
+    Blocks that a schedule added, such as cache copies, stay.
+    """
     function = module["main"]
     root = function.body.block if isinstance(function.body, s_tir.SBlockRealize) else None
     leaves = _leaves(root.body) if root else []

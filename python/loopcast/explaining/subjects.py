@@ -79,14 +79,17 @@ def _from_folder(folder: Path, task: str | None) -> Subject:
 
 
 def _before_scheduling(names: dict[str, Any], result: tvm.IRModule) -> dict[str, Any]:
-    """Later names, and earlier ones that were given `sch.mod` since, are no originals."""
+    """The script's variables that may hold the unscheduled kernel.
+
+    They are defined before its first Schedule, and have not been rebound to the scheduled result.
+    """
     results = [result, *result.functions.values()]
     earlier = itertools.takewhile(lambda item: not isinstance(item[1], Schedule), names.items())
     return {name: value for name, value in earlier if not any(r.same_as(value) for r in results)}
 
 
 def _from_script(path: Path) -> Subject:
-    """A script that makes a Schedule is taken for what that has become."""
+    """Takes the module of the script's Schedule if it makes one, and else its kernel."""
     names = run_script(path)
     schedules = {name: value for name, value in names.items() if isinstance(value, Schedule)}
     if not schedules:
@@ -97,13 +100,13 @@ def _from_script(path: Path) -> Subject:
     module = schedules.get("sch", next(iter(schedules.values()))).mod
     try:
         origin = as_main(find_kernel(_before_scheduling(names, module), path), str(path))
-    except InputError:  # It was imported, or is one of several.
+    except InputError:  # The unscheduled kernel was imported, or is one of several.
         origin = None
     return Subject(str(path), as_main(module, str(path)), origin)
 
 
 def load_subject(source: Any, name: str, task: str | None = None) -> Subject:
-    """`name` is for an object, which has none. `task` picks from a model's folder."""
+    """`name` labels a source that is a Python object. `task` picks a model folder's kernel."""
     if not isinstance(source, str | os.PathLike):
         return Subject(name, as_main(source.mod if isinstance(source, Schedule) else source, name))
     path = Path(source)

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from loopcast.base.errors import InputError, gist
+from loopcast.base.errors import DataError, InputError, data_errors, gist
 from loopcast.base.files import replacing
 
 FORMAT_VERSION = 1
@@ -19,7 +19,7 @@ _FORMAT_KEY = b"loopcast.measurements"
 _ROW_GROUP = 2048
 _TUNING_FILES = ("summary.json", "module.so", "kernel.cu", "database_*", "intrinsics/*")
 
-# Of an imported log whose device was not named. Such rows can be neither trained on nor scored.
+# The hardware of a log that was imported with no device. Such rows are not trained on or scored.
 UNKNOWN_HARDWARE = json.dumps({"name": "unknown"})
 
 
@@ -97,7 +97,7 @@ def write_measurements(path: Path, rows: Iterable[Measurement]) -> None:
 
 
 def _to_list(column: pa.Array, texts: dict[str, str]) -> list[Any]:
-    """Equal texts become one object."""
+    """As a list in which equal texts are one object, which saves memory."""
     if not pa.types.is_dictionary(column.type):
         return column.to_pylist()
     distinct = [texts.setdefault(text, text) for text in column.dictionary.to_pylist()]
@@ -115,10 +115,11 @@ def read_file(path: Path) -> Iterator[Measurement]:
             texts: dict[str, str] = {}
             columns = [name for name in _SCHEMA.names if name in file.schema_arrow.names]
             for batch in file.iter_batches(_ROW_GROUP, columns=columns):
-                values = [_to_list(batch[name], texts) for name in columns]
-                for row in zip(*values, strict=True):
-                    yield Measurement(**dict(zip(columns, row, strict=True)))
-    except (OSError, pa.ArrowException, KeyError, TypeError) as error:
+                with data_errors():  # A column may be missing, or of another type.
+                    values = zip(*(_to_list(batch[name], texts) for name in columns), strict=True)
+                    rows = [Measurement(**dict(zip(columns, row, strict=True))) for row in values]
+                yield from rows
+    except (OSError, pa.ArrowException, DataError) as error:
         raise InputError(f"Cannot read {path}: {gist(error)}") from error
 
 
@@ -139,7 +140,7 @@ def stream_measurements(sources: Iterable[Path]) -> Iterator[Measurement]:
 
 
 def read_measurements(sources: Iterable[Path]) -> list[Measurement]:
-    """Of repeated measurements the first stays."""
+    """Without duplicates: the first row of a schedule stays, unless it failed and a later ran."""
     rows: dict[object, Measurement] = {}
     for row in stream_measurements(sources):
         key = (row.group, row.trace)

@@ -48,11 +48,11 @@ def _plain(value: Any) -> Any:
 
 
 def json_text(value: Any) -> str:
-    """Of what TVM's `as_json` gives."""
+    """Compact JSON text of what TVM's `as_json` returns."""
     return json.dumps(value, default=_plain, separators=(",", ":"))
 
 
 def named_in(instructions: Iterable[Any]) -> list[str]:
-    """Those of ours that a trace's instructions, in JSON form, name."""
+    """The names of loopcast's intrinsics that a trace's instructions, in JSON form, use."""
     names = (str(name) for each in instructions if each[0] == "Tensorize" for name in each[2][:1])
     return [name for name in names if name.startswith(INTRINSIC_PREFIX)]

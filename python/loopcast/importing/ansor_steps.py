@@ -59,7 +59,7 @@ class _Translator:
                 (stage.block,) = self._emit("GetSBlock", [], [stage.tensor.name, "main"], "b")
         self._main = next(stage for stage in self._stages if stage.tensor.reduction)
         self._is_cached = False
-        self._shared_loops = 0  # That the main stage has in common with its consumer.
+        self._shared_loops = 0  # Loops that the main stage shares with its consumer.
         self._fused_into: dict[str, str] = {}
         axes, rank = self._loops(self._main), len(self._main.tensor.shape)
         sizes = self._main.tensor.shape + self._main.tensor.reduction
@@ -83,7 +83,10 @@ class _Translator:
         return self._emit("GetLoops", [stage.block], [], "l" * count)[depth:]
 
     def _loops(self, stage: _Stage) -> list[str]:
-        """Attaching waits until now, as a shared tile spans only the threads already bound."""
+        """The stage's loops. Its `compute_at` is emitted only now, when they are first needed.
+
+        A shared-memory tile spans only the threads that are bound at that moment.
+        """
         if stage.loops is None:
             under = self._current(stage.attach_at)
             if under:

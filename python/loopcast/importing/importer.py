@@ -27,7 +27,7 @@ from loopcast.targets.hardware import usable_cores
 
 Parser = Callable[[Any], Record]
 
-# Records in hand at a time.
+# Records that are replayed at a time, which bounds the memory.
 _BATCH = 256
 _REPEATED = "it repeats an earlier schedule"
 

@@ -14,7 +14,7 @@ FAILED = "it has no time"
 
 
 class Dropped(Exception):
-    """A record is left out. Many share a `reason`; the `detail` is this one's."""
+    """Leaves a record out. The report counts by `reason`, and shows the first `detail`."""
 
     def __init__(self, reason: str, detail: str = "") -> None:
         super().__init__(reason, detail)
@@ -23,7 +23,7 @@ class Dropped(Exception):
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """`make_nest` is the slow part. It may run on any thread, and may raise Dropped."""
+    """A parsed record. `make_nest` is slow, may run on any thread, and may raise Dropped."""
 
     workload: Workload
     trace: str

@@ -21,7 +21,7 @@ from loopcast.lowering.schedules import packed_nest, replay
 from loopcast.targets.devices import Description
 from loopcast.targets.hardware import usable_cores
 
-# Rows in hand at a time.
+# Rows that are read and encoded at a time, which bounds the memory.
 _BATCH = 2048
 
 
@@ -29,14 +29,15 @@ _BATCH = 2048
 class Group:
     """Programs whose times compare: one workload's, on one device and thread count.
 
-    `lot` is a number from 0 to 1 that decides the split. A time is NaN if its program hung.
+    `split_hash`, from 0 to 1, decides whether the workload is held out. `numbers` are the programs'
+    indices in the corpus, and `seconds` their times: NaN for a run that timed out.
     """
 
     workload: str
     device: str
     threads: int
     origin: str
-    lot: float
+    split_hash: float
     numbers: np.ndarray
     seconds: np.ndarray
 
@@ -52,8 +53,11 @@ class Group:
         return self.subset(~np.isnan(self.seconds))
 
 
-def workload_lot(module: str) -> float:
-    """Workloads with one main loop nest share a lot, whatever their names and epilogues."""
+def split_hash_of(module: str) -> float:
+    """Hashes the main block's extents to a number from 0 to 1.
+
+    Workloads that differ only in name or epilogue so fall on the same side of a split.
+    """
     loaded = tvm.ir.load_json(module)
     anchor = tvm.s_tir.analysis.find_anchor_sblock(loaded)
     if anchor:
@@ -74,14 +78,17 @@ def _replayed_nest(row: Measurement) -> bytes:
 
 
 class Corpus:
-    """`device` stands in for every row's own, as an ablation needs."""
+    """Measured programs, encoded as graphs in C memory and grouped for ranking.
+
+    `device`, if given, replaces every row's own. The ablation of device features uses that.
+    """
 
     def __init__(self, device: Description | None = None) -> None:
         self.handle = library.create_corpus()
         self.is_gpu = False
         self.unknown_rows = 0
         self._device = device
-        self._heads: dict[object, Measurement] = {}
+        self._first_rows: dict[object, Measurement] = {}
         # For each group, by the hash of a trace: its program's number and time.
         self._members: dict[object, dict[int, tuple[int, float]]] = collections.defaultdict(dict)
         weakref.finalize(self, library.destroy_corpus, self.handle)
@@ -116,19 +123,19 @@ class Corpus:
 
         numbers = self._load(rows, [row.nest or replay_once(row) for row in rows])
         for row, number in zip(rows, numbers, strict=True):
-            if number < 0 and row.nest:  # It is damaged, or another version packed it.
+            if number < 0 and row.nest:  # The cached nest is damaged, or from another version.
                 (number,) = self._load([row], [replay_once(row)])
             known = self._members[key].get(hash(row.trace))
             if number >= 0 and (known is None or np.isnan(known[1])):
                 self._members[key][hash(row.trace)] = (number, row.seconds or np.nan)
-                self._heads.setdefault(key, row)
+                self._first_rows.setdefault(key, row)
 
     def add(self, rows: Iterable[Measurement], progress: Progress | None = None) -> "Corpus":
-        """Takes the rows that tell of run time: those with a time, and those that ran out of it."""
-        telling = (row for row in rows if row.seconds or row.failure == "run_timeout")
+        """Adds the rows that say something about run time: timed ones, and run timeouts."""
+        usable = (row for row in rows if row.seconds or row.failure == "run_timeout")
         for done in itertools.count(0, _BATCH):
             groups = collections.defaultdict(list)
-            for row in itertools.islice(telling, _BATCH):
+            for row in itertools.islice(usable, _BATCH):
                 groups[row.group].append(row)
             if not groups:
                 break
@@ -143,21 +150,22 @@ class Corpus:
         return self
 
     def groups(self) -> list[Group]:
-        lots = {
-            module: workload_lot(module) for module in {row.module for row in self._heads.values()}
+        hashes = {
+            module: split_hash_of(module)
+            for module in {row.module for row in self._first_rows.values()}
         }
         groups = []
-        for key, row in self._heads.items():
+        for key, row in self._first_rows.items():
             numbers, seconds = map(np.array, zip(*self._members[key].values(), strict=True))
             device = json.loads(row.hardware).get("name", "")
-            lot = lots[row.module]
+            split_hash = hashes[row.module]
             groups.append(
-                Group(row.workload, device, row.threads, row.origin, lot, numbers, seconds)
+                Group(row.workload, device, row.threads, row.origin, split_hash, numbers, seconds)
             )
         return groups
 
     def numbered(self, rows: Iterable[Measurement]) -> Iterator[tuple[int, Measurement]]:
-        """Those of the rows that the corpus holds, with their programs' numbers."""
+        """The given rows that the corpus holds, each with its program's index."""
         for row in rows:
             if found := self._members.get(row.group, {}).get(hash(row.trace)):
                 yield found[0], row
@@ -168,6 +176,6 @@ def load_corpus(sources: Sequence[str], progress: Progress) -> Corpus:
     advice = "Import them with --device into a new file."
     if corpus.unknown_rows:
         progress.line(f"Left out {corpus.unknown_rows} rows whose device is unknown. {advice}")
-    if not corpus._heads:
+    if not corpus._first_rows:
         raise InputError(f"There are no usable measurements in {', '.join(sources)}.")
     return corpus

@@ -14,7 +14,7 @@ Score = dict[str, Any]
 
 
 def metric_names(k: int) -> dict[str, str]:
-    """From C's names to ours, in the order in which they are shown."""
+    """Maps the C library's metric names to the reported ones, in the order of the report."""
     plain = ["kendall_tau", "spearman", "pairwise_accuracy", "top1"]
     leaders = {"top_k": f"top{k}", "recall": f"recall{k}", "ndcg": f"ndcg{k}"}
     return {**{name: name for name in plain}, **leaders, "time_error": "time_error"}

@@ -66,9 +66,10 @@ class Network:
         state: bytes,
         report: Callable[[int, float, bytes], None],
     ) -> None:
-        """`weights` are of the groups, by their origin. See lc_train_options for the `options`.
+        """Trains in place. `weights` gives the sampling weight of each origin's groups.
 
-        `state` is empty, or one that `report` was given, to go on from.
+        `options` are lc_train_options' fields. `report` gets the step, the loss and the optimizer's
+        state; pass such a `state` to resume, or an empty one to start.
         """
         raised: list[BaseException] = []
 

@@ -80,7 +80,7 @@ class _Chart:
 
 
 def tuning_curve(history: list[dict[str, Any]], is_model: bool) -> Element | None:
-    """A model's trials are of many kernels, so only their total has a place on its axis."""
+    """Times by trial. A model's trials are of many kernels, so only its total is drawn."""
     trials = [*enumerate(history, 1)]
     best = [(number, each["best_seconds"]) for number, each in trials if each["best_seconds"]]
     dots = [(n, each["measured_seconds"]) for n, each in trials if each["measured_seconds"]]
@@ -111,7 +111,7 @@ def agreement(entries: Sequence[dict[str, Any]]) -> Element | None:
 
 
 def roofline(roofs: dict[str, Any], entries: Sequence[dict[str, Any]]) -> Element | None:
-    """All entries compute one function, so they count as doing its operations."""
+    """All entries compute one function, so they share its operation count."""
     if not roofs["operations"] or not roofs["bytes"]:
         return None
     peak, rate = roofs["operations_per_second"] / 1e9, roofs["bytes_per_second"] / 1e9

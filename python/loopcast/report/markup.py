@@ -7,7 +7,7 @@ Part = Element | str | None
 
 
 def tag(name: str, /, *parts: Part, **attributes: str | float) -> Element:
-    """An attribute's `_` is a hyphen, and a last one is dropped, as in `class_`."""
+    """In an attribute's name `_` becomes a hyphen, and a trailing one, as in `class_`, goes."""
     element = Element(name)
     for key, value in attributes.items():
         text = value if isinstance(value, str) else f"{value:.5g}"
@@ -23,7 +23,7 @@ def tag(name: str, /, *parts: Part, **attributes: str | float) -> Element:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Part]], numbers: Iterable[int]) -> Element:
-    """`numbers` are the places of the columns that hold them."""
+    """`numbers` has the indices of the columns that hold numbers."""
     kinds = ["number" if place in {*numbers} else "" for place in range(len(header))]
 
     def line(cell: str, parts: Sequence[Part]) -> Element:
@@ -37,6 +37,6 @@ def section(title: str, *parts: Part, is_wide: bool = True) -> Element:
 
 
 def legend(**labels: str) -> Element:
-    """By the class that colours each."""
+    """Each keyword is the CSS class that colours its label."""
     keys = (tag("span", tag("i", class_=kind), label) for kind, label in labels.items())
     return tag("p", *keys, class_="legend")

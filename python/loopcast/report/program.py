@@ -1,4 +1,4 @@
-"""An account of one program: its causes, its nest and its graph."""
+"""The parts of a page that show one program: its causes, its nest and its graph."""
 
 from collections.abc import Sequence
 from typing import Any

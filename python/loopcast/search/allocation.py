@@ -1,4 +1,8 @@
-"""Shares trials out among tasks and their mappings. src/search/allocation.h describes it."""
+"""Shares trials out among tasks and their arms. src/search/allocation.h describes it.
+
+An arm, as in a bandit, is a part of a task's space that can be given trials: one mapping onto an
+intrinsic, or TVM's own sketches.
+"""
 
 import weakref
 from collections.abc import Iterable, Sequence
@@ -12,7 +16,7 @@ POLICIES = ("gain", "uniform", "gta")
 
 
 class Share(NamedTuple):
-    """A task, as the allocator knows it."""
+    """A task's weight in the total time, its operation count, and its number of arms."""
 
     weight: float
     operations: float
@@ -43,7 +47,10 @@ def turn_size(budget: int, tasks: int) -> int:
 
 
 def spent_share(trials: int, budget: int, tasks: int) -> float | None:
-    """For `Searcher.propose`. With few trials a task, none can be spared as a random control."""
+    """The share of the budget that is spent, for `Searcher.propose`.
+
+    None if each task gets so few trials that none can be spared for exploring.
+    """
     return trials / budget if budget >= 16 * tasks else None
 
 
@@ -68,7 +75,7 @@ class Allocator:
         library.close_arm(self._handle, task, arm)
 
     def charge(self, task: int, arm: int, seconds: float | None) -> None:
-        """None is a failure."""
+        """Counts a trial against an arm. `seconds` is None for a failure."""
         library.charge(self._handle, task, arm, seconds or 0.0)
 
     def next_turn(self) -> Turn | None:

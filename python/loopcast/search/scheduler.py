@@ -20,8 +20,8 @@ from loopcast.workloads.program import Program
 _LOGGER = logging.getLogger("loopcast")
 # A stock strategy gives nothing when all that it drew for a small batch was invalid.
 _DRAWS = 4
-# If this many trials fail before any works, the fault is not theirs.
-_HOPELESS_TRIALS = 16
+# If this many trials fail before any works, the builder or runner is broken, so tuning stops.
+_MOST_EARLY_FAILURES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,14 +42,14 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
         self.run = run
         self.searches = [find_search(task.search_strategy) for task in run.tasks]
         self.trials = [0] * len(run.tasks)
-        self.failed: list[list[int]] = [[] for _ in run.tasks]  # Fingerprints.
+        self.failed: list[list[int]] = [[] for _ in run.tasks]  # By fingerprint.
         self.allocator: Allocator | None = None
         self.running: int | None = None
         self.first_fault = ""
 
     @property
-    def fruitless_trials(self) -> int:
-        """0 once any has worked."""
+    def failures_before_success(self) -> int:
+        """The number of trials if all have failed, and otherwise 0."""
         return sum(self.trials) if sum(self.trials) == sum(map(len, self.failed)) else 0
 
     def _start(self) -> Allocator:
@@ -97,7 +97,7 @@ class _Turns(ms.task_scheduler.PyTaskScheduler):
         if self.running is not None:
             self._settle(allocator, self.running)
         self.running = None
-        if self.fruitless_trials >= _HOPELESS_TRIALS:
+        if self.failures_before_success >= _MOST_EARLY_FAILURES:
             return -1
         spent = spent_share(sum(self.trials), self.run.budget, len(self.trials))
         while self.running is None and (turn := allocator.next_turn()):
@@ -131,7 +131,7 @@ class _Charges(ms.measure_callback.PyMeasureCallback):
 def _file_unmeasured(
     task: ms.TuneContext, failed: Collection[int], database: ms.Database, cost_model: Any
 ) -> None:
-    """The strategy's first choice that has not failed, behind any record with a real time."""
+    """Gives a task with no time a record: the strategy's first choice that has not failed."""
     draws = _DRAWS + len(failed)
     task.pre_tuning(draws, 1, None, database, cost_model)
     batches = (task.generate_measure_candidates() or [] for _ in range(draws))
@@ -184,7 +184,7 @@ class TaskScheduler(ms.task_scheduler.PyTaskScheduler):
         limits = (max_trials_global, max_trials_per_task, run.batch)
         callbacks = [*measure_callbacks, _Charges(weakref.proxy(turns))]  # No cycle through C++.
         turns.tune(tasks, weights, *limits, builder, runner, callbacks, database, cost_model)
-        if count := turns.fruitless_trials:
+        if count := turns.failures_before_success:
             raise ToolchainError(f"All {count} trials failed. The first: {turns.first_fault}")
         for number, task in enumerate(tasks):
             if database is not None and turns.trials[number] == len(turns.failed[number]):

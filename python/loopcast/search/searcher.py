@@ -41,7 +41,7 @@ class Proposal:
 
 
 def batch_size(budget: int | None) -> int:
-    """Small, since each batch teaches the next. It must not depend on the number of cores."""
+    """Batches are small, as the search learns between them, and the same on any machine."""
     return min(max((budget or 0) // 16, 4), 16)
 
 
@@ -51,7 +51,7 @@ def _replay(sketches: Sketches, sketch: int, decisions: Decisions, seed: int) ->
 
 
 class Searcher:
-    """It works on the task's `threads`, and gives the same proposals on any number."""
+    """Proposes candidates and learns from their times, the same on any number of threads."""
 
     def __init__(
         self, task: Task, schedules: Sequence[Schedule], seed: int, settings: Settings
@@ -82,7 +82,7 @@ class Searcher:
             library.exclude(self._handle, fingerprint)
 
     def _confirmed(self, sketch: int, decisions: Decisions, expected: int) -> Schedule | None:
-        """TVM has the last word on what the program is."""
+        """Replays a proposal in TVM. None if TVM rejects it, or it repeats an earlier program."""
         schedule = self._sketches.replay(sketch, decisions)
         fingerprint = schedule and Program(schedule).fingerprint
         self._corrected += fingerprint != expected

@@ -55,7 +55,7 @@ def _postprocessor_names(task: Task) -> list[str]:
 
 
 class Sketches:
-    """Those of `schedules`, and then those that C writes: the mappings', or the one by rows."""
+    """TVM's sketches (`schedules`), then those that C generates: mappings, or a row-wise one."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Sketches:
         return len(self.descriptions)
 
     def is_mapped(self, sketch: int) -> bool:
-        """Whether C writes it."""
+        """Whether C generates the sketch, and not TVM's rules."""
         return self.descriptions[sketch]["generated"]
 
     def transcript(self, sketch: int, decisions: Decisions) -> dict[str, Any] | None:
@@ -104,12 +104,12 @@ class Sketches:
         return [each.get("obstacle") for each in self.descriptions]
 
     def apply(self, sketch: int, decisions: Decisions, seed: int) -> tuple[Decisions, Any]:
-        """In C. Gives all the decisions taken, and the Program or None."""
+        """Applies the sketch in C. Returns the decisions taken, and the Program if it is valid."""
         taken, nest = library.apply_sketch(self.handle, sketch, decisions, seed)
         return taken, nest and object.__new__(Program)._own(nest)
 
     def replay(self, sketch: int, decisions: Decisions, seed: int = 1) -> Schedule | None:
-        """In TVM, which draws the decisions that are missing. None if it refuses the result."""
+        """Replays in TVM, which draws any missing decisions. None if TVM rejects the result."""
         seed = next((value + 1 for position, value in decisions if position < 0), seed)
         decisions = [pair for pair in decisions if pair[0] >= 0]
         try:

@@ -23,7 +23,7 @@ def random_candidates(
 def mapped_candidates(
     module: tvm.IRModule, target: tvm.target.Target, count: int, seed: int, device: Device = None
 ) -> list[ms.MeasureCandidate]:
-    """The same, from the mappings onto intrinsics in turn. None if there is no mapping."""
+    """Random draws from each mapping onto an intrinsic in turn. Empty if there is no mapping."""
     sketches = Sketches(Task(module, target, [], 1), [], Breadth.PRUNED, device)
     candidates = []
     for number in range(seed, seed + count) if len(sketches) else ():

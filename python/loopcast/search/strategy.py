@@ -142,7 +142,7 @@ class Steering:
         return [each.arm for each in self._search._pending]
 
 
-# TVM hands a strategy on in a new Python object, which knows nothing of ours.
+# TVM passes a strategy back in a new Python wrapper, so ours are found by their C handles.
 _LIVING: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 

@@ -1,4 +1,4 @@
-"""TVMScript for the intrinsics: of each, what it computes, and how."""
+"""TVMScript for each intrinsic's description and implementation."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -74,7 +74,11 @@ def _sum_of_product(tiles: Sequence[_Tile], dtypes: Sequence[str]) -> str:
 
 
 def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple[str, str]:
-    """One vector of sums. The other factor's few elements make one word, which is broadcast."""
+    """A CPU dot product into one vector of sums.
+
+    The factor at position `with_lanes` is a full vector. The other's few elements make one 32-bit
+    word, which is broadcast.
+    """
     lanes, depth, dtypes = intrinsic.lanes, intrinsic.depth, (first, second)
     tiles, vectors = [], []
     for position, dtype in enumerate(dtypes):
@@ -114,7 +118,7 @@ def wmma(
     shape = f"{side}, {side}, {side}"
 
     def place(name: str) -> str:
-        """Which of its buffer's fragments a tile is."""
+        """The index of a tile among its buffer's fragments."""
         row, offset = f"{name}_row", f"{name}.elem_offset"
         return f"{offset} // {row} // {side} * ({row} // {side}) + {offset} % {row} // {side}"
 

@@ -22,7 +22,7 @@ _registering = threading.Lock()
 
 
 def available(target: Target) -> int:
-    """As bits, by position among the records."""
+    """A bit mask of the intrinsics that the target has, in the order of INTRINSICS."""
     return sum(each.runs_on(target) << bit for bit, each in enumerate(INTRINSICS.values()))
 
 
@@ -54,7 +54,7 @@ def _register_records(intrinsics: Iterable[Intrinsic]) -> None:
 
 
 def register_usable(target: Target, dtypes: Collection[str]) -> None:
-    """Those that a kernel which loads these types may get. All of them would take seconds."""
+    """Registers the intrinsics that fit the target and these types. All would take seconds."""
     fitting = (each for each in INTRINSICS.values() if {*each.factors} <= {*dtypes})
     _register_records(each for each in fitting if each.runs_on(target))
 

@@ -34,7 +34,7 @@ class Intrinsic:
         )
 
     def variants(self) -> Iterator[str]:
-        """What may follow the record in a name. A plain multiply-add needs none."""
+        """The suffixes of its registered names. A plain multiply-add needs no registration."""
         if self.gpu:
             yield from ("fill", "store", "load.mk", "load.km", "load.kn", "load.nk")
             yield from (f"sum.{axes}.{n}" for axes in ("mkn", "mnk", "kmn") for n in "01")

@@ -18,7 +18,7 @@ def checkpoint_path(out: Path) -> Path:
 
 
 class Checkpoint:
-    """It starts with a digest of the run and of the state. Any other is ignored."""
+    """The file starts with a digest of the run and the state, so a stale or cut one is ignored."""
 
     def __init__(self, out: Path, recipe: Recipe, groups: Sequence[Group]) -> None:
         self._path = checkpoint_path(out)
@@ -33,7 +33,7 @@ class Checkpoint:
         return hashlib.sha256(self._run.digest() + state).digest()
 
     def read(self) -> bytes:
-        """Empty if there is none for this run."""
+        """The saved state, or nothing if no checkpoint belongs to this run."""
         stored = self._path.read_bytes() if self._path.exists() else b""
         digest, state = stored[: self._run.digest_size], stored[self._run.digest_size :]
         return state if digest == self._digest(state) else b""

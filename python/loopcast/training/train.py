@@ -26,7 +26,7 @@ def fit(
     stage: str,
     checkpoint: Checkpoint | None = None,
 ) -> tuple[Network, float]:
-    """Also gives the last loss."""
+    """Trains a network by the recipe, and returns it with its last loss."""
     if recipe.start_from:
         shipped = SHIPPED_WEIGHTS["gpu" if corpus.is_gpu else "cpu"]
         network = Network.load(shipped if recipe.start_from == "shipped" else recipe.start_from)
@@ -64,9 +64,9 @@ def train(recipe: Recipe, progress: Progress, config: Path | None = None) -> dic
     starts = SHIPPED_WEIGHTS.values() if recipe.start_from == "shipped" else [recipe.start_from]
     refuse_overwriting(outputs, [config, *starts, *input_files(map(Path, recipe.data))])
     corpus = load_corpus(recipe.data, progress)
-    groups = [group for group in corpus.groups() if group.lot >= recipe.test]
-    training = [group for group in groups if group.lot >= recipe.test + recipe.validation]
-    validation = [group for group in groups if group.lot < recipe.test + recipe.validation]
+    groups = [group for group in corpus.groups() if group.split_hash >= recipe.test]
+    training = [group for group in groups if group.split_hash >= recipe.test + recipe.validation]
+    validation = [group for group in groups if group.split_hash < recipe.test + recipe.validation]
     if not training:
         raise InputError("All workloads fall among those held out. Lower 'validation' or 'test'.")
     checkpoint = Checkpoint(out, recipe, training)

@@ -38,7 +38,7 @@ def _folder_of(source: Path) -> Path:
 
 
 def _by_task(records: Iterable[Record]) -> list[list[Record]]:
-    """Each the fastest first."""
+    """Groups the records by workload and target, the fastest first within each group."""
     tasks = collections.defaultdict(list)
     for record in records:
         tasks[record.task].append(record)
@@ -114,7 +114,7 @@ def _write(out: Path, parts: dict[Path, list[Record]], report: Report) -> Report
 
 
 def repair(source: Path, out: Path, progress: Progress) -> Report:
-    """Reading upgrades, so this is `upgrade` too."""
+    """Copies the sound records. Reading upgrades old ones, so `db upgrade` is this too."""
     _require_unused(out)
     records, report = _sound([source], progress)
     return _write(out, {out: records}, report)

@@ -17,7 +17,7 @@ from loopcast.base.versions import PINNED, VERSION, require_tvm
 Finding = tuple[str, str]  # "ok", "warning" or "absent", and the words.
 
 _TRIAL_KERNEL = "gemm:m=64,n=64,k=64"
-# The final takes a gain of 3% for real.
+# `tune` takes a gain of 3% for real, which timing noise above this makes doubtful.
 _MOST_NOISE = 0.1
 
 

@@ -1,4 +1,4 @@
-"""Holds each record to its workload, by replaying it."""
+"""Checks each record against its workload, by replaying it."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ def _is_accepted(settings: dict[str, Any]) -> bool:
 
 @functools.cache
 def _current_target(text: str) -> dict[str, Any] | None:
-    """Without the settings that TVM has dropped since; None if it has dropped the kind."""
+    """The target without settings that TVM has since dropped; None if it dropped the kind."""
     settings = json.loads(text)
     if isinstance(settings.get("host"), dict):
         settings["host"] = _current_target(json.dumps(settings["host"]))
@@ -52,8 +52,8 @@ def _arguments(module: tvm.IRModule, is_packed: bool) -> Any:
     return json.loads(json_text([each.as_json() for each in described]))
 
 
-def _misfit(record: Record, workload: Stored) -> str | None:
-    """Why the record cannot be of this workload."""
+def _mismatch(record: Record, workload: Stored) -> str | None:
+    """Why the record cannot belong to this workload, or None if it can."""
     try:
         with data_errors():
             is_plain = not record.arguments or record.arguments == _arguments(
@@ -69,7 +69,7 @@ def _misfit(record: Record, workload: Stored) -> str | None:
     except DataError as error:
         if "is not registered" in str(error) and _STOCK_INTRINSICS not in sys.modules:
             importlib.import_module(_STOCK_INTRINSICS)
-            return _misfit(record, workload)
+            return _mismatch(record, workload)
         return f"TVM cannot replay it ({gist(error)[-160:]})"
     return None
 
@@ -79,7 +79,7 @@ def _attributes(module: tvm.IRModule) -> list[str]:
 
 
 def checked(database: Database, progress: Progress) -> tuple[Database, list[Fault]]:
-    """The sound records, with the rest among the faults; and which of them were misfiled.
+    """Returns the database with bad records moved to its faults, and the misfiled records.
 
     Joining files, or two writers, leaves records under the wrong number. Such a record moves if
     just one other workload fits it.
@@ -93,9 +93,9 @@ def checked(database: Database, progress: Progress) -> tuple[Database, list[Faul
             sound.faults.append(Fault(record.place, f"TVM has no target like {record.target}"))
             continue
         workload = record.workload
-        if reason := _misfit(record, workload):
+        if reason := _mismatch(record, workload):
             others = [each for each in database.workloads.values() if each is not workload]
-            fitting = [each for each in others if not _misfit(record, each)]
+            fitting = [each for each in others if not _mismatch(record, each)]
             if len(fitting) != 1:
                 sound.faults.append(Fault(record.place, reason))
                 continue

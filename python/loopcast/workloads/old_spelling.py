@@ -24,7 +24,7 @@ _RENAMES = [
 
 
 def renames_in(script: str) -> list[str]:
-    """Lines of a message; none for a script in today's spelling."""
+    """A hint for each old spelling in the script, as lines of an error message."""
     found = [
         f"  line {script.count(chr(10), 0, match.start()) + 1}: {old} is now {new}"
         for pattern, old, new in _RENAMES

@@ -25,7 +25,7 @@ def _is_buffer(parameter: Any) -> bool:
 
 
 def unknowns(function: tirx.PrimFunc) -> dict[str, Any]:
-    """The variables of its shapes and strides, and its parameters that are numbers, by name."""
+    """The function's symbolic sizes, strides and scalar parameters, by name."""
     types = [each.ty for each in function.params if _is_buffer(each)]
     sizes = [size for each in types for size in (*each.shape, *each.strides)]
     found = [variable for size in sizes for variable in tirx.analysis.undefined_vars(size)]
@@ -51,7 +51,7 @@ def _constant(variable: Any, given: Any, is_size: bool) -> Any:
 
 
 def _specialized(function: tirx.PrimFunc, constants: Mapping[Any, Any]) -> tirx.PrimFunc:
-    """TVM specializes only parameters, so the sizes become some first."""
+    """Puts the constants in. TVM specializes only parameters, so sizes are first made ones."""
     sizes = [each for each in constants if not any(map(each.same_as, function.params))]
     widened = tirx.PrimFunc([*function.params, *sizes], function.body, attrs=function.attrs)
     return widened.specialize(constants) if constants else function

@@ -44,7 +44,7 @@ def _size_text(size: Any) -> str:
 
 
 def name_of(module: tvm.IRModule) -> str:
-    """For a database's workload, which has none. Its main block stands in for its operator."""
+    """Makes up a name for a database's workload, from its main block and its shapes."""
     anchor = tvm.s_tir.analysis.find_anchor_sblock(module)
     operator = (
         re.sub(r"^T_|_n[chwd]+$|\d+$", "", str(anchor.name_hint)) if anchor else "elementwise"
@@ -90,7 +90,7 @@ def run_script(path: Path) -> dict[str, Any]:
 
 
 def find_kernel(names: dict[str, Any], path: Path) -> Any:
-    """Among the `names` that the script at `path` defines."""
+    """Picks the kernel from the global `names` of the script at `path`."""
     if isinstance(names.get("Module"), tvm.IRModule):
         return names["Module"]
     for kind in (tvm.IRModule, tirx.PrimFunc):

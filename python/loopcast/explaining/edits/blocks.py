@@ -10,7 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-# What the lines use themselves, and what the user's script is likely to.
+# Variable names that an edit's lines use, or that the user's script is likely to.
 _RESERVED = {"sch", "block", "cache", "fused", "outer", "inner", "rest", "tvm", "T", "I", "Module"}
 _MARKS = {
     tirx.ForKind.PARALLEL: "parallel",
@@ -24,7 +24,7 @@ class Loop:
     name: str
     extent: int  # 0 if it is no constant.
     reduces: bool
-    mark: str  # The primitive that made it what it is, or its thread axis; "" if it is serial.
+    mark: str  # "parallel", "vectorize", "unroll" or a thread axis; "" if it is serial.
 
     def __str__(self) -> str:
         return self.name
@@ -34,7 +34,7 @@ class Loop:
         return self.mark not in ("", *_MARKS.values())
 
     def factors(self, wanted: Iterable[int]) -> list[int]:
-        """Those that split it evenly, as a remainder would put a test into every step."""
+        """The wanted factors that divide the extent. A remainder would add a test to every step."""
         return [each for each in wanted if each < self.extent and self.extent % each == 0]
 
 
@@ -69,8 +69,8 @@ class Block:
     element_bytes: int
 
     @property
-    def moving(self) -> list[Loop]:
-        """The loops that are worth an edit."""
+    def nontrivial_loops(self) -> list[Loop]:
+        """The loops with a constant extent above 1."""
         return [loop for loop in self.loops if loop.extent > 1]
 
     def marked(self, mark: str) -> list[Loop]:
@@ -100,7 +100,7 @@ def _identifier(name: str, taken: set[str]) -> str:
 
 
 def realizes_in(statement: Any) -> list[Any]:
-    """In program order, but that a block follows those inside it."""
+    """The block realizations in post-order: a block follows the blocks inside it."""
     found: list[Any] = []
     tvm_ffi.structural_walk(statement, (s_tir.SBlockRealize, found.append))
     return found
@@ -135,7 +135,7 @@ def _describe(schedule: s_tir.Schedule, realize: Any) -> Block:
 
 
 def describe_blocks(module: tvm.IRModule) -> dict[str, Block]:
-    """Those that a schedule can ask for: each writes something, and has a name of its own."""
+    """The blocks that can be edited, by name: each writes a buffer, and has a unique name."""
     realizes = realizes_in(module["main"].body)
     names = [each.block.name_hint for each in realizes]
     usable = [

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 from loopcast.explaining.edits.blocks import Block, Edit, Loop, listed
 
-# Loops further out than this many seldom decide the time.
-_REACH = 8
+# Only this many innermost loops are edited, as outer ones seldom decide the time.
+_MOST_LOOPS = 8
 _TILES = (2, 3, 4, 6, 7, 8, 16, 32, 64, 128)
 _LONGEST_UNROLLED = 16
 
 
-def _free(block: Block) -> list[Loop]:
-    """The loops inside all that are spread over threads."""
+def _serial_loops(block: Block) -> list[Loop]:
+    """The innermost loops that lie within every parallel or thread-bound loop."""
     loops: list[Loop] = []
-    for loop in block.moving:
+    for loop in block.nontrivial_loops:
         is_spread = loop.mark == "parallel" or (loop.is_bound and "Idx" in loop.mark)
         loops = [] if is_spread else [*loops, loop]
-    return loops[-_REACH:]
+    return loops[-_MOST_LOOPS:]
 
 
 def reorders(block: Block) -> Iterator[Edit]:
-    loops = [loop for loop in _free(block) if loop.mark != "vectorize"]
+    loops = [loop for loop in _serial_loops(block) if loop.mark != "vectorize"]
     for first, outer in enumerate(loops):
         for last, inner in enumerate(loops[first + 1 :], first + 1):
             between = loops[first + 1 : last]
@@ -32,8 +32,11 @@ def reorders(block: Block) -> Iterator[Edit]:
 
 
 def splits(block: Block) -> Iterator[Edit]:
-    """One part moves, to make a tile for the registers or for a cache. The inner keeps the mark."""
-    loops = _free(block)
+    """Splits a loop and moves one part, to tile for registers or a cache.
+
+    The inner part keeps the loop's annotation.
+    """
+    loops = _serial_loops(block)
     for place, loop in enumerate(loops):
         inside = [each for each in loops[place + 1 :] if each.mark != "vectorize"]
         starts = [start for start in range(place) if start == 0 or loops[start].reduces]
@@ -51,7 +54,7 @@ def splits(block: Block) -> Iterator[Edit]:
 
 
 def unrolls(block: Block) -> Iterator[Edit]:
-    for loop in [each for each in _free(block) if not each.mark][-3:]:
+    for loop in [each for each in _serial_loops(block) if not each.mark][-3:]:
         if loop.extent <= _LONGEST_UNROLLED:
             yield block.edit("unroll", f"Unroll {loop}", f"sch.unroll({loop})")
         for factor in loop.factors((4, 8)):
@@ -60,7 +63,7 @@ def unrolls(block: Block) -> Iterator[Edit]:
 
 
 def sums(block: Block, scope: str) -> Iterator[Edit]:
-    """Each lets a sum stay in registers. `scope` is for a buffer of the sums."""
+    """Edits that keep a reduction's accumulators in registers, or in a buffer of this `scope`."""
     first = next((loop for loop in block.loops if loop.reduces), None)
     if first is None:
         return

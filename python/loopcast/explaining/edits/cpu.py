@@ -10,15 +10,15 @@ _MOST_REGISTERS = 8
 
 
 def _widths(loop: Loop, lanes: int) -> list[int]:
-    """Powers of two, since LLVM takes other wide vectors apart."""
+    """Vector widths to try. They are powers of two, since LLVM splits other wide vectors."""
     wanted = [2**power for power in range(1, 10) if lanes <= 4 * 2**power]
     return loop.factors(each for each in wanted if each <= _MOST_REGISTERS * lanes)
 
 
 def _vectorizations(block: Block, lanes: int) -> Iterator[Edit]:
-    # A split by one is the only primitive that takes a mark off.
+    # Splitting by 1 is the only way to take `vectorize` off a loop.
     marked = block.marked("vectorize")
-    for loop in [each for each in block.moving if not each.reduces][-4:]:
+    for loop in [each for each in block.nontrivial_loops if not each.reduces][-4:]:
         if loop.mark == "parallel":
             continue
         lines = [f"{old}, _ = sch.split({old}, [None, 1])" for old in marked if old != loop]
@@ -40,7 +40,9 @@ def _widenings(block: Block, lanes: int) -> Iterator[Edit]:
     if not block.loops or block.loops[-1].mark != "vectorize":
         return
     vector = block.loops[-1]
-    for loop in [each for each in block.moving[:-1] if not (each.reduces or each.mark)][-3:]:
+    for loop in [each for each in block.nontrivial_loops[:-1] if not (each.reduces or each.mark)][
+        -3:
+    ]:
         between = block.after(loop)[:-1]
         for factor in loop.factors([lanes // vector.extent or 2, 4 * lanes // vector.extent or 4]):
             yield block.edit(
@@ -81,7 +83,7 @@ def _parallelizations(block: Block) -> Iterator[Edit]:
 def _packings(block: Block) -> Iterator[Edit]:
     for operand in block.operands:
         cache = f"cache = sch.cache_read(block, {operand.position}, 'global')"
-        for loop in block.moving[:-1][:4]:
+        for loop in block.nontrivial_loops[:-1][:4]:
             text = f"Copy the part of {operand.name} that each {loop} needs"
             yield block.edit("cache", text, cache, f"sch.compute_at(cache, {loop})")
         if operand.rank > 1:

@@ -64,7 +64,7 @@ def _further_bindings(block: Block, last: Loop) -> Iterator[Edit]:
 
 def _swaps(block: Block) -> Iterator[Edit]:
     for fastest in block.marked(_THREADS[0]):
-        for other in block.moving:
+        for other in block.nontrivial_loops:
             if other.mark in (*_THREADS[1:], *_BLOCKS):
                 yield block.edit(
                     "bind",
@@ -75,7 +75,7 @@ def _swaps(block: Block) -> Iterator[Edit]:
 
 
 def _stagings(block: Block, last: Loop) -> Iterator[Edit]:
-    """All threads of a block fill shared memory together."""
+    """Stages an operand in shared memory, with a cooperative fetch."""
     threads = [loop for axis in reversed(_THREADS) for loop in block.marked(axis)]
     extents = listed(["None", *(str(loop.extent) for loop in threads)])
     binds = [f"sch.bind(rest[{i}], {loop.mark!r})" for i, loop in enumerate(threads, 1)]
