@@ -67,9 +67,10 @@ void lc_scorer_release(lc_scorer *scorer);
 // Sets the candidate's `predicted` and `descriptor`. The graph is for the model's kind of device.
 LC_CHECKED lc_status lc_score_graph(lc_scorer *scorer, const lc_model *model, const lc_graph *graph,
                                     lc_candidate *candidate, lc_error *error);
-// Settles the decisions, and fills in the rest if the program is valid.
+// Settles the decisions, and fills in the rest if the program is valid. `known` is NULL, or a
+// scored candidate that may turn out to be the same program, which saves asking the model.
 LC_CHECKED lc_status lc_score(lc_scorer *scorer, const lc_search_options *options,
-                              lc_random *random, lc_candidate *candidate, bool *is_valid,
-                              lc_error *error);
+                              lc_random *random, const lc_candidate *known, lc_candidate *candidate,
+                              bool *is_valid, lc_error *error);
 
 #endif

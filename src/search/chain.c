@@ -65,7 +65,9 @@ static void visit(lc_chain *chain, const lc_candidate *candidate) {
 static lc_status evaluate(lc_chain *chain, const lc_objective *objective, lc_scorer *scorer,
                           lc_candidate *candidate, double *cost, lc_error *error) {
   bool is_valid = false;
-  LC_TRY(lc_score(scorer, objective->options, &chain->random, candidate, &is_valid, error));
+  // Many moves change nothing, as when they turn a knob that other decisions leave unused.
+  const lc_candidate *known = chain->cost < INFINITY ? &chain->current : NULL;
+  LC_TRY(lc_score(scorer, objective->options, &chain->random, known, candidate, &is_valid, error));
   *cost = is_valid ? cost_of(chain, objective, candidate) : INFINITY;
   if (is_valid && !lc_map_get(objective->excluded, candidate->fingerprint)) {
     keep(chain, candidate,

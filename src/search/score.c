@@ -94,7 +94,6 @@ lc_status lc_score_graph(lc_scorer *scorer, const lc_model *model, const lc_grap
 static lc_status predict(lc_scorer *scorer, const lc_search_options *options,
                          lc_candidate *candidate, lc_error *error) {
   const lc_nest *nest = scorer->nest;
-  candidate->fingerprint = lc_nest_fingerprint(nest);
   candidate->build_seconds = kBuildSeconds;
   for (int i = 0; i < nest->blocks.count; i++) {
     candidate->build_seconds +=
@@ -108,7 +107,8 @@ static lc_status predict(lc_scorer *scorer, const lc_search_options *options,
 }
 
 lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_random *random,
-                   lc_candidate *candidate, bool *is_valid, lc_error *error) {
+                   const lc_candidate *known, lc_candidate *candidate, bool *is_valid,
+                   lc_error *error) {
   scorer->nest = scorer->nest ? scorer->nest : lc_nest_create();
   if (!scorer->nest) {
     return LC_OUT_OF_MEMORY(error);
@@ -135,5 +135,12 @@ lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_rando
   if (!*is_valid) {
     return status == LC_INVALID ? LC_OK : status;
   }
-  return predict(scorer, options, candidate, error);
+  candidate->fingerprint = lc_nest_fingerprint(scorer->nest);
+  if (!known || known->fingerprint != candidate->fingerprint) {
+    return predict(scorer, options, candidate, error);
+  }
+  candidate->predicted = known->predicted;
+  candidate->build_seconds = known->build_seconds;
+  memcpy(candidate->descriptor, known->descriptor, sizeof known->descriptor);
+  return LC_OK;
 }

@@ -130,7 +130,7 @@ static double correction_after(const lc_search_options *options, lc_outcome outc
   memcpy(again.decisions, next.decisions, again.decision_count * sizeof(int64_t));
   lc_scorer scorer = {0};
   bool is_valid = false;
-  CHECK_OK(lc_score(&scorer, options, NULL, &again, &is_valid, NULL));
+  CHECK_OK(lc_score(&scorer, options, NULL, NULL, &again, &is_valid, NULL));
   CHECK(is_valid);
   lc_scorer_release(&scorer);
   lc_search_destroy(search);
