@@ -8,7 +8,7 @@ from typing import Any
 
 import tvm
 
-from loopcast.base.errors import InputError
+from loopcast.base.errors import InputError, VerificationError
 from loopcast.engine.cache import Cached, KernelCache
 from loopcast.engine.finals import QUICK, THOROUGH, Verdict, hold_final, standing
 from loopcast.engine.history import REUSED, History
@@ -104,7 +104,10 @@ class Task:
                 # With no sums to blame, the rounding is what it means, as before a floor.
                 verifier = self.original.run(site, widens=False)
         if (error := self.original.error) > verifier.tolerance:
-            raise Untunable(f"its default GPU schedule has a relative error of {error:.3g}")
+            fault = f"its default GPU schedule has a relative error of {error:.3g}"
+            if self.demand.is_lone:  # In a model, the check of the whole decides.
+                raise VerificationError(f"{self.name} is not published, as {fault}.")
+            raise Untunable(fault)
         self.verifier = verifier
 
     def _propose(self, count: int, spent: float | None, arm: int = ANY_ARM) -> list[Trial]:

@@ -21,6 +21,7 @@ from loopcast.engine.verify import Untunable
 from loopcast.lowering.marks import marked, unmarked
 from loopcast.lowering.widening import widened
 from loopcast.tuning.general import general_library
+from loopcast.workloads.program import Program
 from loopcast.workloads.values import Binding, bind_values
 from loopcast.workloads.workload import Workload
 
@@ -106,6 +107,7 @@ def tune_kernel(workload: Workload, run: Run, folder: Folder, values: dict[str, 
     module = marked(workload.module, run.approximates)
     binding = bind_values(module, values) if values else None
     fixed = Workload(workload.name, binding.fixing(binding.constants) if binding else module)
+    Program(fixed.module)  # It refuses what is past the limits of the analysis.
     if run.site:
         require_memory(fixed)
     folder.begin(is_same)
@@ -113,7 +115,8 @@ def tune_kernel(workload: Workload, run: Run, folder: Folder, values: dict[str, 
         # The library for all values is built here, and checking it takes the task's verifier.
         engine = Engine([Demand(fixed)], run, stack, caches=binding is None)
         publisher = _Publisher(workload, binding, engine.tasks[0], run, folder, stack)
-        run.progress.stage("Building the original")
-        publisher.publish(False)
+        if run.threads:  # For a GPU, even the original has a schedule, which is yet to be checked.
+            run.progress.stage("Building the original")
+            publisher.publish(False)
         engine.tune(publisher.publish_standing)
         return publisher.publish(True)
