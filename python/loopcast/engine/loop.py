@@ -156,5 +156,6 @@ class Engine:
             timed_publish()
             self._spend_trials(timed_publish)
         for number, task in enumerate(self.tasks):
-            self._run.progress.stage("Timing the finalists", number, len(self.tasks))
+            if task.entrants:
+                self._run.progress.stage("Timing the finalists", number, len(self.tasks))
             task.settle()

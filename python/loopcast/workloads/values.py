@@ -95,7 +95,10 @@ class Binding:
             for own, other in zip(special.params, given, strict=True)
         ]
         is_special = tirx.all(*(tirx.EQ(names[str(k.name)], v) for k, v in constants.items()))
-        body = tirx.IfThenElse(is_special, tirx.SeqStmt([*aliases, special.body]), general.body)
+        # A loop of one pass or none, as TVM puts no GPU barrier under an `if`, even on the host.
+        passes, body = tirx.Cast("int32", is_special), tirx.SeqStmt([*aliases, special.body])
+        taken = tirx.For(tirx.Var("once", "int32"), 0, passes, tirx.ForKind.SERIAL, body)
+        body = tirx.SeqStmt([taken, tirx.IfThenElse(tirx.Not(is_special), general.body, None)])
         root = s_tir.SBlockRealize([], True, s_tir.SBlock([], [], [], "root", body))
         return tvm.IRModule({"main": tirx.PrimFunc(general.params, root, attrs=special.attrs)})
 
