@@ -7,7 +7,7 @@ import sys
 import time
 
 import tvm
-from common import ROOT, SUITE, publish, table
+from common import SUITE, publish, table
 from networks import SHAPES, network_file
 from tvm.s_tir import meta_schedule as ms
 
@@ -122,7 +122,7 @@ def rates(target: tvm.target.Target) -> str:
 
 def network(name: str) -> list[object]:
     target = cpu_target(threads=2)
-    module = read_onnx(network_file(name, ROOT / "runs" / "models"), SHAPES.get(name, {}))
+    module = read_onnx(network_file(name), SHAPES.get(name, {}))
     tasks = extract_kernels(prepare(module, target), is_cpu=True, approximate=True)
     tasks = [each for each in tasks if not each.obstacle]
     usual, longer = [], []
