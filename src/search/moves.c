@@ -1,4 +1,5 @@
 // The steps from one set of decisions to a neighbouring one.
+#include "base/numbers.h"
 #include "search/candidate.h"
 
 // The probabilities that a move changes two knobs, draws a tiling afresh, and changes the sketch.
@@ -12,18 +13,26 @@ void lc_candidate_open(lc_candidate *candidate, const lc_search_options *options
   lc_open_decisions(&options->sketches[sketch], candidate->decisions);
 }
 
+static int floor_log2(int64_t positive) {
+  return 63 - __builtin_clzll(positive);
+}
+
 // The knob's weight when one is drawn for a move. It grows with the number of values that the knob
 // can take, and is 0 if there is only one.
 static int freedom_of(const lc_knob *knob, const int64_t *slots) {
-  if (knob->kind != LC_KNOB_TILES) {
-    return knob->kind == LC_KNOB_LOCATION ? 3 : 2 * (knob->limit > 1);
+  enum { kLocationWeight = 3, kMostChoices = 64 };
+  if (knob->kind == LC_KNOB_LOCATION) {
+    return kLocationWeight;
+  }
+  if (knob->kind == LC_KNOB_CHOICE) {
+    return 2 * floor_log2(lc_max(lc_min(knob->limit, kMostChoices), 1));
   }
   int bits = 0;
   for (int level = 0; slots[0] != LC_UNDECIDED && level < knob->size; level++) {
     if (slots[level] < 1) {  // TVM's tiles of a loop with no constant extent.
       return 0;
     }
-    bits += 63 - __builtin_clzll(slots[level]);
+    bits += floor_log2(slots[level]);
   }
   return knob->size > 1 ? (bits > 8 ? 8 : bits) : 0;
 }
