@@ -111,7 +111,7 @@ class KernelCache:
 
     def keep(self, workload: Workload, cached: Cached) -> None:
         kernel = cached.trial.kernel
-        files = [kernel.path.with_suffix(each) for each in (".so", *BY_PRODUCTS) if each != ".s"]
+        files = [kernel.path.with_suffix(each) for each in (".so", *BY_PRODUCTS)]
         files = [each for each in files if each.exists()]
         facts = {
             "module": workload.serialized,

@@ -51,8 +51,7 @@ class Variant:
     def _build(
         self, candidates: Sequence[ms.MeasureCandidate], mappings: Sequence[Any], timeout: float
     ) -> list[tuple[Trial, Built]]:
-        mapped = [place for place, mapping in enumerate(mappings) if mapping]
-        batch = build_candidates(candidates, self._run.target, timeout, self._symbol, mapped)
+        batch = build_candidates(candidates, self._run.target, timeout, self._symbol)
         trials = []
         for built, mapping in zip(batch, mappings, strict=True):
             self._stack.callback(remove_artifact, built.build.path)

@@ -1,7 +1,7 @@
 """Compiles candidates into shared libraries."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import tvm
@@ -38,12 +38,10 @@ def build_all(
     prepacked: bool = False,
     workers: int | None = None,
     symbol: str = "main",
-    with_assembly: Collection[int] = (),
 ) -> list[Build]:
     """`prepacked` leaves out the repacking of `layout_free_buffers`, which changes their shapes.
 
     Under any `symbol` but `main`, a CPU kernel keeps its object (.o), to be linked into a model.
-    Those at the places in `with_assembly` keep their assembly (.s).
     """
     paths = [new_artifact(target_threads(target)) for _, target in inputs]
     builds: list[Build] = []
@@ -56,9 +54,8 @@ def build_all(
                 "prepacked": prepacked,
                 "path": str(path),
                 "symbol": symbol,
-                "assembly": place in with_assembly,
             }
-            for place, ((module, target), path) in enumerate(zip(inputs, paths, strict=True))
+            for (module, target), path in zip(inputs, paths, strict=True)
         ]
         replies = shared_worker().run(jobs, timeout, workers or usable_cores())
         for path, reply in zip(paths, replies, strict=True):

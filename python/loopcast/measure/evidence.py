@@ -1,30 +1,48 @@
 """Checks, in what the compiler made of it, that a mapping's program really is tensorized."""
 
 import re
+import shutil
+import subprocess
 from pathlib import Path
 from typing import Any
 
 from loopcast.tensorize.records import INTRINSICS
 
+# A line of objdump's: an address, and an instruction that may end in where it jumps to.
+_INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*?(?:\s([0-9a-f]+) <.*>.*)?)$", re.MULTILINE)
+
+
+def disassembly(library: Path) -> str:
+    """objdump comes with the linker. Having LLVM print assembly would compile the kernel again."""
+    command = ["objdump", "--disassemble", "--no-show-raw-insn", str(library)]
+    return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+
 
 def shows_tile(code: str, mapping: dict[str, Any]) -> bool:
-    """In assembly, one stretch with no label must have an instruction for each vector of the tile.
+    """`code` is CUDA source or a disassembly.
 
-    Finding one would prove little, as LLVM uses these instructions for plain code too.
+    In the latter, one stretch that no jump enters must have an instruction for each vector of the
+    tile. Finding one would prove little, as LLVM uses these instructions for plain code too.
     """
     intrinsic = INTRINSICS[mapping["intrinsic"]]
     if intrinsic.gpu:
         return re.search(intrinsic.evidence, code) is not None
+    instructions = _INSTRUCTION.findall(code)
+    entered, stretches = {destination for _, _, destination in instructions}, [0]
+    for address, text, _ in instructions:
+        stretches += [0] if address in entered else []
+        stretches[-1] += re.search(intrinsic.evidence, text) is not None
     rows, lanes = mapping["tile"]
-    stretches = re.split(r"^\.LBB\w+:", code, flags=re.MULTILINE)
-    most = max(len(re.findall(intrinsic.evidence, each)) for each in stretches)
-    return most >= rows * lanes // intrinsic.lanes
+    return max(stretches) >= rows * lanes // intrinsic.lanes
 
 
 def missing_tile(library: Path, mapping: dict[str, Any]) -> str | None:
-    """Why a mapping's program is not tensorized, by the code beside its library; None if it is."""
+    """Why the library of a mapping's program is not tensorized; None if it is."""
     is_gpu = INTRINSICS[mapping["intrinsic"]].gpu
-    if shows_tile(library.with_suffix(".cu" if is_gpu else ".s").read_text(), mapping):
+    if not (is_gpu or shutil.which("objdump")):
+        return "objdump, which would show its instructions, is not on the PATH"
+    code = library.with_suffix(".cu").read_text() if is_gpu else disassembly(library)
+    if shows_tile(code, mapping):
         return None
     return f"the compiler did not turn its tile into {mapping['intrinsic']}'s instructions"
 

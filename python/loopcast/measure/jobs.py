@@ -51,8 +51,6 @@ def _build(job: Job) -> float:
         create_shared(str(path), [str(path.with_suffix(".o"))])
     else:
         built.export_library(str(path))
-    if job["assembly"] and target.kind.name == "llvm":
-        path.with_suffix(".s").write_text(built.inspect_source("asm"))
     return time.process_time() - start
 
 

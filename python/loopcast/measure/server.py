@@ -4,6 +4,7 @@ worker.py is the other end.
 """
 
 import contextlib
+import gc
 import json
 import mmap
 import os
@@ -36,6 +37,7 @@ class _Child:
         self.pid = os.fork()
         if self.pid == 0:
             try:
+                gc.freeze()  # Or a collection would copy every page of the server's objects.
                 for each in inherited:  # Or a caller would not notice the server's death.
                     each.close()
                 with os.fdopen(write_end, "w") as pipe:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import tvm
 from tvm.s_tir import meta_schedule as ms
@@ -43,11 +43,10 @@ def build_candidates(
     target: tvm.target.Target,
     timeout: float,
     symbol: str = "main",
-    with_assembly: Collection[int] = (),
 ) -> list[Built]:
     """As `build_all` does. The caller removes the artifacts."""
     inputs = [(each.sch.mod, target) for each in candidates]
-    builds = build_all(inputs, timeout, symbol=symbol, with_assembly=with_assembly)
+    builds = build_all(inputs, timeout, symbol=symbol)
     if builds and all(build.failure for build in builds):
         require_toolchain(target)
     return [Built(*pair, symbol) for pair in zip(candidates, builds, strict=True)]

@@ -13,7 +13,7 @@ from tvm.target import Target
 import loopcast
 from loopcast.base.progress import Progress
 from loopcast.database.storage import read_database
-from loopcast.measure.evidence import shows_tile
+from loopcast.measure.evidence import disassembly, shows_tile
 from loopcast.tensorize.intrinsics import available, functions_of
 from loopcast.tensorize.records import INTRINSICS
 from loopcast.upkeep import databases as commands
@@ -50,20 +50,28 @@ def drawn(record, sizes="m=48,n=64,k=96"):
     return name, schedule, notes
 
 
+def code_of(module, target, folder):
+    tvm.tirx.build(module, target).write_to_file(str(folder / "kernel.o"))
+    return disassembly(folder / "kernel.o")
+
+
 @pytest.mark.parametrize("record", [name for name, each in INTRINSICS.items() if not each.gpu])
-def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record):
+def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record, tmp_path, monkeypatch):
+    if "aarch64" in str(RECORDS[record][0]):
+        if not (cross := shutil.which("aarch64-linux-gnu-objdump")):
+            pytest.skip("needs binutils for aarch64")
+        (tmp_path / "objdump").symlink_to(cross)
+        monkeypatch.setenv("PATH", str(tmp_path))
     _, schedule, notes = drawn(record)
-    assembly = tvm.tirx.build(schedule.mod, RECORDS[record][0]).inspect_source("asm")
+    assembly = code_of(schedule.mod, RECORDS[record][0], tmp_path)
     assert shows_tile(assembly, notes)
     assert "pmaddubsw" not in assembly and "vpdpbusds" not in assembly
 
 
 @pytest.mark.parametrize("record", ["avx2_fma", "avx2_pmaddwd"])
-def test_plain_code_is_not_taken_for_tensorized(record):
+def test_plain_code_is_not_taken_for_tensorized(record, tmp_path):
     name, _, notes = drawn(record)
-    assert not shows_tile(
-        tvm.tirx.build(module_of(name), x86("haswell")).inspect_source("asm"), notes
-    )
+    assert not shows_tile(code_of(module_of(name), x86("haswell"), tmp_path), notes)
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
