@@ -223,6 +223,8 @@ void lc_reverse_compute_at(lc_schedule *schedule, lc_item *item, lc_item *loop);
 // stages.c
 
 bool lc_can_inline(const lc_schedule *schedule, const lc_item *item);
+// It can, and no expression grows too large. In a chain of x * x, each step would double it.
+bool lc_should_inline(lc_schedule *schedule, const lc_item *item);
 void lc_compute_inline(lc_schedule *schedule, lc_item *item);
 bool lc_can_reverse_inline(lc_schedule *schedule, const lc_item *item);
 void lc_reverse_compute_inline(lc_schedule *schedule, lc_item *item);

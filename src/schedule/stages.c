@@ -6,8 +6,31 @@ bool lc_can_inline(const lc_schedule *schedule, const lc_item *item) {
          lc_buffer_of(schedule, item->stage->store->access)->scope != LC_SCOPE_PARAMETER;
 }
 
-void lc_compute_inline(lc_schedule *schedule, lc_item *item) {
+// The loads of one stage. Above this, it takes longer to build than inlining could ever save.
+static const int64_t kMostInlinedLoads = 128;
+
+bool lc_should_inline(lc_schedule *schedule, const lc_item *item) {
   if (!lc_can_inline(schedule, item)) {
+    return false;
+  }
+  lc_items consumers;
+  lc_consumers_of(schedule, item, &consumers);
+  for (int i = 0; i < consumers.count; i++) {
+    const lc_stage *consumer = consumers.items[i]->stage;
+    int64_t uses = 0;
+    for (int j = 0; j < consumer->loads.count; j++) {
+      uses += lc_same_buffer(consumer->loads.items[j], item->stage->store->access);
+    }
+    const int64_t loads = item->stage->loads.count;
+    if (uses > 1 && loads > 1 && uses * loads > kMostInlinedLoads) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void lc_compute_inline(lc_schedule *schedule, lc_item *item) {
+  if (!lc_should_inline(schedule, item)) {
     lc_schedule_stop(schedule, LC_REJECTED);
     return;
   }

@@ -13,7 +13,7 @@ static void inline_chains(lc_script *script) {
     lc_item *item = script->stages.items[i];
     lc_items consumers;
     lc_consumers_of(&script->schedule, item, &consumers);
-    if (lc_can_inline(&script->schedule, item) && consumers.count == 1 &&
+    if (lc_should_inline(&script->schedule, item) && consumers.count == 1 &&
         !consumers.items[0]->stage->reductions) {
       lc_script_inline(script, item);
     }

@@ -59,7 +59,7 @@ static void inline_stages(lc_script *script) {
       is_wanted = *lc_script_choice(script, knob++);
     }
     lc_item *item = script->stages.items[i];
-    if (is_wanted && !lc_script_is_stuck(script) && lc_can_inline(&script->schedule, item)) {
+    if (is_wanted && !lc_script_is_stuck(script) && lc_should_inline(&script->schedule, item)) {
       lc_script_inline(script, item);
     }
   }

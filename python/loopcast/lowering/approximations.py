@@ -14,6 +14,8 @@ from tvm import tirx
 APPROXIMATE = "loopcast.approximate"
 
 Expr = Any
+# Those that compute a value.
+_STATEMENTS = (tirx.BufferStore, tirx.Bind)
 
 # Of (exp(r) - 1 - r) / r^2, for |r| up to half of ln 2.
 _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873567, 0.00138145599)
@@ -91,19 +93,68 @@ _FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
 }
 
 
-def _approximation(call: tvm.ir.Call) -> Expr:
-    function = isinstance(call.op, tvm.ir.Op) and _FUNCTIONS.get(call.op.name)
-    return _let(call.args[0], function) if function and str(call.ty.dtype) == "float32" else call
+def _function_of(call: tvm.ir.Call) -> Callable[[Expr], Expr] | None:
+    is_known = isinstance(call.op, tvm.ir.Op) and call.op.name in _FUNCTIONS
+    return _FUNCTIONS[call.op.name] if is_known and str(call.ty.dtype) == "float32" else None
 
 
-def _approximated(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    return tvm_ffi.structural_map(function, (tvm.ir.Call, _approximation))
+def _contains(root: Any, kind: type, test: Callable[[Any], Any] = lambda _: True) -> bool:
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append))
+    return any(map(test, found))
+
+
+def _sequence(before: list[tirx.Stmt], last: tirx.Stmt) -> tirx.Stmt:
+    return tirx.SeqStmt([*before, last]) if before else last
+
+
+def _is_guard(call: tvm.ir.Call) -> bool:
+    return isinstance(call.op, tvm.ir.Op) and call.op.name.endswith(".if_then_else")
+
+
+def _approximated(root: tirx.Stmt, lanes: Expr = 1, lane: Expr = 0) -> tirx.Stmt:
+    """An operand that holds another approximation goes through memory, an element for each lane.
+
+    TVM's code generator substitutes each Let into all its uses to analyze them, so every level of
+    nesting would take it 25 times as long. A load stops that, and LLVM keeps it in a register.
+    """
+    allocations: list[tirx.Stmt] = []
+
+    def statement(original: tirx.Stmt) -> tirx.Stmt:
+        # What a condition guards, or a Let binds, cannot be computed ahead of its statement.
+        is_fixed = _contains(original, tirx.Let) or _contains(original, tvm.ir.Call, _is_guard)
+        before: list[tirx.Stmt] = []
+
+        def approximation(call: tvm.ir.Call) -> Expr:
+            if not (function := _function_of(call)):
+                return call
+            if _contains(operand := call.args[0], tirx.Let):
+                if is_fixed:
+                    return call
+                held = tirx.decl_buffer((lanes,), "float32", "operand", scope="local")
+                allocations.append(tirx.AllocBuffer(held))
+                before.append(tirx.BufferStore(held, operand, [lane]))
+                operand = held[lane]
+            return _let(operand, function)
+
+        return _sequence(before, tvm_ffi.structural_map(original, (tvm.ir.Call, approximation)))
+
+    return _sequence(allocations, tvm_ffi.structural_map(root, (_STATEMENTS, statement)))
+
+
+def _vector_loop(loop: tirx.For) -> tirx.Stmt:
+    if loop.kind != tirx.ForKind.VECTORIZED:
+        return loop
+    return _approximated(loop, loop.extent, loop.loop_var - loop.min)
 
 
 def can_approximate(function: tirx.PrimFunc) -> bool:
-    return not _approximated(function).same_as(function)
+    return _contains(function, tvm.ir.Call, _function_of)
 
 
 def expand_approximations(function: tirx.PrimFunc) -> tirx.PrimFunc:
     """If the function is marked for it."""
-    return _approximated(function) if APPROXIMATE in function.attrs else function
+    if APPROXIMATE not in function.attrs:
+        return function
+    function = tvm_ffi.structural_map(function, (tirx.For, _vector_loop))
+    return tvm_ffi.structural_map(function, (_STATEMENTS, _approximated))

@@ -6,13 +6,14 @@ import tvm
 from tvm import tirx
 
 from loopcast.lowering.approximations import APPROXIMATE, can_approximate
+from loopcast.lowering.inlining import limit_inlining, without_inlining_limit
 
 _CONSTANTS = "loopcast.constants"
 
 
 def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = ()) -> tvm.IRModule:
     """`constants` are the positions of the parameters whose values are known."""
-    function = module["main"]
+    function = limit_inlining(module["main"])
     if approximate and can_approximate(function):
         function = function.with_attr(APPROXIMATE, 1)
     if constants:
@@ -22,5 +23,5 @@ def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = (
 
 def unmarked(module: tvm.IRModule) -> tvm.IRModule:
     """As stock TVM knows it. A trace of the marked one replays on this too."""
-    function: tirx.PrimFunc = module["main"]
+    function: tirx.PrimFunc = without_inlining_limit(module["main"])
     return tvm.IRModule({"main": function.without_attr(APPROXIMATE).without_attr(_CONSTANTS)})
