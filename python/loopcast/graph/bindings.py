@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import tvm
+import tvm_ffi
 from tvm import relax
 
 
@@ -34,3 +35,11 @@ def shape_of(value: Any) -> list[int] | None:
 
 def is_constant(value: Any) -> bool:
     return isinstance(value, tvm.ir.GenericConst) and isinstance(value.ty, relax.TensorType)
+
+
+def calls_of(module: tvm.IRModule) -> list[Any]:
+    """In all its Relax functions, also within branches."""
+    calls: list[Any] = []
+    for _, function in relax_functions(module):
+        tvm_ffi.structural_walk(function, (tvm.ir.Call, calls.append))
+    return calls

@@ -1,5 +1,6 @@
 """From a model's operators to fused kernels, and from those to an executable."""
 
+import functools
 import logging
 import tempfile
 from collections.abc import Sequence
@@ -15,8 +16,12 @@ from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
+from loopcast.graph.bindings import calls_of, operator_of
+from loopcast.graph.folding import has_constant_calls
+from loopcast.graph.legalize import legalize
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
+from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.widening import has_narrow_sums, widened
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
@@ -25,6 +30,8 @@ _CHANNELS_LAST = {
     "relax.nn.conv2d": ["NHWC", "HWIO"],
     "relax.nn.conv2d_transpose": ["NCHW", "IOHW"],
 }
+# The search applies schedules in C to kernels of up to 64 blocks, and an operator may have several.
+_MOST_FUSED = 24
 
 
 def _run(module: tvm.IRModule, target: Target, passes: list[Any]) -> tvm.IRModule:
@@ -38,7 +45,13 @@ def _plain_operators(target: Target) -> list[Any]:
     return [transform.DecomposeOpsForInference(), *cpu_generic.library_dispatch_passes(target)]
 
 
+def _fold_constants(module: tvm.IRModule) -> tvm.IRModule:
+    return transform.FoldConstant()(module) if has_constant_calls(module) else module
+
+
 def _channels_last(module: tvm.IRModule) -> tvm.IRModule:
+    if not any(operator_of(each) == "nn.conv2d" for each in calls_of(module)):
+        return module
     try:
         with tvm_errors():
             return simplify(transform.ConvertLayout(_CHANNELS_LAST)(module))
@@ -47,13 +60,17 @@ def _channels_last(module: tvm.IRModule) -> tvm.IRModule:
         return module
 
 
+def _fuse(module: tvm.IRModule) -> tvm.IRModule:
+    with tvm.transform.PassContext(config={"relax.FuseOps.max_depth": _MOST_FUSED}):
+        return transform.FuseOps()(module)
+
+
 def _without_rule(block: Any) -> Any:
     """TVM names a special rule for pooling, and then warns that it has none."""
     if "schedule_rule" not in block.annotations:
         return block
     marks = {key: value for key, value in block.annotations.items() if key != "schedule_rule"}
-    parts = block.iter_vars, block.reads, block.writes, block.name_hint, block.body, block.init
-    return tvm.s_tir.SBlock(*parts, block.alloc_buffers, block.match_buffers, marks)
+    return with_annotations(block, marks)
 
 
 def _without_rules(module: tvm.IRModule) -> tvm.IRModule:
@@ -75,24 +92,29 @@ def _with_wide_sums(module: tvm.IRModule) -> tvm.IRModule:
 
 
 def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
-    """Leaves calls of fused TIR functions."""
+    """Leaves calls of fused TIR functions.
+
+    If the caller keeps no reference to `module`, at most two copies of a weight are alive at once.
+    """
     is_cpu = target.kind.name == "llvm"
-    passes = [simplify, *_plain_operators(target), transform.FoldConstant(), simplify]
+    passes = [simplify, *_plain_operators(target), _fold_constants, simplify]
     passes += [_channels_last] if is_cpu else []
-    passes += [transform.LegalizeOps(CPU_DEFINITIONS if is_cpu else None)]
+    passes += [functools.partial(legalize, own=CPU_DEFINITIONS if is_cpu else {})]
     passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
     passes += [
-        transform.FuseOps(),
+        _fuse,
         transform.FuseTIR(),
         transform.DeadCodeElimination(),
         _without_rules,
         _with_wide_sums,
     ]
-    return _run(module, target, passes)
+    for each in passes:  # One by one, or this frame would keep the first weights alive.
+        module = _run(module, target, [each])
+    return module
 
 
 def lower_plainly(module: tvm.IRModule, target: Target) -> tvm.IRModule:
-    """Each operator as TVM defines it, with no rewrite of ours: the model to check against."""
+    """Each operator as TVM defines it, with no rewrite of ours."""
     return _run(module, target, [*_plain_operators(target), transform.LegalizeOps()])
 
 

@@ -10,8 +10,9 @@ import tvm_ffi
 from tvm import relax
 
 from loopcast.graph.bindings import bindings_of, is_constant, operator_of, relax_functions, shape_of
+from loopcast.graph.constants import constant_of, new_constant, reshaped, view_of
+from loopcast.graph.folding import folded
 
-_RESHAPES = ("reshape", "expand_dims", "squeeze")
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 _STEPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide", "floor_mod", "mod", "quantize")
@@ -29,7 +30,7 @@ def _calls_before_steps(function: relax.Function) -> set[Any]:
 
 
 def _constant(values: Any, like: Any) -> Any:
-    return relax.const(np.asarray(values, order="C"), str(like.ty.dtype))
+    return constant_of(values, str(like.ty.dtype))
 
 
 def _with_arguments(call: Any, *arguments: Any) -> Any:
@@ -63,15 +64,7 @@ class _Simplifier(relax.PyExprMutator):
 
     def _values(self, value: Any) -> Any:
         source = self._source(value)
-        return source.value.numpy() if is_constant(source) else None
-
-    def _rearranged(self, call: Any) -> Any:
-        """TVM's folding would compile a kernel for each."""
-        if (values := self._values(call.args[0])) is None or (shape := shape_of(call)) is None:
-            return None
-        if operator_of(call) in _RESHAPES:
-            return _constant(values.reshape(shape), call)
-        return _constant(values.transpose(call.attrs.axes and [*map(int, call.attrs.axes)]), call)
+        return view_of(source.value) if is_constant(source) else None
 
     def _known_shape(self, call: Any) -> Any:
         measured = self._call(call.args[0], "shape_of")
@@ -174,11 +167,11 @@ class _Simplifier(relax.PyExprMutator):
             return None
         shape = () if values.size == 1 else (1,) * (x.ty.ndim - values.ndim) + values.shape
         call = self.builder_.normalize(
-            _with_arguments(call, x, _constant(values.reshape(shape), x))
+            _with_arguments(call, x, reshaped(self._source(other), shape))
         )
         is_affine = operator_of(call) in ("add", "multiply")
-        folded = self._into_layer_norm(call, values) if is_affine else None
-        return call if folded is None else folded
+        norm = self._into_layer_norm(call, values) if is_affine else None
+        return call if norm is None else norm
 
     def _quotient(self, call: Any) -> Any:
         divisor = self._values(call.args[1])
@@ -199,7 +192,8 @@ class _Simplifier(relax.PyExprMutator):
         weights = None if made is None else self._values(made.args[1])
         if weights is not None and str(made.attrs.out_layout).find("C") == axis:
             sizes = [-1 if letter == "O" else 1 for letter in str(made.attrs.kernel_layout)]
-            scaled = _constant(weights * scale.reshape(sizes), made.args[1])
+            scaled, array = new_constant(weights.shape, weights.dtype.name)
+            np.multiply(weights, scale.reshape(sizes), out=array, casting="unsafe")
             product = _with_arguments(made, made.args[0], scaled)
         else:
             product = relax.op.multiply(x, _constant(scale, x))
@@ -220,8 +214,9 @@ class _Simplifier(relax.PyExprMutator):
     def visit_call_(self, call: Any) -> Any:
         is_exact = call in self._exact
         call = self.builder_.normalize(self.visit_expr_post_order(call))
+        if (constant := folded(call, [*map(self._source, call.args)])) is not None:
+            return constant
         rule = {
-            **dict.fromkeys([*_RESHAPES, "permute_dims"], self._rearranged),
             **dict.fromkeys([*_COMMUTING, "subtract"], self._with_constant),
             "clip": self._clip,
             "nn.leakyrelu": self._leaky_relu,

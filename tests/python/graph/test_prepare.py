@@ -3,11 +3,40 @@ import pytest
 import tvm
 
 import loopcast
+from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.onnx_file import parse_shapes, read_onnx
 from loopcast.graph.prepare import prepare
+from loopcast.graph.simplify import simplify
 from loopcast.graph.tasks import extract_kernels
-from small_models import Graph, assert_matches_onnxruntime, floats, image_model, text_model
-from support import CPU
+from small_models import (
+    Graph,
+    assert_matches_onnxruntime,
+    floats,
+    image_model,
+    product_model,
+    text_model,
+)
+from support import CPU, python
+
+# The small model pays for what is loaded on first use.
+MEASURE_MEMORY = """
+import re, sys
+from pathlib import Path
+from loopcast.graph.onnx_file import read_onnx
+from loopcast.graph.prepare import prepare
+from loopcast.targets.hardware import cpu_target
+
+def kilobytes(key):
+    return int(re.search(key + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+
+small, large = map(Path, sys.argv[1:])
+prepare(read_onnx(small, {}), cpu_target())
+before = kilobytes("VmRSS")
+read_onnx(large, {})
+print(kilobytes("VmHWM") - before)
+module = prepare(read_onnx(large, {}), cpu_target())
+print(kilobytes("VmHWM") - before, kilobytes("VmRSS") - before)
+"""
 
 
 def prepared_tasks(path, feed):
@@ -121,3 +150,43 @@ def test_files_that_are_no_model_are_refused(tmp_path):
     graph = Graph()
     with pytest.raises(loopcast.InputError, match="Invented"):
         read_onnx(graph.save(tmp_path / "m.onnx", graph("Invented", graph.input("x", [2]))), {})
+
+
+def test_calls_that_differ_only_in_a_constant_or_an_alias_get_their_own_kernels(tmp_path):
+    graph = Graph()
+    x, y = (graph.input(name, [3, 20]) for name in "xy")
+    outputs = [graph("Mul", x, graph.constant(factor)) for factor in (2, 3, 2)]
+    outputs += [graph("Mul", *pair) for pair in ((x, x), (x, y), (y, x), (y, y))]
+    outputs += [graph("Concat", x, y, graph.weight(3, 20), axis=axis) for axis in (0, 1, 0)]
+    feed = {"x": floats(3, 20), "y": floats(20, 3).T.copy()}
+    prepared_tasks(graph.save(tmp_path / "m.onnx", *outputs), feed)
+
+
+def test_arithmetic_on_weights_needs_no_kernel(tmp_path):
+    graph = Graph()
+    weight = graph.constant(graph.random.integers(0, 256, (70, 40)), "uint8")
+    zeros = graph.constant(graph.random.integers(0, 256, 70), "uint8")
+    weight = graph("DequantizeLinear", weight, graph.weight(70), zeros, axis=0)
+    weight = graph("Transpose", graph("Sub", weight, graph.weight(40)))
+    path = graph.save(tmp_path / "m.onnx", graph("MatMul", graph.input("x", [3, 40]), weight))
+    assert not has_constant_calls(simplify(read_onnx(path, {})))
+    assert [each.workload.name for each in prepared_tasks(path, {"x": floats(3, 40)})] == ["matmul"]
+
+
+def test_a_long_chain_becomes_many_calls_of_a_few_small_kernels(tmp_path):
+    graph = Graph()
+    x = first = graph.input("x", [4, 32])
+    for _ in range(200):
+        x = graph("Add", graph("Tanh", x), first)
+    tasks = prepared_tasks(graph.save(tmp_path / "m.onnx", x), {"x": floats(4, 32)})
+    assert len(tasks) <= 3 and sum(each.calls for each in tasks) > 400 / 64
+
+
+def test_weights_are_held_once_after_reading_and_twice_at_most(tmp_path):
+    graph = Graph()
+    x = graph("Gemm", graph.input("x", [1, 4096]), graph.constant(np.ones((8192, 4096))), transB=1)
+    path, weight_bytes = graph.save(tmp_path / "m.onnx", x), 4 * 8192 * 4096
+    run = python("-c", MEASURE_MEMORY, product_model(tmp_path / "small.onnx"), path)
+    assert run.returncode == 0, run.stderr
+    read_peak, peak, left = (int(each) * 1024 / weight_bytes for each in run.stdout.split())
+    assert 0.9 < read_peak < 1.2 and peak < 2.2 and left < 1.2

@@ -1,0 +1,64 @@
+"""Computes operators on weights in NumPy, where TVM's folding would compile a kernel for each."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import relax
+
+from loopcast.graph.bindings import calls_of, is_constant, operator_of, shape_of
+from loopcast.graph.constants import constant_of, new_constant, reshaped, view_of
+
+_RESHAPES = ("reshape", "expand_dims", "squeeze")
+_ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
+# TVM's folding also knows these of operands that are no constants.
+_ON_SHAPES = ("shape_to_tensor", "tensor_to_shape", "dynamic_strided_slice")
+
+
+def _dequantized(call: Any, arrays: Sequence[np.ndarray]) -> Any:
+    values, axis = arrays[0], call.attrs.axis % max(arrays[0].ndim, 1)
+    if values.dtype.kind not in "iu" or str(call.ty.dtype) != "float32":
+        return None
+    sizes = [-1 if each == axis else 1 for each in range(values.ndim)]
+    scale, zero = (each.reshape(sizes) for each in arrays[1:])
+    constant, result = new_constant(values.shape, "float32")
+    np.subtract(values, zero, out=result, dtype="int32", casting="unsafe")
+    result *= scale.astype("float32")
+    return constant
+
+
+def folded(call: Any, operands: Sequence[Any]) -> Any:
+    """The call's result as a constant, or None. `operands` are its arguments' definitions."""
+    operator = operator_of(call)
+    tensors = operands[:1] if operator in _RESHAPES else operands
+    if not tensors or not all(map(is_constant, tensors)) or (shape := shape_of(call)) is None:
+        return None
+    if any(each.value.dtype.bits % 8 for each in tensors) or call.ty.dtype.dtype.bits % 8:
+        return None
+    if operator in _RESHAPES:
+        return reshaped(tensors[0], shape)
+    arrays, dtype = [view_of(each.value) for each in tensors], str(call.ty.dtype)
+    with np.errstate(all="ignore"):
+        if operator == "permute_dims":
+            axes = call.attrs.axes and [*map(int, call.attrs.axes)]
+            return constant_of(arrays[0].transpose(axes), dtype)
+        if operator == "take" and call.attrs.mode in ("clip", "wrap"):
+            taken = arrays[0].take(arrays[1], call.attrs.axis, mode=call.attrs.mode)
+            return constant_of(taken, dtype)
+        if operator == "astype" and (arrays[0].dtype.kind in "biu" or "float" in dtype):
+            return constant_of(arrays[0], dtype)
+        if operator in _ARITHMETIC and dtype != "bool":
+            constant, result = new_constant(shape, dtype)
+            _ARITHMETIC[operator](arrays[0], arrays[1], out=result)
+            return constant
+        return _dequantized(call, arrays) if operator == "dequantize" else None
+
+
+def has_constant_calls(module: tvm.IRModule) -> bool:
+    """Whether TVM's folding has work. It lowers every operator to find out, which is slow."""
+    return any(
+        operator_of(call) in _ON_SHAPES or not relax.analysis.all_vars(call)
+        for call in calls_of(module)
+        if operator_of(call)
+    )
