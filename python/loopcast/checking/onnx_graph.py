@@ -79,6 +79,9 @@ class OnnxGraph(Graph):
             model = onnx.shape_inference.infer_shapes(model, data_prop=True)
         graph = model.graph
         ports = {each.name: _port(each) for each in (*graph.value_info, *graph.output)}
+        for weight in graph.initializer:
+            declared = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
+            ports[weight.name] = _port(declared)
         for node in self.nodes:  # Operators of other domains mostly keep their operand's type.
             first = ports.get(node.operands[0]) if node.operands else None
             if first and graph.node[node.position - 1].domain:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, SUMMING
+from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, Shape, summing
 from loopcast.checking.onnx_graph import OnnxGraph
 
 # They move or pick values, and round nothing.
@@ -44,6 +44,9 @@ class _Perturber:
         port = self._graph.values.get(value)
         return port.dtype if port and port.dtype in ELEMENTWISE else None
 
+    def shape(self, value: str) -> Shape:
+        return self._graph.values[value].shape if value in self._graph.values else None
+
     def noisy(self, value: str, dtype: str, amplitude: float) -> str:
         add, wide = self._add, "float64" if dtype == "float64" else "float32"
         own, kind = (helper.np_dtype_to_tensor_dtype(np.dtype(each)) for each in (dtype, wide))
@@ -74,14 +77,17 @@ def perturbed_model(graph: OnnxGraph) -> onnx.ModelProto:
             perturber.nodes.append(copy)
             continue
         sums = not is_cast and node.operator not in elementwise
+        shapes = [perturber.shape(each) for each in (result, *node.operands[:2]) if each]
         # Noise on its terms shows what a sum loses by cancelling.
         if sums and (operand := perturber.dtype(copy.input[0])) and copy.input[0] in varying:
-            copy.input[0] = perturber.noisy(copy.input[0], operand, ELEMENTWISE[operand])
+            amplitude = summing(node.operator, operand, shapes)
+            copy.input[0] = perturber.noisy(copy.input[0], operand, amplitude)
         if dtype:
             copy.output[0] = perturber.fresh_name()
         perturber.nodes.append(copy)
         if dtype:
-            perturber.noisy(copy.output[0], dtype, (SUMMING if sums else ELEMENTWISE)[dtype])
+            amplitude = summing(node.operator, dtype, shapes) if sums else ELEMENTWISE[dtype]
+            perturber.noisy(copy.output[0], dtype, amplitude)
             perturber.nodes[-1].output[0] = result
     del model.graph.node[:]
     model.graph.node.extend(perturber.nodes)

@@ -1,5 +1,6 @@
 """A model's expected outputs, and how far rounding can move them."""
 
+import itertools
 import re
 import tempfile
 from collections.abc import Iterator
@@ -22,7 +23,7 @@ ADVICE = "Give valid ones with --inputs FILE.npz."
 # To load a model, or for one call. Longer is taken for a hang.
 ONNXRUNTIME_TIMEOUT = 120.0
 # A few perturbed runs explain most differences. A rare tie takes many.
-_FEW_DRAWS, _MANY_DRAWS = 4, 32
+_DRAWS = (2, 8, 32)
 # The runs' outputs wait on the disk.
 _MOST_DRAW_BYTES = 1 << 30
 _BAD_INDEX = re.compile(r"while running .*(out of (data )?(bounds|range)|invalid indice)", re.I)
@@ -125,7 +126,8 @@ class Reference:
         comparisons = [*map(Comparison, actual, self.expected)]
         findings = [each.finding() for each in comparisons]
         affordable = _MOST_DRAW_BYTES // max(sum(each.nbytes for each in self.expected), 1)
-        for first, count in [(0, _FEW_DRAWS), (_FEW_DRAWS, min(_MANY_DRAWS, affordable))]:
+        counts = [min(count, max(affordable, _DRAWS[0])) for count in _DRAWS]
+        for first, count in itertools.pairwise([0, *counts]):
             open_ones = [
                 n for n, c in enumerate(comparisons) if findings[n].fault and not c.mismatch
             ]

@@ -15,14 +15,23 @@ _OUTLIER = 16
 _MEDIAN_SAMPLES = 10_007
 # A library may be this much further off than any perturbed run, in this many times more elements.
 _MARGIN = 2
+# The same for its norm and its gain, each of which is a single number and so varies more.
+_WHOLE_MARGIN = 3
+# The error of one sum, such as a softmax's divisor, does scale a whole row.
+_LEAST_GAIN = 1e-3
 # An element this much nearer to a perturbed run than to the reference has made that run's choice.
 _NEARER = 100
 # However far the reference moves, a difference of this share of the output's norm is a failure.
-_VISIBLE = 0.15
+# On int8 MiniLM, onnxruntime with and without its optimizations differ by up to 0.14.
+_VISIBLE = 0.25
 
 
 class Finding(NamedTuple):
-    """`error` is an output's largest relative difference. `fault` is None if it passes."""
+    """`fault` is None if the output passes.
+
+    `error` is its largest relative difference. If it took perturbed runs to pass, it is the
+    difference's share of the output's norm.
+    """
 
     error: float
     tolerance: float
@@ -69,6 +78,7 @@ class Comparison:
         self._scales = np.where(np.isfinite(values), np.maximum(np.abs(values), least), least)
         self._differences = self._between(actual, expected)
         self._limits: np.ndarray | None = None
+        self._share_limit, self._gain_limit = self._tight, max(self._tight, _LEAST_GAIN)
 
     def _between(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """Each element's difference, over its own size or the output's scale if that is larger."""
@@ -93,18 +103,30 @@ class Comparison:
         nearer = self._between(self._actual, perturbed)
         is_tie = (nearer < self._differences / _NEARER) & (moves > self._tight)
         self._differences[is_tie] = nearer[is_tie]
-        limits = _MARGIN * _ranked(np.where(np.isfinite(moves), moves, 0), _MARGIN)
+        moves[~np.isfinite(moves)] = 0
+        limits = _MARGIN * _ranked(moves, _MARGIN)
         self._limits = np.maximum(limits, self._tight if self._limits is None else self._limits)
+        share, gain = self._overall(moves, perturbed, unperturbed)
+        self._share_limit = max(self._share_limit, _WHOLE_MARGIN * share)
+        self._gain_limit = max(self._gain_limit, _WHOLE_MARGIN * abs(gain))
 
-    def _share_of_norm(self) -> float:
-        sizes = np.abs(self._expected.astype("float64").ravel())
-        sizes[~np.isfinite(sizes)] = 0
-        gaps = np.where(self._differences > self._tight, self._differences, 0) * self._scales
-        largest = max(sizes.max(), gaps.max())  # Squares must neither overflow nor vanish.
-        with np.errstate(all="ignore"):
-            return float(np.linalg.norm(gaps / largest) / np.linalg.norm(sizes / largest))
+    def _overall(
+        self, differences: np.ndarray, left: np.ndarray, right: np.ndarray
+    ) -> tuple[float, float]:
+        """The differences' share of the output's norm, and the gain: their share along the output.
 
-    def _fault(self, count: int, limit: float, remark: str = "") -> str:
+        Rounding is as often up as down, so the gain shows a wrong scale that noise would hide.
+        """
+        values = np.nan_to_num(self._expected.astype("float64").ravel(), nan=0, posinf=0, neginf=0)
+        gaps = np.where((left < right).ravel(), -1.0, 1.0) * differences * self._scales
+        unit = max(np.abs(values).max(), np.abs(gaps).max()) or 1  # Squares must not overflow.
+        values, gaps = values / unit, gaps / unit
+        if not (norm := np.linalg.norm(values)):
+            return (np.inf if gaps.any() else 0.0), 0.0
+        return float(np.linalg.norm(gaps) / norm), float(gaps @ (values / norm) / norm)
+
+    def _fault(self, limit: float, remark: str = "") -> str:
+        count = (self._differences > limit).sum()
         worst = np.unravel_index(self._differences.argmax(), self._actual.shape)
         place = f"at {[*map(int, worst)]} it" if worst else "it"
         by = f" by more than {limit:.2g}" if limit else ""
@@ -119,13 +141,20 @@ class Comparison:
         error = float(self._differences.max(initial=0))
         if error <= self._tight:
             return Finding(error, self._tight)
-        limits = np.array([self._tight]) if self._limits is None else self._limits
-        errors = np.array([error]) if self._limits is None else _ranked(self._differences)
+        limits, errors = np.array([self._tight]), np.array([error])
+        if self._limits is not None:
+            limits, errors = self._limits, _ranked(self._differences)
         if (errors > limits).any():
             limit = float(limits[(errors > limits).argmax()])
-            return Finding(error, limit, self._fault((self._differences > limit).sum(), limit))
-        if (share := self._share_of_norm()) > _VISIBLE:
-            remark = f", by {share:.0%} of its norm (on these inputs the reference is as unstable)"
-            count = (self._differences > self._tight).sum()
-            return Finding(share, _VISIBLE, self._fault(count, 0, remark))
-        return Finding(error, float(limits[0]))
+            return Finding(error, limit, self._fault(limit))
+        share, gain = self._overall(self._differences, self._actual, self._expected)
+        tolerance = min(self._share_limit, _VISIBLE)
+        if share > tolerance:
+            remark = f", by {share:.2g} of its norm"
+            if share <= self._share_limit:
+                remark += " (on these inputs rounding moves the reference as far: try --inputs)"
+            return Finding(share, tolerance, self._fault(self._tight, remark))
+        if is_float(self._actual.dtype) and abs(gain) > self._gain_limit:
+            remark = f", and is {1 + gain:.5g} times as large on the whole"
+            return Finding(abs(gain), self._gain_limit, self._fault(self._tight, remark))
+        return Finding(share, tolerance)

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from tvm import relax, te, tirx
 
-from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, SUMMING
+from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, summing
 from loopcast.graph.bindings import is_constant, operator_of, relax_functions, shape_of
 from loopcast.graph.prepare import export, lower_plainly
 from loopcast.targets.hardware import cpu_target
@@ -26,8 +26,10 @@ add cos dequantize divide erf exp log multiply nn.leakyrelu power rsqrt sigmoid 
 subtract tanh
 """
 # TVM sums these in their operands' type. In float16, a softmax of 32,000 then adds up to 2.
-_SUMS = ("matmul", "einsum", "sum", "mean", "variance", "std", "prod", "nn.conv", "nn.avg_pool")
-_SUMS_TOO = ("nn.adaptive_avg_pool", "nn.softmax", "nn.log_softmax", "cumsum")
+_SUMS = """
+cumsum einsum matmul mean nn.adaptive_avg_pool nn.avg_pool nn.conv nn.log_softmax nn.softmax prod
+std sum variance
+"""
 
 
 def _dtype(value: Any) -> str:
@@ -63,7 +65,7 @@ class _Rewriter(relax.PyExprMutator):
         return self.builder_.emit_te(noisy, self.builder_.emit(value), primfunc_name_hint="noisy")
 
     def _widened(self, call: Any) -> Any:
-        if _dtype(call) not in _NARROW or not operator_of(call).startswith(_SUMS + _SUMS_TOO):
+        if _dtype(call) not in _NARROW or not operator_of(call).startswith((*_SUMS.split(),)):
             return call
 
         def wide(value: Any) -> Any:
@@ -81,10 +83,12 @@ class _Rewriter(relax.PyExprMutator):
             return call
         if operator in self._elementwise:
             return self._noisy(call, ELEMENTWISE)
+        shapes = [shape_of(each) for each in (call, *call.args[:2]) if _dtype(each)]
+        amplitudes = {dtype: summing(operator, dtype, shapes) for dtype in ELEMENTWISE}
         # Noise on its terms shows what a sum loses by cancelling.
-        operands = [self._noisy(call.args[0], ELEMENTWISE), *call.args[1:]]
+        operands = [self._noisy(call.args[0], amplitudes), *call.args[1:]]
         call = self.builder_.normalize(tvm.ir.Call(call.op, operands, call.attrs, call.ty_args))
-        return self._noisy(self._widened(call), SUMMING)
+        return self._noisy(self._widened(call), amplitudes)
 
 
 def export_unscheduled(module: tvm.IRModule, path: Path, perturb: bool = False) -> None:
