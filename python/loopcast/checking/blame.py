@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from loopcast.checking.graphs import Graph, Node
 from loopcast.checking.reference import Reference, RunFailure
-from loopcast.measure.site import Site
+from loopcast.measure.site import LOCAL_CPU, Site
 from loopcast.measure.worker import Job
 
 
@@ -37,7 +37,10 @@ def blame_import(reference: Reference, outputs: Sequence[str]) -> tuple[Node, st
     if not makers:
         return None
     exposed = _exposing(reference, [*makers])
-    findings = exposed.compare(exposed.outputs_of(exposed.unscheduled()))
+    try:
+        findings = exposed.compare(exposed.outputs_of(exposed.unscheduled()))
+    except RunFailure:  # Then no value comes back.
+        return bisect_nodes(reference, outputs, Reference.unscheduled, LOCAL_CPU, 1)
     faults = {name: each.fault for name, each in zip(makers, findings, strict=False) if each.fault}
     wrong_outputs = [name for name in outputs if name in faults]
     for node in graph.ancestors(wrong_outputs):
@@ -47,14 +50,14 @@ def blame_import(reference: Reference, outputs: Sequence[str]) -> tuple[Node, st
     return None
 
 
-def blame_compiler(
+def bisect_nodes(
     reference: Reference,
     outputs: Sequence[str],
     build: Callable[[Reference], Job],
     site: Site,
     threads: int,
 ) -> tuple[Node, str] | None:
-    """Bisects for the shortest start of the graph that compiles wrongly. None if none does."""
+    """Bisects for the shortest start of the graph that `build` gets wrong, if any."""
     graph = reference.source.graph
     nodes = graph.ancestors(outputs)
     makers = _results(graph, nodes, _needed(nodes, outputs))

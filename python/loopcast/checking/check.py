@@ -11,7 +11,7 @@ import tvm
 
 from loopcast.base.errors import InputError, TvmError, tvm_errors
 from loopcast.base.terminal import escaped
-from loopcast.checking.blame import blame_compiler, blame_import
+from loopcast.checking.blame import bisect_nodes, blame_import
 from loopcast.checking.inputs import is_float
 from loopcast.checking.reference import ADVICE, ONNXRUNTIME_TIMEOUT, Reference, RunFailure
 from loopcast.checking.source import Source
@@ -99,7 +99,7 @@ class ModelCheck:
 
         # A part of the graph may fail to compile where the whole did not.
         if self.reference == "onnxruntime":
-            with contextlib.suppress(RunFailure, InputError):
+            with contextlib.suppress(InputError):
                 if found := blame_import(self._reference, outputs):
                     return (
                         f"The first to differ is {found[0]}, already as TVM imports and defines "
@@ -107,7 +107,7 @@ class ModelCheck:
                     )
         if self.reference != "outputs":
             with contextlib.suppress(InputError, TvmError), tvm_errors():
-                if found := blame_compiler(self._reference, outputs, build, site, threads):
+                if found := bisect_nodes(self._reference, outputs, build, site, threads):
                     return (
                         f"The first to differ is {found[0]}, once loopcast has compiled it: "
                         f"its result {found[1]}."

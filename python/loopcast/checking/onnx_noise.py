@@ -8,6 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, Shape, summing
 from loopcast.checking.onnx_graph import OnnxGraph
+from loopcast.graph.onnx_file import opset_of
 
 # They move or pick values, and round nothing.
 _EXACT = """
@@ -22,11 +23,13 @@ _ELEMENTWISE = """
 Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh DequantizeLinear Div Elu Erf Exp HardSigmoid LeakyRelu
 Log Mod Mul Pow PRelu Reciprocal Selu Sigmoid Sin Sinh Sqrt Sub Tan Tanh
 """
+# From this opset on, onnxruntime has no RandomUniformLike.
+_FIRST_WITHOUT_RANDOM = 22
 
 
 class _Perturber:
-    def __init__(self, graph: OnnxGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: OnnxGraph, opset: int) -> None:
+        self._graph, self._opset = graph, opset
         self.nodes: list[onnx.NodeProto] = []
 
     def fresh_name(self) -> str:
@@ -47,21 +50,33 @@ class _Perturber:
     def shape(self, value: str) -> Shape:
         return self._graph.values[value].shape if value in self._graph.values else None
 
+    def _noise_like(self, x: str, amplitude: float) -> str:
+        add, seed = self._add, len(self.nodes) * 7919 % 2**24
+        if self._opset < _FIRST_WITHOUT_RANDOM:
+            return add("RandomUniformLike", x, low=-amplitude, high=amplitude, seed=float(seed))
+        # A dropout's mask gives random signs. This size has the uniform noise's variance.
+        size = amplitude / 3**0.5
+        kept = add(
+            "Dropout", x, self._constant(0.5, "float32"), self._constant(1, "bool"), seed=seed
+        )
+        self.nodes[-1].output.append(mask := f"{kept}.mask")
+        return add("Where", mask, *(self._constant(each, "float32") for each in (size, -size)))
+
     def noisy(self, value: str, dtype: str, amplitude: float) -> str:
         add, wide = self._add, "float64" if dtype == "float64" else "float32"
         own, kind = (helper.np_dtype_to_tensor_dtype(np.dtype(each)) for each in (dtype, wide))
         x = add("Cast", value, to=TensorProto.FLOAT)
         is_large = add("Greater", add("Abs", x), self._constant(LARGEST_EXACT, "float32"))
         is_rounded = add("Cast", add("Or", add("Less", add("Floor", x), x), is_large), to=kind)
-        seed = float(len(self.nodes) * 7919 % 2**24)
-        noise = add("RandomUniformLike", x, low=-amplitude, high=amplitude, seed=seed, dtype=kind)
+        noise = add("Cast", self._noise_like(x, amplitude), to=kind)
         factor = add("Add", add("Mul", noise, is_rounded), self._constant(1, wide))
         return add("Cast", add("Mul", add("Cast", value, to=kind), factor), to=own)
 
 
 def perturbed_model(graph: OnnxGraph) -> onnx.ModelProto:
     """Only what depends on the inputs' values gets noise, so computed sizes stay as they are."""
-    model, perturber = graph.model(), _Perturber(graph)
+    model = graph.model()
+    perturber = _Perturber(graph, opset_of(model))
     exact, elementwise = set(_EXACT.split()), set(_ELEMENTWISE.split())
     varying = {port.name for port in graph.inputs}
     for node, original in zip(graph.nodes, model.graph.node, strict=True):

@@ -97,10 +97,11 @@ class _Importer(ONNXGraphImporter):
         return result
 
 
-def import_graph(model: Any, shapes: Mapping[str, Sequence[int]], folder: Path) -> tvm.IRModule:
+def import_graph(
+    graph: Any, opset: int, shapes: Mapping[str, Sequence[int]], folder: Path
+) -> tvm.IRModule:
     """`folder` holds the external data."""
-    versions = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
     importer = _Importer(shapes, folder)
     with _importing, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
-        return importer.from_onnx(model.graph, next(versions, 1))
+        return importer.from_onnx(graph, opset)

@@ -78,6 +78,10 @@ def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
     return shapes
 
 
+def opset_of(model: Any) -> int:
+    return next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
+
+
 class OnnxFile:
     """A model's graph, with its large weights left on the disk. `shapes` has every input's."""
 
@@ -105,7 +109,9 @@ class OnnxFile:
         from loopcast.graph.importer import import_graph
 
         try:
-            return import_graph(self.model, self.shapes, self.path.parent)
+            return import_graph(
+                self.model.graph, opset_of(self.model), self.shapes, self.path.parent
+            )
         except Exception as error:  # TVM's converters raise every kind on a graph that they lack.
             raise InputError(f"TVM cannot import {self.path}: {escaped(gist(error))}") from error
 

@@ -1,5 +1,6 @@
 """The jobs that run a whole model: for its outputs, or to time it."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable
@@ -14,10 +15,10 @@ from loopcast.measure.link import Link
 from loopcast.measure.onnxruntime_job import onnxruntime_call
 from loopcast.measure.worker import Job
 
-_TIMING_SECONDS = 0.4
+_TIMING_SECONDS = 0.3
 _LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
-# A turn is this long at least. A call that takes longer than the second needs no warming.
-_TURN_SECONDS, _WARM_SECONDS = 0.002, 0.1
+# A turn is this long at least.
+_TURN_SECONDS = 0.002
 _IDLE_POLL_SECONDS, _MOST_IDLE_POLLS = 0.002, 200
 
 
@@ -67,15 +68,11 @@ def _wait_for_idle_threads() -> None:
 
 
 def _turn(call: Callable[[], Any]) -> float:
-    """The time of a call, once its threads are awake and its weights in the caches."""
-    for _ in ("warming", "timing"):
-        samples: list[float] = []
-        while sum(samples) < _TURN_SECONDS:
-            start = time.perf_counter()
-            call()
-            samples.append(time.perf_counter() - start)
-        if samples[0] > _WARM_SECONDS:
-            break
+    samples: list[float] = []
+    while sum(samples) < _TURN_SECONDS:
+        start = time.perf_counter()
+        call()
+        samples.append(time.perf_counter() - start)
     return statistics.median(samples)
 
 
@@ -85,19 +82,24 @@ def _time(job: Job, link: Link) -> Job:
     # onnxruntime loads first, so that its peak of memory is over before the library comes.
     calls = [onnxruntime_call(job, exact=False)] if "onnx" in job else []
     calls.append(_Library(job, link).call)
-    rounds: list[list[float]] = []
-    end = time.monotonic() + _TIMING_SECONDS
-    while len(rounds) < _LEAST_ROUNDS or (time.monotonic() < end and len(rounds) < _MOST_ROUNDS):
-        link.step(0, job["timeout"])
-        rounds.append([])
-        for call in calls:
-            if len(calls) > 1 and job["threads"] > 1:
-                _wait_for_idle_threads()
-            rounds[-1].append(_turn(call))
-    times = {"seconds": statistics.median(each[-1] for each in rounds)}
+    turns: list[list[float]] = [[] for _ in calls]
+    order, last, end = [*range(len(calls))], None, time.monotonic() + _TIMING_SECONDS
+    for number in range(_MOST_ROUNDS):
+        if number >= _LEAST_ROUNDS and time.monotonic() > end:
+            break
+        for which in order:
+            link.step(0, job["timeout"])
+            if which != last:
+                if last is not None and job["threads"] > 1:
+                    _wait_for_idle_threads()
+                _turn(calls[which])  # It wakes its threads, and brings its weights into the caches.
+            turns[which].append(_turn(calls[which]))
+            last = which
+        order.reverse()  # Neither is always first, and half of the changes are saved.
+    times = {"seconds": statistics.median(turns[-1])}
     if "onnx" in job:
-        times["reference_seconds"] = statistics.median(theirs for theirs, _ in rounds)
-        times["speedup"] = statistics.median(theirs / ours for theirs, ours in rounds)
+        times["reference_seconds"] = statistics.median(turns[0])
+        times["speedup"] = statistics.median(map(operator.truediv, *turns))
     return times
 
 

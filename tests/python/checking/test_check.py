@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 import numpy as np
@@ -10,11 +11,13 @@ from tvm import relax
 
 import loopcast
 from checked import check_of, compiler, judge, library_of, with_weight
+from cluster import Cluster
 from loopcast.checking import reference
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import load_source
 from loopcast.graph.onnx_file import read_onnx
-from loopcast.measure.site import LOCAL_CPU
+from loopcast.measure.site import LOCAL_CPU, Site
+from loopcast.measure.tracker import parse_tracker
 from small_models import Graph, floats, product_model, text_model
 
 FEED = {"x": floats(24, 64)}
@@ -180,3 +183,14 @@ def test_inputs_that_could_verify_nothing_are_refused(tmp_path):
     negative = graph("Sub", graph.constant(-1), graph("Abs", graph.input("x", [4, 4])))
     with pytest.raises(loopcast.InputError, match=r"all NaN.* --inputs"):
         check_of(graph.save(tmp_path / "m.onnx", graph("Sqrt", negative)), tmp_path)
+
+
+def test_a_library_is_judged_and_timed_on_an_rpc_server(product, tmp_path):
+    model, right, wrong = product
+    check = check_of(model, tmp_path)
+    with contextlib.closing(Cluster()) as cluster:
+        cluster.add_servers("far", 1)
+        site = Site(False, parse_tracker(cluster.address, "far"))
+        verdict = check.judge(right, site, 1)
+        assert verdict.passed and verdict.seconds and verdict.speedup is None
+        assert "differs" in check.judge(wrong, site, 1).failure

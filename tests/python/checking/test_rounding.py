@@ -6,6 +6,8 @@ import pytest
 from onnx import TensorProto
 
 from checked import check_of, judge, library_of, with_weight
+from loopcast.checking.reference import Reference
+from loopcast.checking.source import load_source
 from loopcast.graph.onnx_file import read_onnx
 from small_models import Graph
 
@@ -70,10 +72,22 @@ def cancelling(graph):
     ]
 
 
-@pytest.mark.parametrize("define", [dynamic, qdq, picking, top_k, half, cancelling])
-def test_right_libraries_pass_and_wrong_ones_fail(define, tmp_path):
+@pytest.mark.parametrize(
+    ("define", "opset"),
+    [
+        (dynamic, 13),
+        (qdq, 13),
+        (qdq, 23),
+        (picking, 13),
+        (top_k, 13),
+        (half, 13),
+        (half, 23),
+        (cancelling, 13),
+    ],
+)
+def test_right_libraries_pass_and_wrong_ones_fail(define, opset, tmp_path):
     graph = Graph()
-    model = graph.save(tmp_path / "m.onnx", *define(graph))
+    model = graph.save(tmp_path / "m.onnx", *define(graph), opset=opset)
     right = library_of(model, tmp_path)
     # One input channel of the 256 is lost in the first layer.
     lost = with_weight(model, "w0", lambda w: w * (np.arange(WIDTH) > 0)[:, None])
@@ -105,3 +119,17 @@ def test_an_unscheduled_reference_is_perturbed_too(define, tmp_path):
     verdict = judge(check, library_of(tmp_path / "reordered.onnx", tmp_path))
     assert check.reference == "unscheduled" and verdict.passed, verdict
     assert not judge(check, library_of(with_weight(model, "w0", np.square), tmp_path)).passed
+
+
+@pytest.mark.parametrize("opset", [7, 21, 24])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_noise_runs_in_every_opset_and_type(opset, dtype, tmp_path):
+    graph = Graph()
+    x = graph.input("x", [ROWS, WIDTH], onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    source = load_source(graph.save(tmp_path / "m.onnx", layer(graph, x, dtype), opset=opset))
+    reference = Reference(source, tmp_path)
+    (finding,) = reference.compare([reference.expected[0] * 1.1])
+    assert reference.kind == "onnxruntime" and "could not be perturbed" not in finding.fault
+    assert finding.tolerance < 0.02
+    first, second = (outputs[0] for outputs in reference._perturbed_runs(0, 2))
+    assert (first != second).mean() > 0.5
