@@ -20,7 +20,7 @@ enum {
   kStartingDraws = 8,
   kRandomDraws = 3,     // For each chain of a random pass.
   kSurveySteps = 2200,  // For all chains together.
-  kSurveyDraws = 4,
+  kSurveyDraws = 12,    // A cold chain stays near its start, so that must be good.
 };
 
 void lc_population_init(lc_population *population, int sketch_count, lc_arena *arena) {
@@ -150,6 +150,21 @@ static int by_least_cost(const void *a, const void *b) {
                               : (first > second) - (first < second);
 }
 
+// The running chains are sorted, and the first `kept` of `count` are to go on. If none of those is
+// in TVM's own space, the best that is takes the last place. That space is far larger than a
+// generated sketch and its random programs are far worse, so it is the last to show its worth.
+static void keep_one_of_tvms(lc_population *population, const lc_sketch *sketches, int kept,
+                             int count) {
+  lc_chain **running = population->running;
+  int best = 0;
+  while (best < count && sketches[running[best]->sketch].kind->origin != LC_FROM_TVM) {
+    best++;
+  }
+  if (best >= kept && best < count) {
+    running[kept - 1] = running[best];
+  }
+}
+
 // Every stage has the same number of steps, and only the better half of its chains go on to the
 // next. The last stage has two.
 lc_status lc_population_survey(lc_population *population, const lc_pass_plan *plan,
@@ -168,7 +183,11 @@ lc_status lc_population_survey(lc_population *population, const lc_pass_plan *pl
         {(int)ceil(steps / chains), kFirstSurveyTemperature, kLastSurveyTemperature}};
     LC_TRY(run_stage(job, chains, error));
     qsort((void *)population->running, chains, sizeof(lc_chain *), by_least_cost);
-    chains = (chains + 1) / 2;
+    const int kept = (chains + 1) / 2;
+    if (kept > 2) {
+      keep_one_of_tvms(population, plan->objective.options->sketches, kept, chains);
+    }
+    chains = kept;
   }
   note_incumbents(population);
   return LC_OK;
