@@ -42,8 +42,8 @@ def _scale(expected: np.ndarray) -> float:
     sizes = np.abs(expected[np.isfinite(expected) & (expected != 0)])
     if not sizes.size:
         return 0.0
-    median = np.median(sizes[:: sizes.size // _MEDIAN_SAMPLES | 1])
-    return float(min(sizes.max(), _OUTLIER * float(median)))
+    median = np.median(sizes[:: sizes.size // _MEDIAN_SAMPLES | 1].astype("float64"))
+    return min(float(sizes.max()), _OUTLIER * float(median))
 
 
 def _ranked(differences: np.ndarray, divisor: int = 1) -> np.ndarray:

@@ -5,6 +5,7 @@ import pytest
 
 from loopcast.checking.tolerance import Comparison
 
+pytestmark = pytest.mark.filterwarnings("error")
 VALUES = np.random.default_rng(0).standard_normal(4000).astype("float32")
 
 
@@ -29,6 +30,7 @@ def test_the_tight_bound_is_that_of_the_narrower_type():
 def test_small_values_do_not_hide_behind_masked_ones():
     masked = np.where(np.arange(4000) % 4, VALUES, np.float32(-3e38))
     assert "3,000 of 4,000" in fault(masked + np.float32(0.01), masked)
+    assert fault(-masked[::4], masked[::4], masked[::4] * np.float32(1.000001))
 
 
 @pytest.mark.parametrize(
