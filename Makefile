@@ -92,7 +92,7 @@ gpu-bench: gpu-data .venv/tools
 	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 bench: .venv/installed .venv/tools
-	for name in ranking scoring searching repeatability memory online tensorization allocation models \
+	for name in ranking scoring searching learners repeatability memory online tensorization allocation models \
 	  compiling fidelity diagnosis kills scaling; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
