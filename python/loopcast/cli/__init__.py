@@ -1,6 +1,8 @@
 """The command line. Commands import what they need when they run, so that --help is instant."""
 
+import atexit
 import errno
+import gc
 import sys
 from typing import Annotated
 
@@ -44,6 +46,10 @@ def _root(
 
 def main() -> None:
     end_on_signals()
+    # TVM's import makes a great many objects that last. Collections during it, and at the exit,
+    # would walk them for half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (InputError, ToolchainError, VerificationError, OSError) as error:

@@ -25,7 +25,7 @@ from loopcast.base.versions import PINNED, VERSION
 from loopcast.engine.run import Run
 from loopcast.engine.trial import Trial
 from loopcast.formats.modules import identity_digest, identity_of
-from loopcast.measure.artifacts import BY_PRODUCTS, new_artifact, remove_artifact
+from loopcast.measure.artifacts import new_artifact, remove_artifact
 from loopcast.measure.timing import Kernel
 from loopcast.targets.hardware import target_threads
 from loopcast.workloads.workload import Workload
@@ -111,7 +111,7 @@ class KernelCache:
 
     def keep(self, workload: Workload, cached: Cached) -> None:
         kernel = cached.trial.kernel
-        files = [kernel.path.with_suffix(each) for each in (".so", *BY_PRODUCTS)]
+        files = [kernel.path.with_suffix(each) for each in (".so", ".o", ".cu")]
         files = [each for each in files if each.exists()]
         facts = {
             "module": workload.serialized,

@@ -16,9 +16,6 @@ from loopcast.graph.link import Compiled, Linker, Packing
 from loopcast.graph.prepare import export
 from loopcast.graph.tasks import ModelKernel
 from loopcast.lowering.module import packing_symbol
-from loopcast.lowering.prepacking import split_packing
-from loopcast.lowering.schedules import apply_steps
-from loopcast.measure.site import LOCAL_CPU
 
 
 def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
@@ -42,12 +39,7 @@ class ModelLinker:
     def _packing(self, choice: Trial) -> Packing | None:
         if (position := (kernel := choice.kernel).packed) is None:
             return None
-        if self._run.site == LOCAL_CPU:
-            pack = tvm.runtime.load_module(str(kernel.path))[packing_symbol(kernel.symbol)]
-        else:  # This machine may lack the target's instructions.
-            parts = split_packing(apply_steps(choice.workload.module, choice.steps).mod["main"])
-            assert parts
-            pack = parts.build_here()
+        pack = tvm.runtime.load_module(str(kernel.path))[packing_symbol(kernel.symbol)]
         dtype, shape = kernel.signature[position]
         return Packing(position, dtype, shape, pack)
 

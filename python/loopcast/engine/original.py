@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from loopcast.measure.builder import build_all
 from loopcast.measure.site import ORIGINAL_TIMEOUT, Site
 from loopcast.measure.timing import SURVEY, Kernel, race, signature_of
 from loopcast.measure.trials import require_toolchain
-from loopcast.targets.hardware import cpu_target, target_threads
+from loopcast.targets.hardware import baseline_cpu, cpu_target, target_threads
 from loopcast.workloads.program import Program
 from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
@@ -52,8 +53,8 @@ class Original:
         self.error = 0.0
         self.seconds: float | None = None
 
-    def _build(self, module: tvm.IRModule, target: Target) -> Path:
-        (build,) = build_all([(as_runnable(module, target), target)], math.inf)
+    def _build(self, module: tvm.IRModule, target: Target, unchecked: bool = False) -> Path:
+        (build,) = build_all([(as_runnable(module, target), target)], math.inf, unchecked=unchecked)
         if build.failure:
             require_toolchain(target)
             raise InputError(f"TVM cannot build {self.workload.name}: {build.failure.detail}")
@@ -90,9 +91,14 @@ class Original:
 
     def _hasty_build(self, module: tvm.IRModule, site: Site) -> Path:
         """For a GPU it is for this CPU, since binding loops to threads is a schedule too."""
-        settings = json.loads(str(cpu_target() if site.gpu else self.target))
+        target = cpu_target() if site.gpu else self.target
         level = int(self.operations > _OPERATIONS_WORTH_OPTIMIZING)
-        return self._build(module, Target(settings | {"opt-level": level}))
+        # The baseline CPU lacks intrinsics, and converts float16 slowly.
+        if level and not re.search("call_llvm|float16", self.workload.serialized):
+            target = baseline_cpu(target, level)
+        else:
+            target = Target(json.loads(str(target)) | {"opt-level": level})
+        return self._build(module, target, unchecked=True)
 
     def _verifier(self, library: Path, site: Site) -> Verifier:
         folder = self._stack.enter_context(

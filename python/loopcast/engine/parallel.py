@@ -18,7 +18,8 @@ def for_each(
     progress.stage(stage, 0, len(items) if items[1:] else None)
     if len(items) == 1:
         return work(items[0])
-    with futures.ThreadPoolExecutor(usable_cores()) as pool:
+    # One more than the cores, so that a job is ready whenever another ends.
+    with futures.ThreadPoolExecutor(usable_cores() + 1) as pool:
         started = [pool.submit(work, item) for item in items]
         try:
             for done, each in enumerate(futures.as_completed(started), 1):

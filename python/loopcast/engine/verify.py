@@ -44,6 +44,13 @@ def tolerance(counts: Counts, original_error: float = 0.0) -> float:
     return max(rounding, min(_LAST_PLACES * narrow, max(narrow, _MOST_EXCUSED)), excused)
 
 
+def _perform(job: Job, site: Site, timeout: float) -> Job:
+    (reply,) = site.run([job], timeout)
+    if str(signal.strsignal(signal.SIGILL)) in reply.get("detail", ""):
+        raise ToolchainError("This CPU cannot run code for the target. Leave the target out.")
+    return reply
+
+
 class Verifier:
     """Runs `reference` once, and keeps its results in `folder`.
 
@@ -70,9 +77,7 @@ class Verifier:
         job = self._job("record", reference, threads or usable_cores())
         picks = not (_FLOATS.isdisjoint(counts.loaded_bytes) or {*counts.stored_bytes} <= _FLOATS)
         job |= {"ties": picks, "repeats": repeats}
-        (reply,) = (LOCAL_CPU if site.gpu else site).run([job], ORIGINAL_TIMEOUT)
-        if str(signal.strsignal(signal.SIGILL)) in reply.get("detail", ""):
-            raise ToolchainError("This CPU cannot run code for the target. Leave the target out.")
+        reply = _perform(job, LOCAL_CPU if site.gpu else site, ORIGINAL_TIMEOUT)
         if "value" not in reply:
             raise Untunable(f"it does not run on generated inputs ({reply['detail']})")
         self.reference_seconds: float = reply["value"].pop("seconds")
@@ -86,4 +91,4 @@ class Verifier:
     def error(self, kernel: Kernel) -> float:
         """To hold against `tolerance`. Infinite if the kernel does not run."""
         job = self._job("compare", kernel, self._threads)
-        return self._site.run([job], 60 + 2 * self.reference_seconds)[0].get("value", math.inf)
+        return _perform(job, self._site, 60 + 2 * self.reference_seconds).get("value", math.inf)

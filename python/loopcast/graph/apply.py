@@ -34,7 +34,7 @@ class _Scheduled:
     @functools.cached_property
     def _pack(self) -> Any:
         assert self.packing
-        return self.packing.build_here()
+        return tvm.tirx.build(self.packing.pack.with_attr("global_symbol", "main"), "llvm")["main"]
 
     def packed(self, constant: Any) -> Any:
         assert self.packing

@@ -138,4 +138,9 @@ def export(module: tvm.IRModule, target: Target, path: Path, extras: Sequence[Pa
     with target:
         executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
-        executable.export_library(str(path), addons=[*map(str, extras)], workspace_dir=objects)
+        executable.export_library(
+            str(path),
+            addons=[*map(str, extras)],
+            workspace_dir=objects,
+            options=["-Wl,--build-id=none"],  # It would hash all the weights.
+        )

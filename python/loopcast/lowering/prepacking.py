@@ -14,10 +14,6 @@ class Prepacking(NamedTuple):
     pack: tirx.PrimFunc
     position: int
 
-    def build_here(self) -> Any:
-        """`pack`, as a function for this machine, whatever the kernel's target."""
-        return tirx.build(self.pack.with_attr("global_symbol", "main"), "llvm")["main"]
-
 
 def _packing_block(statement: Any) -> Any:
     while isinstance(statement, tirx.For):

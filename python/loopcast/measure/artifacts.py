@@ -8,8 +8,8 @@ from pathlib import Path
 from loopcast.base.cleanup import scratch_folder
 
 _FOLDER_PREFIX = "loopcast-build-"
-# What a build may leave beside its library: the object, or the CUDA source.
-BY_PRODUCTS = (".o", ".cu")
+# What a build may leave beside its library: its objects, or the CUDA source.
+BY_PRODUCTS = (".o", ".pack.o", ".cu")
 
 
 def new_artifact(threads: int) -> Path:

@@ -38,10 +38,12 @@ def build_all(
     prepacked: bool = False,
     workers: int | None = None,
     symbol: str = "main",
+    unchecked: bool = False,
 ) -> list[Build]:
     """`prepacked` leaves out the repacking of `layout_free_buffers`, which changes their shapes.
 
-    Under any `symbol` but `main`, a CPU kernel keeps its object (.o), to be linked into a model.
+    A CPU kernel keeps its object (.o), in which it is named `symbol`, to be linked into a model.
+    An `unchecked` kernel trusts its arguments.
     """
     paths = [new_artifact(target_threads(target)) for _, target in inputs]
     builds: list[Build] = []
@@ -54,6 +56,7 @@ def build_all(
                 "prepacked": prepacked,
                 "path": str(path),
                 "symbol": symbol,
+                "unchecked": unchecked,
             }
             for (module, target), path in zip(inputs, paths, strict=True)
         ]

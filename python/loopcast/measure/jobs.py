@@ -10,9 +10,10 @@ import numpy as np
 import tvm
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 from tvm.support.cc import create_shared
+from tvm.target import Target
 
 from loopcast.base.native import library
-from loopcast.lowering.module import lowered
+from loopcast.lowering.module import lowered, packing_symbol
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
@@ -21,7 +22,11 @@ from loopcast.measure.model_job import MODEL_JOBS
 from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
 from loopcast.targets.devices import local_gpu, nearest_gpu
+from loopcast.targets.hardware import baseline_cpu
 from loopcast.workloads.workload import load_workload
+
+# All that a kernel calls. Reading the C++ library too would take most of the link's time.
+_C_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
 
 
 def warm_up() -> None:
@@ -33,24 +38,47 @@ def warm_up() -> None:
     np.random.default_rng(0)
 
 
-def _build(job: Job) -> float:
-    start, path = time.process_time(), Path(job["path"])
-    module = lowered(tvm.ir.load_json(job["module"]), job["symbol"])
-    if job["prepacked"]:
-        module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
-    with tvm.target.Target(job["target"]) as target:  # The CUDA compiler reads its arch from here.
-        built = tvm.tirx.build(module, target)
+def _compiled(module: tvm.IRModule, target: Target, unchecked: bool) -> tvm.runtime.Module:
+    """The checks of its arguments are a third of a small function's code."""
+    context = tvm.transform.PassContext(config={"tirx.disable_assert": unchecked})
+    with target, context:  # The CUDA compiler reads its arch from the current target.
+        return tvm.tirx.build(module, target)
+
+
+def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -> None:
+    """A packing runs once, where a model is linked. So it is built hastily, and for any CPU."""
+    functions = {name.name_hint: each for name, each in module.functions.items()}
+    packing = functions.pop(name := packing_symbol(job["symbol"]), None)
+    objects = [str(path.with_suffix(".o"))]  # The first one's entry function becomes `main`.
+    kernel = module if packing is None else tvm.IRModule(functions, module.attrs)
+    _compiled(kernel, target, job["unchecked"]).write_to_file(objects[0])
+    if packing is not None:
+        objects.append(str(path.with_suffix(".pack.o")))
+        hasty = baseline_cpu(target, optimization=1)
+        _compiled(tvm.IRModule({name: packing}), hasty, True).write_to_file(objects[1])
+    create_shared(str(path), [*objects, *_C_LIBRARIES])
+
+
+def _build_for_gpu(module: tvm.IRModule, target: Target, path: Path) -> None:
+    built = _compiled(module, target, False)
     if target.kind.name == "cuda":
         # TVM makes host code of it, which cannot read the GPU's memory. Of an empty one, none.
         if not built.imports and "threadIdx" not in module.script():
             raise ValueError("No loop is bound to GPU threads.")
         source = "".join(each.inspect_source("cuda") for each in built.imports)
         path.with_suffix(".cu").write_text(source)
-    if job["symbol"] != "main" and target.kind.name == "llvm":
-        built.write_to_file(str(path.with_suffix(".o")))
-        create_shared(str(path), [str(path.with_suffix(".o"))])
+    built.export_library(str(path))
+
+
+def _build(job: Job) -> float:
+    start, path, target = time.process_time(), Path(job["path"]), Target(job["target"])
+    module = lowered(tvm.ir.load_json(job["module"]), job["symbol"])
+    if job["prepacked"]:
+        module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
+    if target.kind.name == "llvm":
+        _build_for_cpu(module, target, path, job)
     else:
-        built.export_library(str(path))
+        _build_for_gpu(module, target, path)
     return time.process_time() - start
 
 

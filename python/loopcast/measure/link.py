@@ -31,6 +31,8 @@ class Link:
         self.device = tvm.cuda() if job["gpu"] else tvm.cpu()
         if job["threads"]:
             os.environ["TVM_NUM_THREADS"] = str(job["threads"])
+        if job["kind"] == "compare":  # Spinning threads would take cores from other tasks.
+            os.environ["TVM_THREAD_POOL_SPIN_COUNT"] = "0"
         if len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
             os.environ["TVM_BIND_THREADS"] = "0"  # TVM would pin its pool outside allowed cores.
 

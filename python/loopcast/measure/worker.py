@@ -18,8 +18,10 @@ from loopcast.base.errors import ToolchainError
 Job = dict[str, Any]
 
 # The working directory leaves the path first, or a user's copy.py would stand in for Python's.
+# Collecting garbage less often shortens TVM's import.
 _START = """
-import sys
+import gc, sys
+gc.set_threshold(100_000)
 sys.path[:] = filter(None, sys.path)
 from loopcast.measure.server import main
 main()

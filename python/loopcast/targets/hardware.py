@@ -102,3 +102,9 @@ def cpu_target(
     if not 1 <= settings["num-cores"] <= available:
         raise InputError(f"Threads must be from 1 to {available}, not {settings['num-cores']}.")
     return Target(settings)
+
+
+def baseline_cpu(target: Target, optimization: int) -> Target:
+    """With none of the target's optional instructions, for which LLVM is also quicker."""
+    triple = {"mtriple": target.attrs["mtriple"]} if "mtriple" in target.attrs else {}
+    return Target({"kind": "llvm", **triple, "opt-level": optimization})
