@@ -7,7 +7,7 @@ import onnx
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import load_source
 from loopcast.graph.prepare import export, prepare
-from loopcast.measure.site import LOCAL_CPU
+from loopcast.measure.executor import LOCAL_CPU
 from support import CPU
 
 _numbers = itertools.count()

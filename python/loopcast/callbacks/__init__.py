@@ -13,9 +13,9 @@ from loopcast.database.stock import commit
 from loopcast.formats.measurements import append_measurements
 from loopcast.formats.outcome import Outcome
 from loopcast.measure.artifacts import remove_artifact
-from loopcast.measure.machine import describe_site
+from loopcast.measure.executor import Executor
+from loopcast.measure.machine import describe_executor
 from loopcast.measure.rows import make_row
-from loopcast.measure.site import Site
 from loopcast.measure.trial_log import TrialLog
 from loopcast.targets.devices import Device, describe_device
 from loopcast.targets.hardware import describe_local, target_threads
@@ -96,7 +96,9 @@ class WriteParquet(ms.measure_callback.PyMeasureCallback):
         workload = Workload(str(batch.context.task_name), batch.context.mod)
         target = batch.context.target
         threads = target_threads(target)
-        hardware = self._device or (describe_local() if threads else describe_site(Site(gpu=True)))
+        hardware = self._device or (
+            describe_local() if threads else describe_executor(Executor(gpu=True))
+        )
         if hardware is None:
             raise InputError("No GPU is here. Name the one that ran, as WriteParquet(device=...).")
         rows = [

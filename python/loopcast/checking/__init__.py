@@ -3,9 +3,9 @@
     source = load_source(workload, shapes, inputs, outputs)  # source.py; reads no weight
     check = ModelCheck(source, folder)                       # check.py; runs the reference
     module = source.import_module()
-    verdict = check.judge(library, site, threads)
+    verdict = check.judge(library, executor, threads)
     if not verdict.passed:
-        print(verdict.failure, check.first_difference(compile, site, threads))
+        print(verdict.failure, check.first_difference(compile, executor, threads))
 
 A source has a `name`, a `digest` of its content, and its `inputs`. A check may be made in one
 thread while another imports, unless `source.is_large`: then both at once take too much memory.

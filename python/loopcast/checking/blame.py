@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from loopcast.checking.graphs import Graph, Node
 from loopcast.checking.reference import Reference, RunFailure
-from loopcast.measure.site import LOCAL_CPU, Site
+from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.worker import Job
 
 
@@ -54,7 +54,7 @@ def bisect_nodes(
     reference: Reference,
     outputs: Sequence[str],
     build: Callable[[Reference], Job],
-    site: Site,
+    executor: Executor,
     threads: int,
 ) -> tuple[Node, str] | None:
     """Bisects for the shortest start of the graph that `build` gets wrong, if any."""
@@ -71,7 +71,7 @@ def bisect_nodes(
         values += [n for n, node in makers.items() if node.position == end and n not in live]
         start = _exposing(reference, values)
         try:
-            findings = start.compare(start.outputs_of(build(start), site, threads))
+            findings = start.compare(start.outputs_of(build(start), executor, threads))
             faults[end] = next((each.fault for each in findings[::-1] if each.fault), None)
         except RunFailure as failure:
             faults[end] = f"cannot be computed ({failure})"

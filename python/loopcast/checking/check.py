@@ -16,7 +16,7 @@ from loopcast.checking.inputs import is_float
 from loopcast.checking.reference import ADVICE, ONNXRUNTIME_TIMEOUT, Reference, RunFailure
 from loopcast.checking.source import Source
 from loopcast.checking.tolerance import Finding
-from loopcast.measure.site import ORIGINAL_TIMEOUT, Site
+from loopcast.measure.executor import ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.worker import Job
 
 
@@ -58,34 +58,36 @@ class ModelCheck:
     def _output(self, number: int) -> str:
         return f"The output '{escaped(self._graph.outputs()[number].name)}'"
 
-    def _times(self, library: Path, site: Site, threads: int) -> Job:
+    def _times(self, library: Path, executor: Executor, threads: int) -> Job:
         job = {"kind": "model_time", "path": str(library), "threads": threads, "timed": True}
         job |= self._reference.job
-        if (onnx := self._reference.onnx_path) and not site.gpu and not site.tracker:
-            (reply,) = site.run([job | {"onnx": str(onnx.absolute())}], ONNXRUNTIME_TIMEOUT)
+        if (onnx := self._reference.onnx_path) and not executor.gpu and not executor.tracker:
+            (reply,) = executor.run([job | {"onnx": str(onnx.absolute())}], ONNXRUNTIME_TIMEOUT)
             if "value" in reply:
                 return reply["value"]
-        (reply,) = site.run([job], ORIGINAL_TIMEOUT)
+        (reply,) = executor.run([job], ORIGINAL_TIMEOUT)
         if "failure" in reply:
             raise RunFailure(escaped(reply["detail"]))
         return reply["value"]
 
-    def judge(self, library: Path, site: Site, threads: int, timed: bool = True) -> Verdict:
+    def judge(self, library: Path, executor: Executor, threads: int, timed: bool = True) -> Verdict:
         self._wrong_outputs = [*range(len(self._graph.results))]
         try:
-            actual = self._reference.outputs_of({"path": str(library)}, site, threads)
+            actual = self._reference.outputs_of({"path": str(library)}, executor, threads)
             findings = self._reference.compare(actual)
             if wrong := [number for number, each in enumerate(findings) if each.fault]:
                 self._wrong_outputs = wrong
                 error, tolerance, fault = findings[wrong[0]]
                 return Verdict(error, tolerance, f"{self._output(wrong[0])} {fault}.")
             error, tolerance, _ = max(findings, key=_closeness, default=Finding(0, 0))
-            return Verdict(error, tolerance, **self._times(library, site, threads) if timed else {})
+            return Verdict(
+                error, tolerance, **self._times(library, executor, threads) if timed else {}
+            )
         except RunFailure as failure:
             return Verdict(math.inf, 0.0, f"The library does not run: {failure}.")
 
     def first_difference(
-        self, compile: Callable[[tvm.IRModule], Path], site: Site, threads: int
+        self, compile: Callable[[tvm.IRModule], Path], executor: Executor, threads: int
     ) -> str:
         """A sentence on where the library that was judged last goes wrong.
 
@@ -107,7 +109,7 @@ class ModelCheck:
                     )
         if self.reference != "outputs":
             with contextlib.suppress(InputError, TvmError), tvm_errors():
-                if found := bisect_nodes(self._reference, outputs, build, site, threads):
+                if found := bisect_nodes(self._reference, outputs, build, executor, threads):
                     return (
                         f"The first to differ is {found[0]}, once loopcast has compiled it: "
                         f"its result {found[1]}."

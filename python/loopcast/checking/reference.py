@@ -14,7 +14,7 @@ from loopcast.checking.source import Source
 from loopcast.checking.tolerance import Comparison, Finding
 from loopcast.checking.unscheduled import export_unscheduled
 from loopcast.measure.array_files import read_arrays, write_arrays
-from loopcast.measure.site import LOCAL_CPU, ORIGINAL_TIMEOUT, Site
+from loopcast.measure.executor import LOCAL_CPU, ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.trials import require_toolchain
 from loopcast.measure.worker import Job
 from loopcast.targets.hardware import cpu_target
@@ -55,17 +55,19 @@ class Reference:
         else:
             self.expected, self.kind, self.reason = source.outputs, "outputs", "they were given"
 
-    def _run(self, job: Job, files: list[Path], site: Site, threads: int) -> None:
+    def _run(self, job: Job, files: list[Path], executor: Executor, threads: int) -> None:
         job = self.job | job | {"kind": "model_outputs", "threads": threads}
         timeout = ONNXRUNTIME_TIMEOUT if "onnx" in job else ORIGINAL_TIMEOUT
-        (reply,) = site.run([job | {"outputs": [*map(str, files)]}], timeout)
+        (reply,) = executor.run([job | {"outputs": [*map(str, files)]}], timeout)
         if "failure" in reply:
             raise RunFailure(escaped(reply["detail"]))
 
-    def outputs_of(self, job: Job, site: Site = LOCAL_CPU, threads: int = 1) -> list[np.ndarray]:
+    def outputs_of(
+        self, job: Job, executor: Executor = LOCAL_CPU, threads: int = 1
+    ) -> list[np.ndarray]:
         """Of the library at the job's "path", or of its "onnx" file."""
         file = self._own / "outputs.npz"
-        self._run(job, [file], site, threads)
+        self._run(job, [file], executor, threads)
         try:
             return read_arrays(file)
         finally:

@@ -50,8 +50,10 @@ class _Collector:
         self.workload, self.sweep, self.out, self.progress = workload, sweep, out, progress
         self.machine = machine
         self.targets = {target_threads(target): target for target in machine.targets}
-        site = machine.require_site(_NO_GPU_ADVICE)
-        self.stopwatches = {n: Stopwatch(n, SURVEY, sweep.run_timeout, site) for n in self.targets}
+        executor = machine.require_executor(_NO_GPU_ADVICE)
+        self.stopwatches = {
+            n: Stopwatch(n, SURVEY, sweep.run_timeout, executor) for n in self.targets
+        }
         self.groups = {
             n: make_row(workload, None, "", Outcome(), target, n, machine.hardware).group
             for n, target in self.targets.items()
@@ -169,7 +171,7 @@ def collect(sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress)
     """Measures what `out` still lacks, and counts what was added."""
     workloads = [load_workload(source) for source in sources]
     machine = find_machine(sweep.target, sweep.device, [*sweep.threads], sweep.rpc, sweep.rpc_key)
-    machine.require_site(_NO_GPU_ADVICE)
+    machine.require_executor(_NO_GPU_ADVICE)
     added = {"workloads": len(workloads), "measurements": 0, "failures": 0}
     with writing_to(out):
         for number, workload in enumerate(workloads, 1):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from loopcast.engine.original import Original
 from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Verifier
-from loopcast.measure.site import Site
+from loopcast.measure.executor import Executor
 from loopcast.measure.timing import BRISK, CAREFUL, FINAL, Effort, race
 from loopcast.targets.hardware import target_threads
 
@@ -69,7 +69,7 @@ def standing(trials: Sequence[Trial], original: Original, verifier: Verifier) ->
 
 
 def hold_final(
-    trials: Sequence[Trial], original: Original, verifier: Verifier, site: Site, care: Care
+    trials: Sequence[Trial], original: Original, verifier: Verifier, executor: Executor, care: Care
 ) -> Verdict:
     assert original.seconds
     entrants = _verified(trials, verifier, _FINALISTS, care.reach)
@@ -77,7 +77,9 @@ def hold_final(
     probe = original.seconds if original.seconds > care.final.loser_seconds else 0
     kernels = [dataclasses.replace(original.kernel, probe=probe), *(t.kernel for t in entrants)]
     threads = target_threads(original.target)
-    baseline, *outcomes = race(kernels, threads, care.final, original.call_timeout, site=site)
+    baseline, *outcomes = race(
+        kernels, threads, care.final, original.call_timeout, executor=executor
+    )
     finalists = []
     for trial, outcome in zip(entrants, outcomes, strict=True):
         if outcome.seconds:

@@ -21,7 +21,7 @@ from loopcast.lowering.marks import unmarked
 from loopcast.lowering.widening import widened
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
-from loopcast.measure.site import ORIGINAL_TIMEOUT, Site
+from loopcast.measure.executor import ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.timing import SURVEY, Kernel, race, signature_of
 from loopcast.measure.trials import require_toolchain
 from loopcast.targets.hardware import baseline_cpu, cpu_target, target_threads
@@ -89,9 +89,9 @@ class Original:
     def call_timeout(self) -> float:
         return 1 + 3 * (self.seconds or math.inf)
 
-    def _hasty_build(self, module: tvm.IRModule, site: Site) -> Path:
+    def _hasty_build(self, module: tvm.IRModule, executor: Executor) -> Path:
         """For a GPU it is for this CPU, since binding loops to threads is a schedule too."""
-        target = cpu_target() if site.gpu else self.target
+        target = cpu_target() if executor.gpu else self.target
         level = int(self.operations > _OPERATIONS_WORTH_OPTIMIZING)
         # The baseline CPU lacks intrinsics, and converts float16 slowly.
         if level and not re.search("call_llvm|float16", self.workload.serialized):
@@ -100,40 +100,40 @@ class Original:
             target = Target(json.loads(str(target)) | {"opt-level": level})
         return self._build(module, target, unchecked=True)
 
-    def _verifier(self, library: Path, site: Site) -> Verifier:
+    def _verifier(self, library: Path, executor: Executor) -> Verifier:
         folder = self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="expected-", dir=scratch_folder())
         )
-        where = target_threads(self.target), Path(folder), site
+        where = target_threads(self.target), Path(folder), executor
         try:
             return Verifier(self._as_kernel(library), self.counts, *where, library == self._library)
         except Untunable:
-            require_toolchain(self.target, site)
+            require_toolchain(self.target, executor)
             raise
 
-    def _time(self, site: Site) -> None:
+    def _time(self, executor: Executor) -> None:
         threads = target_threads(self.target)
-        (outcome,) = race([self.kernel], threads, SURVEY, ORIGINAL_TIMEOUT, site=site)
+        (outcome,) = race([self.kernel], threads, SURVEY, ORIGINAL_TIMEOUT, executor=executor)
         if not outcome.seconds:
             raise Untunable(f"it does not run on the device ({outcome.detail})")
         self.seconds = outcome.seconds
 
-    def run(self, site: Site, widens: bool = True) -> Verifier:
-        """Gives what checks kernels at the site. The original itself may fail that check."""
+    def run(self, executor: Executor, widens: bool = True) -> Verifier:
+        """Gives what checks kernels on the executor. The original itself may fail that check."""
         self.describe_arguments()
         require_memory(self.workload)
         is_narrow = widens and narrow_epsilon_of(self.counts)
         wide = widened(self._module["main"], "float64") if is_narrow else None
         self.reference = "unscheduled" if wide is None else "widened"
         self.error = 0.0
-        if wide is None and self._is_timed and not site.gpu:
-            verifier = self._verifier(self.library, site)
+        if wide is None and self._is_timed and not executor.gpu:
+            verifier = self._verifier(self.library, executor)
             self.seconds = verifier.reference_seconds
             return verifier
         reference = self._module if wide is None else tvm.IRModule({"main": wide})
-        verifier = self._verifier(self._hasty_build(reference, site), site)
+        verifier = self._verifier(self._hasty_build(reference, executor), executor)
         if self._is_timed:
-            self._time(site)
+            self._time(executor)
         if self._is_timed or wide is not None:
             self.error = verifier.error(self.kernel)
             verifier.tolerance = tolerance(self.counts, self.error)

@@ -7,8 +7,8 @@ from tvm.target import Target
 
 from loopcast.base.progress import Progress
 from loopcast.engine.budget import Budget
+from loopcast.measure.executor import Executor
 from loopcast.measure.machine import Machine
-from loopcast.measure.site import Site
 from loopcast.search.searcher import Settings
 from loopcast.targets.hardware import target_threads
 
@@ -39,12 +39,12 @@ class Run:
 
     def __post_init__(self) -> None:
         if self.budget.trials != 0:
-            self.machine.require_site(_NO_GPU_ADVICE)
+            self.machine.require_executor(_NO_GPU_ADVICE)
 
     @property
-    def site(self) -> Site | None:
+    def executor(self) -> Executor | None:
         """None if the device is absent: then nothing is checked or timed."""
-        return self.machine.site
+        return self.machine.executor
 
     @property
     def approximates(self) -> bool:

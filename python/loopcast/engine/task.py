@@ -19,7 +19,7 @@ from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Untunable, Verifier
 from loopcast.formats.measurements import Measurement
 from loopcast.lowering.widening import has_narrow_sums, widened
-from loopcast.measure.site import Site
+from loopcast.measure.executor import Executor
 from loopcast.measure.timing import Stopwatch
 from loopcast.search.searcher import ANY_ARM
 from loopcast.workloads.workload import Workload
@@ -94,15 +94,15 @@ class Task:
                 raise
             self.reason, self.is_closed = str(reason), True
 
-    def _run_original(self, site: Site) -> None:
+    def _run_original(self, executor: Executor) -> None:
         """A narrow kernel that is far from its own wide reference cannot be what to beat."""
-        verifier = self.original.run(site)
+        verifier = self.original.run(executor)
         if self.original.error > verifier.tolerance and self.original.reference == "widened":
             if self.demand.is_lone and self._widen():  # A model's were widened in preparing it.
-                verifier = self.original.run(site)
+                verifier = self.original.run(executor)
             if self.original.error > verifier.tolerance:
                 # With no sums to blame, the rounding is what it means, as before a floor.
-                verifier = self.original.run(site, widens=False)
+                verifier = self.original.run(executor, widens=False)
         if (error := self.original.error) > verifier.tolerance:
             fault = f"its default GPU schedule has a relative error of {error:.3g}"
             if self.demand.is_lone:  # In a model, the check of the whole decides.
@@ -142,9 +142,9 @@ class Task:
         return cached is not None
 
     def _start(self, count: int, spent: float | None) -> None:
-        if site := self._run.site:
-            self._run_original(site)
-            self._take_up_rows(site)
+        if executor := self._run.executor:
+            self._run_original(executor)
+            self._take_up_rows(executor)
         if (count and self._is_raced) or not self._incumbents:
             self._waiting = self._propose(max(count, 1), spent)
             if not (self._waiting or self.rows):
@@ -166,9 +166,11 @@ class Task:
                 facts = self.variant.name, self.tolerance, self.reference, self.search
                 cache.keep(self.demand.workload, Cached(self.choice, *facts))
 
-    def _take_up_rows(self, site: Site) -> None:
+    def _take_up_rows(self, executor: Executor) -> None:
         care = self._care
-        self._watch = Stopwatch(self._run.threads, care.search, self.original.call_timeout, site)
+        self._watch = Stopwatch(
+            self._run.threads, care.search, self.original.call_timeout, executor
+        )
         self._incumbents = [t for each in self.variants for t in each.incumbents(care.incumbents)]
         if best := min(self._incumbents, key=lambda each: each.outcome.seconds or 0, default=None):
             self._watch.set_reference(best.kernel, best.outcome.seconds or 0)
@@ -212,8 +214,8 @@ class Task:
 
     def settle(self) -> None:
         """Holds its final. In a model, even a guess is better than an unscheduled kernel."""
-        if self.verifier and self._run.site and self.entrants:
-            parts = self.original, self.verifier, self._run.site, self._care
+        if self.verifier and self._run.executor and self.entrants:
+            parts = self.original, self.verifier, self._run.executor, self._care
             self._accept(hold_final(self.entrants, *parts))
         if self.choice or self.reason:
             return

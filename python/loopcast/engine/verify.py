@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loopcast.base.errors import ToolchainError
 from loopcast.lowering.widening import NARROW_EPSILONS
-from loopcast.measure.site import LOCAL_CPU, ORIGINAL_TIMEOUT, Site
+from loopcast.measure.executor import LOCAL_CPU, ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.timing import Kernel
 from loopcast.measure.worker import Job
 from loopcast.targets.hardware import usable_cores
@@ -44,8 +44,8 @@ def tolerance(counts: Counts, original_error: float = 0.0) -> float:
     return max(rounding, min(_LAST_PLACES * narrow, max(narrow, _MOST_EXCUSED)), excused)
 
 
-def _perform(job: Job, site: Site, timeout: float) -> Job:
-    (reply,) = site.run([job], timeout)
+def _perform(job: Job, executor: Executor, timeout: float) -> Job:
+    (reply,) = executor.run([job], timeout)
     if str(signal.strsignal(signal.SIGILL)) in reply.get("detail", ""):
         raise ToolchainError("This CPU cannot run code for the target. Leave the target out.")
     return reply
@@ -54,7 +54,7 @@ def _perform(job: Job, site: Site, timeout: float) -> Job:
 class Verifier:
     """Runs `reference` once, and keeps its results in `folder`.
 
-    It runs at the site, or on this machine's CPU if the site is a GPU. With `repeats`, a short
+    It runs on the executor, or on this machine's CPU if that is a GPU. With `repeats`, a short
     call is made twice, for the sake of `reference_seconds`.
     """
 
@@ -64,10 +64,10 @@ class Verifier:
         counts: Counts,
         threads: int,
         folder: Path,
-        site: Site,
+        executor: Executor,
         repeats: bool,
     ) -> None:
-        self._site, self._threads = site, threads
+        self._executor, self._threads = executor, threads
         self.tolerance = tolerance(counts)
         self._settings: Job = {
             "signature": reference.signature,
@@ -77,7 +77,7 @@ class Verifier:
         job = self._job("record", reference, threads or usable_cores())
         picks = not (_FLOATS.isdisjoint(counts.loaded_bytes) or {*counts.stored_bytes} <= _FLOATS)
         job |= {"ties": picks, "repeats": repeats}
-        reply = _perform(job, LOCAL_CPU if site.gpu else site, ORIGINAL_TIMEOUT)
+        reply = _perform(job, LOCAL_CPU if executor.gpu else executor, ORIGINAL_TIMEOUT)
         if "value" not in reply:
             raise Untunable(f"it does not run on generated inputs ({reply['detail']})")
         self.reference_seconds: float = reply["value"].pop("seconds")
@@ -91,4 +91,4 @@ class Verifier:
     def error(self, kernel: Kernel) -> float:
         """To hold against `tolerance`. Infinite if the kernel does not run."""
         job = self._job("compare", kernel, self._threads)
-        return _perform(job, self._site, 60 + 2 * self.reference_seconds).get("value", math.inf)
+        return _perform(job, self._executor, 60 + 2 * self.reference_seconds).get("value", math.inf)

@@ -12,8 +12,8 @@ from loopcast.engine.original import Original
 from loopcast.engine.verify import Untunable, Verifier
 from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.artifacts import remove_artifact
+from loopcast.measure.executor import ORIGINAL_TIMEOUT
 from loopcast.measure.machine import Machine
-from loopcast.measure.site import ORIGINAL_TIMEOUT
 from loopcast.measure.timing import FINAL, Kernel, race
 from loopcast.measure.trials import Built, build_candidates
 from loopcast.targets.hardware import target_threads
@@ -49,12 +49,12 @@ def hold_contest(
     baseline: Workload, modules: Sequence[tvm.IRModule], machine: Machine
 ) -> list[Placing]:
     """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run."""
-    site, target = machine.site, machine.targets[0]
-    if site is None:
+    executor, target = machine.executor, machine.targets[0]
+    if executor is None:
         raise Untunable(machine.absence[0].lower() + machine.absence[1:].removesuffix("."))
     with contextlib.ExitStack() as stack:
         original = Original(baseline, target, stack)
-        verifier = original.run(site)
+        verifier = original.run(executor)
         candidates = [as_candidate(Schedule(module, debug_mask=0)) for module in modules]
         builds = build_candidates(candidates, target, _BUILD_TIMEOUT)
         for each in builds:
@@ -67,7 +67,9 @@ def hold_contest(
         # A slow kernel's time matters as much here as the fastest's.
         effort = FINAL._replace(loser_seconds=FINAL.contender_seconds)
         kernels = [kernel for _, kernel in entrants]
-        outcomes = race(kernels, target_threads(target), effort, ORIGINAL_TIMEOUT, site=site)
+        outcomes = race(
+            kernels, target_threads(target), effort, ORIGINAL_TIMEOUT, executor=executor
+        )
     for (placing, _), outcome in zip(entrants, outcomes, strict=True):
         placing.measured_seconds = outcome.seconds
         placing.failure = outcome.failure and f"it does not run ({outcome.detail})"

@@ -7,7 +7,7 @@ from typing import Any
 from tvm.target import Target
 
 from loopcast.base.errors import InputError, ToolchainError
-from loopcast.measure.site import LOCAL_CPU, Site
+from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
 from loopcast.targets.devices import Description, Device, describe_device, gpu_table, nearest_gpu
@@ -24,24 +24,24 @@ _WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86
 
 @dataclasses.dataclass(frozen=True)
 class Machine:
-    """`device` is for the model, and `hardware` for the records. An absent one has no `site`."""
+    """`device` is for the model, and `hardware` for the records. An absent one has no executor."""
 
     targets: list[Target]
     device: Description | None
     hardware: Description
-    site: Site | None
+    executor: Executor | None
     absence: str = ""
 
-    def require_site(self, advice: str) -> Site:
-        if self.site is None:
+    def require_executor(self, advice: str) -> Executor:
+        if self.executor is None:
             raise ToolchainError(f"{self.absence} {advice} --rpc HOST:PORT --rpc-key KEY.")
-        return self.site
+        return self.executor
 
 
-def describe_site(site: Site) -> Description | None:
+def describe_executor(executor: Executor) -> Description | None:
     """None if it has no GPU. A child asks, so that CUDA never starts in this process."""
-    site.servers()
-    return site.run([{"kind": "describe", "threads": 0}], 60)[0]["value"]
+    executor.servers()
+    return executor.run([{"kind": "describe", "threads": 0}], 60)[0]["value"]
 
 
 def _cpu(
@@ -55,11 +55,11 @@ def _cpu(
             "An RPC server does not tell its CPU's clock and caches. Describe the CPU in a YAML "
             "file for --device; or, for a GPU, add --target cuda."
         )
-    site = Site(False, tracker)
-    told = describe_site(site) or {}
+    executor = Executor(False, tracker)
+    told = describe_executor(executor) or {}
     targets = [cpu_target(target, count, told) for count in threads]
-    require_toolchain(targets[0], site)
-    return Machine(targets, device, {**device, "mcpu": told["mcpu"]}, site)
+    require_toolchain(targets[0], executor)
+    return Machine(targets, device, {**device, "mcpu": told["mcpu"]}, executor)
 
 
 def foreign_cpu(target: Any, device: Description, threads: int | None) -> Machine:
@@ -72,19 +72,19 @@ def foreign_cpu(target: Any, device: Description, threads: int | None) -> Machin
 
 
 def _gpu(settings: Description, device: Description | None, tracker: Tracker | None) -> Machine:
-    site = Site(True, tracker)
-    found = describe_site(site)
+    executor = Executor(True, tracker)
+    found = describe_executor(executor)
     arch = settings.get("arch") or (device or found or nearest_gpu(""))["arch"]
     targets = [cuda_target({**settings, "arch": arch})]
     plain_arch = arch.rstrip("af")  # sm_90a is sm_90, with instructions that later GPUs lack.
     if device and device["arch"] != plain_arch:
         raise InputError(f"The target is {arch} and the device {device['arch']}. Give only one.")
     if found and found["arch"] == plain_arch:
-        require_toolchain(targets[0], site)
-        return Machine(targets, device or found, found, site)
+        require_toolchain(targets[0], executor)
+        return Machine(targets, device or found, found, executor)
     present = f"the GPU is {found['name']} ({found['arch']})" if found else "TVM finds no CUDA GPU"
     if tracker:
-        raise site.unusable(f"the target is {arch}, and {present}")
+        raise executor.unusable(f"the target is {arch}, and {present}")
     device = device or nearest_gpu(arch)
     absence = f"The kernel is for {device['name']} ({arch}), and {present} here."
     return Machine(targets, device, device, None, absence)

@@ -12,7 +12,7 @@ from tvm.s_tir import meta_schedule as ms
 from loopcast.base.settings import require_at_least
 from loopcast.formats.outcome import Outcome
 from loopcast.measure.artifacts import artifact_threads
-from loopcast.measure.site import Site
+from loopcast.measure.executor import Executor
 from loopcast.measure.timing import CAREFUL, Kernel, Stopwatch, signature_of
 from loopcast.measure.tracker import parse_tracker
 from loopcast.measure.worker import shared_worker
@@ -62,11 +62,11 @@ class Runner(ms.runner.PyRunner):
                 outcomes[number] = Outcome((), "run_error", detail)
                 continue
             kernel = Kernel(Path(each.artifact_path), signature_of(each.args_info))
-            site = Site(each.device_type == "cuda", self._tracker)
-            threads = 0 if site.gpu else self._threads_of(kernel.path)
+            executor = Executor(each.device_type == "cuda", self._tracker)
+            threads = 0 if executor.gpu else self._threads_of(kernel.path)
             # TVM does not name the workload. Sizes stand in for it, as repacking changes shapes.
             sizes = tuple((dtype, math.prod(shape)) for dtype, shape in kernel.signature)
-            batches[threads, site, sizes][number] = kernel
+            batches[threads, executor, sizes][number] = kernel
         for key, batch in batches.items():
             if key not in self._stopwatches:
                 self._stopwatches[key] = Stopwatch(key[0], CAREFUL, self.timeout_sec, key[1])

@@ -13,7 +13,7 @@ from loopcast.base.cleanup import scratch_folder
 from loopcast.formats.outcome import Outcome
 from loopcast.measure import board
 from loopcast.measure.arguments import Signature
-from loopcast.measure.site import LOCAL_CPU, Site, blamed
+from loopcast.measure.executor import LOCAL_CPU, Executor, blamed
 from loopcast.measure.worker import Job
 
 
@@ -107,15 +107,15 @@ def race(
     effort: Effort,
     timeout: float,
     reference: int | None = None,
-    site: Site = LOCAL_CPU,
+    executor: Executor = LOCAL_CPU,
 ) -> list[Outcome]:
     """Times kernels round-robin. With a reference, each server times a share of them beside it."""
     common = [] if reference is None else [reference]
     others = [i for i in range(len(kernels)) if i != reference]
-    shares = max(min(site.servers(), len(others)), 1) if common else 1
+    shares = max(min(executor.servers(), len(others)), 1) if common else 1
     heats = [_Heat({i: kernels[i] for i in common + others[n::shares]}) for n in range(shares)]
     while running := [heat for heat in heats if heat.waiting]:
-        replies = site.run([heat.job(threads, effort, reference) for heat in running], timeout)
+        replies = executor.run([heat.job(threads, effort, reference) for heat in running], timeout)
         for heat, reply in zip(running, replies, strict=True):
             heat.take(reply, threads)
     outcomes = heats[0].outcomes
@@ -134,9 +134,14 @@ class Stopwatch:
     """
 
     def __init__(
-        self, threads: int, effort: Effort, timeout: float, site: Site = LOCAL_CPU
+        self, threads: int, effort: Effort, timeout: float, executor: Executor = LOCAL_CPU
     ) -> None:
-        self._threads, self._effort, self._timeout, self._site = threads, effort, timeout, site
+        self._threads, self._effort, self._timeout, self._executor = (
+            threads,
+            effort,
+            timeout,
+            executor,
+        )
         self._reference: tuple[Kernel, float] | None = None
 
     def set_reference(self, kernel: Kernel, seconds: float) -> None:
@@ -153,12 +158,14 @@ class Stopwatch:
         settings = (self._threads, self._effort, self._timeout)
         if self._reference is None:
             # One server finds the reference, and then all share what is left.
-            share = math.ceil(len(kernels) / self._site.servers())
-            outcomes = race(kernels[:share], *settings, site=self._site)
+            share = math.ceil(len(kernels) / self._executor.servers())
+            outcomes = race(kernels[:share], *settings, executor=self._executor)
             seconds, best = min((each.seconds or math.inf, i) for i, each in enumerate(outcomes))
             if seconds < math.inf:
                 self.set_reference(kernels[best], seconds)
             return outcomes + self.time(kernels[share:])
         reference, seconds = self._reference
-        beside, *outcomes = race([reference, *kernels], *settings, reference=0, site=self._site)
+        beside, *outcomes = race(
+            [reference, *kernels], *settings, reference=0, executor=self._executor
+        )
         return [_paired(each, beside, seconds) for each in outcomes]

@@ -14,7 +14,7 @@ from loopcast.lowering.prepacking import split_packing
 from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import Build, build_all
-from loopcast.measure.site import Site
+from loopcast.measure.executor import Executor
 from loopcast.measure.timing import SURVEY, Kernel, Stopwatch, race, signature_of
 from loopcast.targets.hardware import target_threads
 from loopcast.workloads.program import Program
@@ -57,8 +57,8 @@ def time_batch(batch: Sequence[Built], stopwatch: Stopwatch) -> list[Outcome]:
     return [each.build.failure or next(times) for each in batch]
 
 
-def require_toolchain(target: tvm.target.Target, site: Site | None = None) -> None:
-    """Keeps a missing compiler, or a site that runs nothing, from being taken for bad kernels."""
+def require_toolchain(target: tvm.target.Target, executor: Executor | None = None) -> None:
+    """Keeps a missing compiler, or a dead executor, from being taken for bad kernels."""
     module = default_schedule(load_workload("vecadd:n=8").module, target).mod
     (build,) = build_all([(module, target)], math.inf)
     if build.failure:
@@ -70,10 +70,10 @@ def require_toolchain(target: tvm.target.Target, site: Site | None = None) -> No
             f"Check the target, and that {compilers} on the PATH."
         )
     try:
-        if site:
+        if executor:
             kernel = Kernel(build.path, signature_of(ms.arg_info.ArgInfo.from_entry_func(module)))
-            (outcome,) = race([kernel], target_threads(target), SURVEY, 10, site=site)
+            (outcome,) = race([kernel], target_threads(target), SURVEY, 10, executor=executor)
             if outcome.failure:
-                raise site.unusable(outcome.detail)
+                raise executor.unusable(outcome.detail)
     finally:
         remove_artifact(build.path)

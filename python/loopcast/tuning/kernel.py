@@ -108,7 +108,7 @@ def tune_kernel(workload: Workload, run: Run, folder: Folder, values: dict[str, 
     binding = bind_values(module, values) if values else None
     fixed = Workload(workload.name, binding.fixing(binding.constants) if binding else module)
     Program(fixed.module)  # It refuses what is past the limits of the analysis.
-    if run.site:
+    if run.executor:
         require_memory(fixed)
     folder.begin(is_same)
     with contextlib.ExitStack() as stack:

@@ -87,7 +87,7 @@ class _Publisher:
     def _blame(self) -> str:
         """Parts of the model are compiled in the same way, with no trials."""
         run = self._run
-        assert run.site
+        assert run.executor
         run.progress.stage("Finding the first node that differs")
         with contextlib.ExitStack() as stack:
             changes = {"budget": Budget(0, None), "progress": Progress(quiet=True)}
@@ -98,14 +98,14 @@ class _Publisher:
                 build.engine.tune()
                 return build.link()
 
-            return self._check.first_difference(compile_part, run.site, run.threads)
+            return self._check.first_difference(compile_part, run.executor, run.threads)
 
     def _checked(self, library: Path, is_timed: bool) -> Summary:
         check, run = self._check, self._run
-        if not run.site:
+        if not run.executor:
             return {}
         run.progress.stage("Checking the model")
-        verdict = check.judge(library, run.site, run.threads, timed=is_timed)
+        verdict = check.judge(library, run.executor, run.threads, timed=is_timed)
         if not verdict.passed:
             against = describe_reference(check.reference, check.reference_reason)
             raise VerificationError(

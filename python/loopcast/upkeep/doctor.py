@@ -56,12 +56,12 @@ def _compiler() -> Finding:
 
 
 def _cuda() -> Finding:
-    from loopcast.measure.machine import describe_site, find_machine
-    from loopcast.measure.site import Site
+    from loopcast.measure.executor import Executor
+    from loopcast.measure.machine import describe_executor, find_machine
 
     nvcc = shutil.which("nvcc")
     compiler = f"nvcc: {_version_line(nvcc, 'release')}" if nvcc else "no nvcc"
-    if not (gpu := describe_site(Site(gpu=True))):
+    if not (gpu := describe_executor(Executor(gpu=True))):
         return "absent", f"no GPU; {compiler}. --device NAME --trials 0 needs neither."
     try:
         find_machine("cuda", None, [None], None, None)  # It builds and runs a kernel.

@@ -16,7 +16,7 @@ from loopcast.checking import reference
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import load_source
 from loopcast.graph.onnx_file import read_onnx
-from loopcast.measure.site import LOCAL_CPU, Site
+from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import parse_tracker
 from small_models import Graph, floats, product_model, text_model
 
@@ -190,7 +190,7 @@ def test_a_library_is_judged_and_timed_on_an_rpc_server(product, tmp_path):
     check = check_of(model, tmp_path)
     with contextlib.closing(Cluster()) as cluster:
         cluster.add_servers("far", 1)
-        site = Site(False, parse_tracker(cluster.address, "far"))
-        verdict = check.judge(right, site, 1)
+        executor = Executor(False, parse_tracker(cluster.address, "far"))
+        verdict = check.judge(right, executor, 1)
         assert verdict.passed and verdict.seconds and verdict.speedup is None
-        assert "differs" in check.judge(wrong, site, 1).failure
+        assert "differs" in check.judge(wrong, executor, 1).failure

@@ -7,7 +7,7 @@ import pytest
 
 import loopcast
 from checked import check_of, compiler, judge, library_of
-from loopcast.measure.site import LOCAL_CPU
+from loopcast.measure.executor import LOCAL_CPU
 from onnx_models import CASES
 from small_models import run_library
 

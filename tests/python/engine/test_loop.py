@@ -18,8 +18,8 @@ from loopcast.engine.variant import Variant
 from loopcast.formats.outcome import Outcome
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.measure.builder import build_all
+from loopcast.measure.executor import LOCAL_CPU
 from loopcast.measure.machine import find_machine
-from loopcast.measure.site import LOCAL_CPU
 from loopcast.measure.timing import Kernel, Stopwatch
 from loopcast.model.network import Network
 from loopcast.search.searcher import Settings

@@ -14,7 +14,7 @@ from loopcast.base.progress import Progress
 from loopcast.collecting.collect import collect
 from loopcast.collecting.sweep import Sweep
 from loopcast.formats.measurements import read_measurements
-from loopcast.measure import site, timing, tracker
+from loopcast.measure import executor, timing, tracker
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.targets.devices import describe_device
@@ -74,7 +74,7 @@ def test_a_crash_or_a_hang_costs_only_its_candidate_and_no_server(cluster, libra
 def test_servers_share_a_batch_and_work_at_once(cluster, libraries):
     paths = libraries(*(calling("usleep", micros) for micros in (10_000, 20_000, 40_000)))
     kernels = [timing.Kernel(path, [("float32", [8])]) for path in paths]
-    there = site.Site(tracker=tracker.parse_tracker(cluster.address, "steady"))
+    there = executor.Executor(tracker=tracker.parse_tracker(cluster.address, "steady"))
     effort = timing.SURVEY._replace(loser_seconds=0.3)
     with ThreadPoolExecutor() as pool:
         racing = pool.submit(timing.race, kernels, 1, effort, 10, 0, there)
@@ -83,7 +83,7 @@ def test_servers_share_a_batch_and_work_at_once(cluster, libraries):
 
 
 def test_times_from_a_slower_server_are_scaled_by_the_reference(tmp_path):
-    class Uneven(site.Site):
+    class Uneven(executor.Executor):
         def servers(self):
             return 2
 
@@ -124,7 +124,7 @@ def test_a_server_that_dies_costs_no_trial_and_the_last_one_ends_the_run(cluster
 
 
 def test_sessions_get_the_kernels_thread_count(cluster):
-    there = site.Site(tracker=tracker.parse_tracker(cluster.address, "steady"))
+    there = executor.Executor(tracker=tracker.parse_tracker(cluster.address, "steady"))
     counts = [1, min(2, os.cpu_count())]
     replies = there.run([{"kind": "describe", "threads": count} for count in counts], 10)
     assert [reply["value"]["cores"] for reply in replies] == counts

@@ -22,8 +22,8 @@ from loopcast.formats.measurements import read_measurements
 from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure import jobs
 from loopcast.measure.artifacts import remove_artifact
+from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.machine import find_machine
-from loopcast.measure.site import LOCAL_CPU, Site
 from loopcast.workloads.workload import load_workload
 from support import (
     CASES,
@@ -111,7 +111,11 @@ def test_measuring_on_an_absent_gpu_names_the_ways_out(tmp_path):
 )
 def test_a_target_or_a_device_gives_a_whole_cuda_target(target, device, arch):
     machine = find_machine(target, device, [None], None, None)
-    assert (machine.targets[0].arch, machine.hardware["kind"], machine.site) == (arch, "gpu", None)
+    assert (machine.targets[0].arch, machine.hardware["kind"], machine.executor) == (
+        arch,
+        "gpu",
+        None,
+    )
     assert machine.targets[0].attrs["max_shared_memory_per_block"] == 49152
 
 
@@ -180,7 +184,7 @@ def test_a_remote_gpu_is_described_by_its_attributes():
 def test_a_gpu_times_and_checks_the_original_but_never_gives_the_reference():
     kinds = []
 
-    class StandIn(Site):
+    class StandIn(Executor):
         def run(self, jobs, timeout):
             kinds.extend(job["kind"] for job in jobs)
             return LOCAL_CPU.run(jobs, timeout)

@@ -1,4 +1,4 @@
-"""Where kernels run: on this machine or on a tracker's servers, and on a CPU or a GPU."""
+"""What runs built kernels: this machine or a tracker's servers, on a CPU or a GPU."""
 
 import collections
 import dataclasses
@@ -22,7 +22,7 @@ def blamed(reply: Job) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Site:
+class Executor:
     gpu: bool = False
     tracker: Tracker | None = None
 
@@ -59,4 +59,4 @@ class Site:
         return list(map(self._settle, jobs, replies))
 
 
-LOCAL_CPU = Site()
+LOCAL_CPU = Executor()
