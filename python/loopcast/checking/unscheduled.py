@@ -8,7 +8,7 @@ import tvm
 from tvm import relax, te, tirx
 
 from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, summing
-from loopcast.graph.bindings import is_constant, operator_of, relax_functions, shape_of
+from loopcast.graph.bindings import BUILDING, is_constant, operator_of, relax_functions, shape_of
 from loopcast.graph.prepare import export, lower_plainly
 from loopcast.targets.hardware import cpu_target
 
@@ -94,6 +94,7 @@ class _Rewriter(relax.PyExprMutator):
 def export_unscheduled(module: tvm.IRModule, path: Path, perturb: bool = False) -> None:
     """For this machine's CPU. A perturbed library gives another result on each call."""
     rewriter, target = _Rewriter(module, perturb), cpu_target(threads=1)
-    for name, function in relax_functions(module):
-        rewriter.builder_.update_func(name, rewriter.visit_expr(function))
+    with BUILDING:
+        for name, function in relax_functions(module):
+            rewriter.builder_.update_func(name, rewriter.visit_expr(function))
     export(lower_plainly(rewriter.builder_.get(), target), target, path)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from loopcast.base.interruption import publishing
 from loopcast.database.contents import Database
 from loopcast.database.storage import take_over, write_database
 from loopcast.engine.run import Run
+from loopcast.engine.task import FASTEST
 from loopcast.formats import summary as summaries
 from loopcast.formats.measurements import write_measurements
 
@@ -59,11 +61,15 @@ def _earlier_summary(folder: Path) -> Summary | None:
     return summary
 
 
-def _rank(summary: Summary) -> int:
-    """A measured choice, a predicted one, or an original that nothing was held against."""
-    is_original = summary["status"] == "original"
-    is_measured = summary["status"] == "tuned" or (is_original and summary["verified"])
-    return 2 if is_measured else int(not is_original)
+def _rank(summary: Summary) -> tuple[int, int]:
+    """First by how few of a model's tasks have failed to get a schedule.
+
+    Then a measured result is above a predicted one, and that above an original which beat nothing.
+    """
+    parts = summary.get("tasks") or [summary]
+    failures = sum(each["status"] == "kept" and each["reason"] != FASTEST for each in parts)
+    is_measured = any(each["status"] == "tuned" or each["reason"] == FASTEST for each in parts)
+    return -failures, 2 if is_measured else int(summary["status"] == "predicted")
 
 
 class Folder:
@@ -78,12 +84,22 @@ class Folder:
 
     def begin(self, is_same_input: bool) -> None:
         """Another input's result is put aside at once, so that no interruption leaves it."""
+        aside = self._path / _SUPERSEDED
         if is_same_input and (self._path / LIBRARY).exists():
             self._standing = self.earlier
         elif self.earlier:
             self._moved = [name for name in RESULT_FILES if (self._path / name).exists()]
-            (self._path / _SUPERSEDED).mkdir(exist_ok=True)
-            self._move(self._moved, self._path, self._path / _SUPERSEDED)
+            shutil.rmtree(aside, ignore_errors=True)
+            aside.mkdir()
+            self._move(self._moved, self._path, aside)
+            self._run.progress.line(f"The earlier result is in {aside} until there is a new one.")
+        elif (aside / summaries.NAME).exists() and not (self._path / LIBRARY).exists():
+            # An interrupted run put it there.
+            self._moved = [name for name in RESULT_FILES if (aside / name).exists()]
+
+    @property
+    def has_result(self) -> bool:
+        return self._standing is not None
 
     def _move(self, names: list[str], source: Path, destination: Path) -> None:
         with self._journal(names):
@@ -105,11 +121,15 @@ class Folder:
 
     def _is_outranked(self, summary: Summary) -> bool:
         """By the result that stands, if that serves the same purpose."""
-        keys = ["target", "approximations"] + ["values"] * (_rank(summary) > 0)
+        keys = ["target", "approximations"] + ["values"] * (_rank(summary)[1] > 0)
         old = self._standing
         if not old or any(old.get(key) != summary.get(key) for key in keys):
             return False
-        return _rank(old) > _rank(summary)
+        # The first release let float16 kernels pass with gross errors.
+        is_lax = "reference" not in old and (old["tolerance"] or 0) > (
+            summary["tolerance"] or math.inf
+        )
+        return not is_lax and _rank(old) > _rank(summary)
 
     def _complete(self, entries: Summary, is_finished: bool) -> Summary:
         run = self._run
@@ -139,7 +159,9 @@ class Folder:
         entries = entries | ({"source_digest": _digest(source)} if source.exists() else {})
         text = json.dumps(self._complete(entries, is_finished), indent=2)
         summary: Summary = json.loads(text)
-        if self._standing and self._is_outranked(summary):
+        # A run's last word replaces its own interim results, which its final may have refuted.
+        is_last_word = is_finished and self._standing is not self.earlier
+        if self._standing and not is_last_word and self._is_outranked(summary):
             if is_finished:
                 self._run.progress.line(f"{self._path} keeps its earlier, better library.")
             return self._standing

@@ -10,7 +10,7 @@ from time import monotonic
 from loopcast.base.progress import duration
 from loopcast.engine.cache import KernelCache
 from loopcast.engine.history import History
-from loopcast.engine.parallel import for_each
+from loopcast.engine.parallel import map_in_threads
 from loopcast.engine.run import Run
 from loopcast.engine.task import HOPELESS_TRIALS, Demand, Task
 from loopcast.engine.trial import Trial
@@ -83,7 +83,9 @@ class Engine:
         # The longest first, so that no core is left waiting at the end.
         order = sorted(self._open, key=lambda each: -each.original.operations)
         stage = "Searching, building and verifying"
-        for_each(lambda task: task.open(count, spent, self._cache), order, run.progress, stage)
+        map_in_threads(
+            lambda task: task.open(count, spent, self._cache), order, run.progress, stage
+        )
         run.budget.resume(sum(each.spent for each in self.tasks))  # A task may be redefined.
         if run.budget.done:
             run.progress.line(f"Resuming after {run.budget.done} trials.")

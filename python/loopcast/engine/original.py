@@ -123,7 +123,7 @@ class Original:
         self.describe_arguments()
         require_memory(self.workload)
         is_narrow = widens and narrow_epsilon_of(self.counts)
-        wide = widened(self._module["main"], "float64") if is_narrow else None
+        wide = widened(self._module["main"], as_reference=True) if is_narrow else None
         self.reference = "unscheduled" if wide is None else "widened"
         self.error = 0.0
         if wide is None and self._is_timed and not executor.gpu:

@@ -25,6 +25,9 @@ from loopcast.search.searcher import ANY_ARM
 from loopcast.workloads.workload import Workload
 
 DEFINITION, WIDE_SUMS = "definition", "wide sums"
+# Two of the reasons for keeping an original. The first is a result, and the second a failure.
+FASTEST = "no schedule was clearly faster"
+NO_CHOICE = "none of the model's choices passed its checks"
 # If this many trials fail before any works, the rest would too.
 HOPELESS_TRIALS = 16
 # Other good programs stand in for a first choice that does not build, or is wrong.
@@ -94,15 +97,23 @@ class Task:
                 raise
             self.reason, self.is_closed = str(reason), True
 
+    def _try_wide_sums(self, executor: Executor) -> Verifier | None:
+        """Leaves the definition in place unless they are right. A model's are wide already."""
+        if not (self.demand.is_lone and self._widen()):
+            return None
+        with contextlib.suppress(Untunable):
+            verifier = self.original.run(executor)
+            if self.original.error <= verifier.tolerance:
+                return verifier
+        self._define(DEFINITION, self.demand.workload)
+        return None
+
     def _run_original(self, executor: Executor) -> None:
         """A narrow kernel that is far from its own wide reference cannot be what to beat."""
         verifier = self.original.run(executor)
         if self.original.error > verifier.tolerance and self.original.reference == "widened":
-            if self.demand.is_lone and self._widen():  # A model's were widened in preparing it.
-                verifier = self.original.run(executor)
-            if self.original.error > verifier.tolerance:
-                # With no sums to blame, the rounding is what it means, as before a floor.
-                verifier = self.original.run(executor, widens=False)
+            # With no sums to blame, the rounding is what it means, as before a floor.
+            verifier = self._try_wide_sums(executor) or self.original.run(executor, widens=False)
         if (error := self.original.error) > verifier.tolerance:
             fault = f"its default GPU schedule has a relative error of {error:.3g}"
             if self.demand.is_lone:  # In a model, the check of the whole decides.
@@ -131,7 +142,7 @@ class Task:
                     self.choice = trial
                     return
         fault = _first_fault(self._waiting + self.trials)
-        self.reason = f"none of the model's choices passed its checks{fault}"
+        self.reason = NO_CHOICE + fault
 
     def _restore(self, cache: KernelCache) -> bool:
         if cached := cache.find(self.demand.workload, self.demand.symbol, self._stack):
@@ -220,7 +231,7 @@ class Task:
         if self.choice or self.reason:
             return
         if self.verdict and self.verdict.finalists:
-            self.reason = "no schedule was clearly faster"
+            self.reason = FASTEST
         elif self.demand.is_lone:
             self.reason = f"no schedule passed its checks{_first_fault(self.entrants)}"
         else:

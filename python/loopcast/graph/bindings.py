@@ -1,11 +1,16 @@
 """Small questions about Relax expressions."""
 
+import threading
 from collections.abc import Iterator
 from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import relax
+
+# Held while operators are imported or lowered. TVM's Python keeps its current block builder and
+# its current operator's tag for the whole process, and not for each thread.
+BUILDING = threading.RLock()
 
 
 def bindings_of(function: relax.Function) -> Iterator[tuple[Any, Any]]:

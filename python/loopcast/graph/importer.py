@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import math
-import threading
 import types
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from onnx.reference import ReferenceEvaluator
 from tvm import relax
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter
 
-from loopcast.graph.bindings import is_constant, operator_of, shape_of
+from loopcast.graph.bindings import BUILDING, is_constant, operator_of, shape_of
 from loopcast.graph.onnx_weights import load_tensor
 
 # Arithmetic on shapes and positions has operands of at most this many elements.
@@ -28,8 +27,6 @@ _SMALL = 1024
 _NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "If", "Softmax", "LogSoftmax", "Hardmax")
 # TVM stacks their operands and reduces the stack, which neither fuses nor lets a layout through.
 _CHAINS = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
-# TVM's current block builder and Python's standard output are shared by all threads.
-_importing = threading.Lock()
 
 
 def _clip(x: Any, bounds: Sequence[Any]) -> Any:
@@ -102,6 +99,6 @@ def import_graph(
 ) -> tvm.IRModule:
     """`folder` holds the external data."""
     importer = _Importer(shapes, folder)
-    with _importing, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+    with BUILDING, warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
         warnings.simplefilter("ignore")
         return importer.from_onnx(graph, opset)

@@ -16,7 +16,7 @@ from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
-from loopcast.graph.bindings import calls_of, operator_of
+from loopcast.graph.bindings import BUILDING, calls_of, operator_of
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize
 from loopcast.graph.operators import CPU_DEFINITIONS
@@ -35,7 +35,7 @@ _MOST_FUSED = 24
 
 
 def _run(module: tvm.IRModule, target: Target, passes: list[Any]) -> tvm.IRModule:
-    with target:
+    with BUILDING, target:
         for each in passes:
             module = each(module)
     return module

@@ -94,13 +94,24 @@ def _through(body: Any, narrow: dict[Any, Any]) -> Any:
 
 
 def _starts_afresh(body: Any, buffer: Any) -> bool:
-    """Whether its first writer is a reduction of all of it, so that its old values do not count."""
-    blocks = _found(body, s_tir.SBlock)
-    first = next((b for b in blocks if any(w.source.same_as(buffer) for w in b.writes)), None)
-    if first is None or first.init is None:
+    """Whether its first use is a plain reduction into all of it, so that no old value counts."""
+    statements = body.seq if isinstance(body, tirx.SeqStmt) else [body]
+    first = next(each for each in statements if buffer in set(_found(each, tvm.ir.Var)))
+    extents = {}
+    while isinstance(first, tirx.For):
+        if isinstance(first.min, tirx.IntImm) and first.min.value == 0 and first.step is None:
+            extents[first.loop_var] = str(first.extent)
+        first = first.body
+    if not isinstance(first, s_tir.SBlockRealize) or not isinstance(first.predicate, tirx.IntImm):
         return False
-    spatial = [each.dom.extent for each in first.iter_vars if each.iter_type == each.DataPar]
-    return [*map(str, spatial)] == [*map(str, buffer.shape)]
+    init = first.block.init
+    if not (first.predicate.value and isinstance(init, tirx.BufferStore)):
+        return False
+    loops = dict(zip((each.var for each in first.block.iter_vars), first.iter_values, strict=True))
+    used = [loops.get(each) for each in init.indices]
+    is_whole = [extents.get(each) for each in used] == [*map(str, buffer.shape)]
+    is_constant = isinstance(init.value, tirx.FloatImm)
+    return init.buffer.same_as(buffer) and is_constant and is_whole and len({*used}) == len(used)
 
 
 def has_narrow_sums(function: tirx.PrimFunc) -> bool:
@@ -114,8 +125,12 @@ def has_narrow_sums(function: tirx.PrimFunc) -> bool:
     return False
 
 
-def widened(function: tirx.PrimFunc, dtype: str = "float32") -> tirx.PrimFunc | None:
-    """It rounds once, when it stores a result. None if it depends on a narrow float's bits."""
+def widened(function: tirx.PrimFunc, as_reference: bool = False) -> tirx.PrimFunc | None:
+    """It rounds once, when it stores a result. None if it depends on a narrow float's bits.
+
+    It computes in float32. A reference computes in float64, and takes no short cut.
+    """
+    dtype = "float64" if as_reference else "float32"
     own = [*function.params, *_root(function).alloc_buffers]
     is_narrow = [narrow_epsilon(getattr(each.ty, "dtype", "")) > 0 for each in own]
     buffers = [b for b, n in zip(own, is_narrow, strict=True) if n and hasattr(b.ty, "shape")]
@@ -142,7 +157,7 @@ def widened(function: tirx.PrimFunc, dtype: str = "float32") -> tirx.PrimFunc | 
         is_parameter = place < len(function.params)
         if is_parameter and values and new in loaded:  # Its sums need a wide buffer of their own.
             scratch.append(new)
-            if not _starts_afresh(root.body, new):
+            if as_reference or not _starts_afresh(root.body, new):
                 before.append(_copy(twin, new, f"{old.name}_widened"))
             after.append(_copy(new, twin, f"{old.name}_rounded"))
             kept[-1] = twin

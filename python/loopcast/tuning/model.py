@@ -3,15 +3,22 @@
 import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
 import tvm
 
 from loopcast.base.cleanup import scratch_folder
-from loopcast.base.errors import InputError, TvmError, VerificationError, gist, tvm_errors
+from loopcast.base.errors import (
+    InputError,
+    ToolchainError,
+    TvmError,
+    VerificationError,
+    gist,
+    tvm_errors,
+)
 from loopcast.base.progress import Progress
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import Source
@@ -20,8 +27,10 @@ from loopcast.engine.entries import count_trials, describe_tasks
 from loopcast.engine.folder import Folder, Summary
 from loopcast.engine.linking import ModelLinker, demands_of
 from loopcast.engine.loop import Engine, total_seconds
+from loopcast.engine.parallel import map_in_threads
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
+from loopcast.engine.task import FASTEST, NO_CHOICE
 from loopcast.graph.prepare import lower_plainly, prepare
 from loopcast.graph.tasks import extract_kernels
 from loopcast.measure.trials import require_toolchain
@@ -108,9 +117,11 @@ class _Publisher:
         verdict = check.judge(library, run.executor, run.threads, timed=is_timed)
         if not verdict.passed:
             against = describe_reference(check.reference, check.reference_reason)
+            earlier = " The folder keeps an earlier one, which passed another check."
+            earlier = earlier if self._folder.has_result else ""
             raise VerificationError(
                 f"{self._source.name} fails its check against {against}, so this library is not "
-                f"published. {verdict.failure} {self._blame()}"
+                f"published. {verdict.failure} {self._blame()}{earlier}"
             )
         operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
         return {
@@ -125,8 +136,18 @@ class _Publisher:
             "speedup": verdict.speedup,
         }
 
+    def _require_a_schedule(self) -> None:
+        """An unscheduled model is tens of times slower than onnxruntime, and so no fallback."""
+        failed = [each for each in self._tasks if (each.reason or "").startswith(NO_CHOICE)]
+        if failed and not any(each.choice or each.reason == FASTEST for each in self._tasks):
+            raise ToolchainError(
+                f"No kernel of {self._source.name} got a schedule, so no library is published. "
+                f"For {failed[0].name}, {failed[0].reason}."
+            )
+
     def publish(self, is_finished: bool) -> Summary:
         run, tasks = self._run, self._tasks
+        self._require_a_schedule()
         run.progress.stage("Linking the model")
         with _refusing(self._source.name):
             library = self._build.link()
@@ -157,7 +178,8 @@ class _Publisher:
             return
         for task in self._tasks:
             task.review()
-        if (choices := [(t.choice, t.is_measured) for t in self._tasks]) != self._published:
+        choices = [(each.choice, each.is_measured) for each in self._tasks]
+        if choices != self._published and any(each.choice for each in self._tasks):
             self.publish(False)
             self._published = [*choices]
             self._due = start + (monotonic() - start) / _PUBLISHING_SHARE
@@ -169,13 +191,14 @@ def _shapes(source: Source) -> dict[str, list[int]]:
 
 def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, tvm.IRModule]:
     """Side by side, unless each would hold large weights."""
-    run.progress.stage("Running the reference, and importing the model")
-    if source.is_large:
-        return ModelCheck(source, folder), _prepared(source, run)
-    with ThreadPoolExecutor(1) as pool:
-        check = pool.submit(ModelCheck, source, folder)
-        prepared = _prepared(source, run)
-        return check.result(), prepared
+    stage = "Running the reference, and importing the model"
+    steps: list[Callable[[], Any]] = [
+        lambda: ModelCheck(source, folder),
+        lambda: _prepared(source, run),
+    ]
+    workers = 1 if source.is_large else len(steps)
+    check, prepared = map_in_threads(lambda step: step(), steps, run.progress, stage, workers)
+    return check, prepared
 
 
 def tune_model(source: Source, run: Run, folder: Folder, reuse: Path | None) -> Summary:

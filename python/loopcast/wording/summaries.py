@@ -32,7 +32,7 @@ def _verification(summary: dict[str, Any]) -> str:
 
 
 def _search(search: dict[str, Any]) -> list[str]:
-    looked_at = search["rejected"] + search["scored"]
+    looked_at = search["drafted"] + search["rejected"] + search["scored"]
     lines = [f"The search looked at {looked_at:,} candidates in {search['seconds']:.1f} s."]
     if search["mappings"]["enumerated"]:
         removed = ", ".join(

@@ -118,3 +118,38 @@ def test_an_interrupted_model_leaves_its_best_checked_library(tmp_path, monkeypa
         assert (summary["status"], summary["hits"], summary["finished"]) == (status, 1, False)
         assert summary["verified"] and summary["reference"] == "onnxruntime"
         assert_matches_onnxruntime(out / "module.so", model, {"x": floats(24, 64)})
+
+
+def test_an_original_that_has_beaten_nothing_displaces_no_schedule(tmp_path, monkeypatch):
+    first = tune(GEMM, tmp_path)
+    with interrupted(monkeypatch, (loop.Task, "take_turn")):
+        tune(GEMM, tmp_path, trials=8)
+    assert json.loads((tmp_path / "summary.json").read_text()) == first
+
+
+def test_an_unscheduled_model_is_no_fallback(tmp_path, monkeypatch):
+    model = product_model(tmp_path / "m.onnx")
+    tune(model, out := tmp_path / "out")
+    before = contents(out)
+    monkeypatch.setattr("loopcast.engine.verify.Verifier.error", lambda *_: 1.0)
+    with pytest.raises(loopcast.ToolchainError, match=r"No kernel of m\.onnx .*wrong_result"):
+        tune(model, out, seed=1)
+    assert contents(out) == before
+
+
+def test_a_result_that_passed_the_first_releases_lax_check_is_replaced(tmp_path):
+    softmax = "softmax:rows=4,width=8000,dtype=float16"
+    lax = tune(softmax, tmp_path) | {"status": "tuned", "tolerance": 0.45}
+    del lax["reference"]
+    (tmp_path / "summary.json").write_text(json.dumps(lax))
+    assert tune(softmax, tmp_path)["tolerance"] == 4 / 1024
+
+
+def test_a_result_that_an_interruption_left_aside_returns_after_an_error(tmp_path, monkeypatch):
+    tune(GEMM, out := tmp_path / "out")
+    before, model = contents(out), product_model(tmp_path / "m.onnx")
+    with interrupted(monkeypatch, (loop.Engine, "tune")):
+        tune(model, out)
+    with pytest.raises(loopcast.InputError, match="nothing to reuse"):
+        tune(model, out, reuse=tmp_path / "nowhere")
+    assert contents(out) == before

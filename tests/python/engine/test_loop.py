@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -10,13 +11,17 @@ from tvm import te, topi
 
 import loopcast
 from loopcast.base.progress import Progress
+from loopcast.checking.source import load_source
 from loopcast.engine import loop, parallel
 from loopcast.engine.budget import Budget
 from loopcast.engine.run import Run
 from loopcast.engine.task import Demand
 from loopcast.engine.variant import Variant
 from loopcast.formats.outcome import Outcome
+from loopcast.graph.bindings import BUILDING
 from loopcast.graph.operators import CPU_DEFINITIONS
+from loopcast.graph.prepare import prepare
+from loopcast.graph.tasks import extract_kernels
 from loopcast.measure.builder import build_all
 from loopcast.measure.executor import LOCAL_CPU
 from loopcast.measure.machine import find_machine
@@ -113,5 +118,15 @@ def test_one_tasks_error_ends_the_others_jobs(tmp_path, monkeypatch):
             raise ZeroDivisionError
 
     with pytest.raises(ZeroDivisionError):
-        parallel.for_each(work, [True, False], Progress(True), "")
+        parallel.map_in_threads(work, [True, False], Progress(True), "")
     assert time.monotonic() - start < 200
+
+
+def test_two_threads_never_lower_operators_at_once(tmp_path):
+    """TVM's tags for operators are global, and a second one raises "nested op_tag"."""
+    module = load_source(image_model(tmp_path / "image.onnx")).import_module()
+    with ThreadPoolExecutor(1) as pool:
+        with BUILDING:
+            started = pool.submit(prepare, module, CPU)
+            assert not wait([started], timeout=1.5).done
+        assert extract_kernels(started.result(), True, True)

@@ -93,7 +93,7 @@ def test_wide_sums_serve_every_size_of_a_symbolic_kernel(tmp_path):
 )
 def test_widening_gives_the_float64_operator_rounded_once(workload):
     narrow, double = (module_of(f"{workload},dtype={t}")["main"] for t in ("float16", "float64"))
-    wide, random = widened(narrow, "float64"), np.random.default_rng(0)
+    wide, random = widened(narrow, as_reference=True), np.random.default_rng(0)
     assert has_narrow_sums(narrow) and not has_narrow_sums(wide)
     arrays = [random.uniform(-1, 1, [*map(int, p.shape)]).astype("float16") for p in narrow.params]
     actual = last_argument(tvm.tirx.build(wide, CPU)["main"], *arrays)
@@ -114,3 +114,36 @@ def test_a_kernel_that_takes_a_floats_bits_is_not_widened():
     x = te.placeholder((8,), "float16")
     bits = te.compute(x.shape, lambda i: tvm.tirx.reinterpret("uint16", x[i]))
     assert widened(te.create_prim_func([x, bits])) is None
+
+
+SUMS = """
+@T.prim_func(s_tir=True)
+def main(x: T.Buffer((8, 8), "float16"), y: T.Buffer((8, 8), "float16")):
+    t = T.sblock_alloc_buffer((8, 8), "float16")
+    for i, j in T.grid(8, 8):
+        with T.sblock("twice"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            t[vi, vj] = {source}[vi, vj] * T.float16(2)
+    for i, j, k in T.grid(8, {columns}, 8):
+        with T.sblock("sum"):
+            T.where({where})
+            vi = T.axis.spatial(8, i)
+            vj = T.axis.spatial(8, {column})
+            vk = T.axis.reduce(8, k)
+            with T.init():
+                y[vi, vj] = T.float16(0)
+            y[vi, vj] = y[vi, vj] + t[vi, vk]
+"""
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"source": "y"}, {"columns": 2}, {"where": "j <= i"}, {"column": "i"}]
+)
+def test_wide_sums_keep_whatever_an_output_held_and_the_kernel_reads_or_leaves(change):
+    plain = {"source": "x", "columns": 8, "where": "T.bool(True)", "column": "j"}
+    function = tvm.script.from_source(SUMS.format(**plain | change))
+    wide = widened(function)
+    assert ("y_widened" in wide.script()) == bool(change)
+    arrays = [np.arange(64, dtype="float16").reshape(8, 8) + shift for shift in (0, 7)]
+    own, other = (tvm.tirx.build(each, CPU)["main"] for each in (function, wide))
+    np.testing.assert_array_equal(last_argument(other, *arrays), last_argument(own, *arrays))
