@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -38,7 +38,7 @@ from loopcast.targets.hardware import cpu_target
 from loopcast.wording.summaries import describe_reference
 
 # While trials go on, publishing better libraries takes at most this share of the time.
-_PUBLISHING_SHARE = 0.1
+_PUBLISHING_SHARE = 1 / 8
 
 
 def _scratch(stack: contextlib.ExitStack) -> Path:
@@ -90,7 +90,7 @@ class _Publisher:
     ) -> None:
         self._source, self._check, self._build = source, check, build
         self._run, self._folder, self._tasks = run, folder, build.engine.tasks
-        self._published: list[object] | None = None
+        self._published: Sequence[object] = ()
         self._due = 0.0
 
     def _blame(self) -> str:
@@ -178,11 +178,13 @@ class _Publisher:
             return
         for task in self._tasks:
             task.review()
-        choices = [(each.choice, each.is_measured) for each in self._tasks]
-        if choices != self._published and any(each.choice for each in self._tasks):
+        choices = [each.choice for each in self._tasks]
+        state = [*choices, any(each.is_measured for each in self._tasks)]
+        if state != self._published and any(choices):
             self.publish(False)
-            self._published = [*choices]
-            self._due = start + (monotonic() - start) / _PUBLISHING_SHARE
+            if self._published:  # The first trials' result does not wait.
+                self._due = start + (monotonic() - start) / _PUBLISHING_SHARE
+            self._published = state
 
 
 def _shapes(source: Source) -> dict[str, list[int]]:
