@@ -27,7 +27,6 @@ from loopcast.engine.trial import Trial
 from loopcast.formats.modules import identity_digest, identity_of
 from loopcast.measure.artifacts import new_artifact, remove_artifact
 from loopcast.measure.timing import Kernel
-from loopcast.targets.hardware import target_threads
 from loopcast.workloads.workload import Workload
 
 _FORMAT = 1
@@ -68,7 +67,7 @@ class KernelCache:
     """One that cannot be read or written is merely empty."""
 
     def __init__(self, run: Run) -> None:
-        self._folder, self._threads, self._has_grown = _folder(), target_threads(run.target), False
+        self._folder, self._threads, self._has_grown = _folder(), run.threads, False
         # The clock is a reading, which may differ from run to run on one machine.
         hardware = {**run.machine.hardware, "clock_hz": None}
         settings = {**vars(run.settings), "network": _weights_digest(run)}

@@ -21,8 +21,6 @@ from loopcast.search.searcher import batch_size
 # With no limit given.
 _LONE_TRIALS, _TRIALS_A_TASK = 32, 8
 _UNLIMITED = 2**40
-# The largest batch of `batch_size`.
-_MOST_TURN_TRIALS = 16
 # The last publishing also times the result, and the machine may be busier by then.
 _PUBLISHING_MARGIN = 1.5
 
@@ -93,8 +91,7 @@ class Engine:
 
     def _allocator(self, tasks: Sequence[Task]) -> Allocator:
         shares = [Share(t.demand.calls, t.original.operations, len(t.prospects)) for t in tasks]
-        batch = _MOST_TURN_TRIALS if self._is_lone else self._batch()
-        allocator = Allocator(self._run.policy, shares, _UNLIMITED, batch, self._run.seed)
+        allocator = Allocator(self._run.policy, shares, _UNLIMITED, self._batch(), self._run.seed)
         for number, task in enumerate(tasks):
             allocator.offer(number, task.prospects)
             if task.best_seconds:

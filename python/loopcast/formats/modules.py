@@ -14,12 +14,18 @@ from loopcast.base.errors import InputError
 INTRINSIC_PREFIX = "loopcast."
 
 
+def nodes_of(root: Any, kind: type) -> list[Any]:
+    """Those of this class in a function, a statement or an expression."""
+    nodes: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, nodes.append))
+    return nodes
+
+
 def _block_names(kernel: tvm.IRModule) -> list[str]:
-    names: list[str] = []
-    note = (tvm.s_tir.SBlock, lambda block: names.append(str(block.name_hint)))
-    for function in kernel.functions.values():
-        tvm_ffi.structural_walk(function, note)
-    return names
+    functions = kernel.functions.values()
+    return [
+        str(block.name_hint) for each in functions for block in nodes_of(each, tvm.s_tir.SBlock)
+    ]
 
 
 def identity_of(kernel: tvm.IRModule) -> object:

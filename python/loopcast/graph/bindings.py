@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import relax
+
+from loopcast.formats.modules import nodes_of
 
 # Held while operators are imported or lowered. TVM's Python keeps its current block builder and
 # its current operator's tag for the whole process, and not for each thread.
@@ -44,7 +45,4 @@ def is_constant(value: Any) -> bool:
 
 def calls_of(module: tvm.IRModule) -> list[Any]:
     """In all its Relax functions, also within branches."""
-    calls: list[Any] = []
-    for _, function in relax_functions(module):
-        tvm_ffi.structural_walk(function, (tvm.ir.Call, calls.append))
-    return calls
+    return [call for _, each in relax_functions(module) for call in nodes_of(each, tvm.ir.Call)]

@@ -11,6 +11,8 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
+from loopcast.formats.modules import nodes_of
+
 APPROXIMATE = "loopcast.approximate"
 
 Expr = Any
@@ -99,9 +101,7 @@ def _function_of(call: tvm.ir.Call) -> Callable[[Expr], Expr] | None:
 
 
 def _contains(root: Any, kind: type, test: Callable[[Any], Any] = lambda _: True) -> bool:
-    found: list[Any] = []
-    tvm_ffi.structural_walk(root, (kind, found.append))
-    return any(map(test, found))
+    return any(map(test, nodes_of(root, kind)))
 
 
 def _sequence(before: list[tirx.Stmt], last: tirx.Stmt) -> tirx.Stmt:

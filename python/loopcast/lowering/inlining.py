@@ -10,6 +10,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from loopcast.formats.modules import nodes_of
+
 # No rule at all may take such a block, as a random compute location may also inline it. The second
 # key tells our own marks from a user's.
 _KEPT = {"schedule_rule": "None", "loopcast.not_inlined": 1}
@@ -28,8 +30,7 @@ def limit_inlining(function: tirx.PrimFunc) -> tirx.PrimFunc:
     def limit(block: s_tir.SBlock) -> s_tir.SBlock:
         if block.init is not None or not isinstance(store := block.body, tirx.BufferStore):
             return block
-        loads: list[Any] = []
-        tvm_ffi.structural_walk(store.value, (tvm.ir.TensorLoad, loads.append))
+        loads = nodes_of(store.value, tvm.ir.TensorLoad)
         total = sum(loads_in.get(each.source, 1) for each in loads)
         if total <= _MOST_LOADS:
             loads_in[store.buffer] = total

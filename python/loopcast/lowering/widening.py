@@ -7,6 +7,8 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from loopcast.formats.modules import nodes_of
+
 # The distance from 1 to the next number, by the family of a dtype.
 NARROW_EPSILONS = {"float8": 2.0**-3, "bfloat16": 2.0**-7, "float16": 2.0**-10}
 
@@ -18,12 +20,6 @@ def narrow_epsilon(dtype: Any) -> float:
     return NARROW_EPSILONS.get(str(dtype).partition("_")[0], 0.0)
 
 
-def _found(root: Any, kind: Any) -> list[Any]:
-    nodes: list[Any] = []
-    tvm_ffi.structural_walk(root, (kind, nodes.append))
-    return nodes
-
-
 def _root(function: tirx.PrimFunc) -> Any:
     if isinstance(function.body, s_tir.SBlockRealize) and not function.body.block.iter_vars:
         return function.body.block
@@ -32,8 +28,10 @@ def _root(function: tirx.PrimFunc) -> Any:
 
 def _only_names(function: tirx.PrimFunc, buffers: list[Any]) -> bool:
     """Whether their elements are only loaded and stored, and never taken for bits or bytes."""
-    arguments = [each for call in _found(function, tvm.ir.Call) for each in call.args]
-    views = [each.source.source for b in _found(function, s_tir.SBlock) for each in b.match_buffers]
+    arguments = [each for call in nodes_of(function, tvm.ir.Call) for each in call.args]
+    views = [
+        each.source.source for b in nodes_of(function, s_tir.SBlock) for each in b.match_buffers
+    ]
     return not set(buffers) & {each for each in arguments + views if isinstance(each, tvm.ir.Var)}
 
 
@@ -96,7 +94,7 @@ def _through(body: Any, narrow: dict[Any, Any]) -> Any:
 def _starts_afresh(body: Any, buffer: Any) -> bool:
     """Whether its first use is a plain reduction into all of it, so that no old value counts."""
     statements = body.seq if isinstance(body, tirx.SeqStmt) else [body]
-    first = next(each for each in statements if buffer in set(_found(each, tvm.ir.Var)))
+    first = next(each for each in statements if buffer in set(nodes_of(each, tvm.ir.Var)))
     extents = {}
     while isinstance(first, tirx.For):
         if isinstance(first.min, tirx.IntImm) and first.min.value == 0 and first.step is None:
@@ -116,10 +114,10 @@ def _starts_afresh(body: Any, buffer: Any) -> bool:
 
 def has_narrow_sums(function: tirx.PrimFunc) -> bool:
     """Whether it adds up, or in any other way accumulates, in a narrow float."""
-    for store in _found(function, tirx.BufferStore):
+    for store in nodes_of(function, tirx.BufferStore):
         is_exact = isinstance(store.value, tirx.Max | tirx.Min)
         if narrow_epsilon(store.buffer.dtype) and not is_exact:
-            loads = _found(store.value, tvm.ir.TensorLoad)
+            loads = nodes_of(store.value, tvm.ir.TensorLoad)
             if any(each.source.same_as(store.buffer) for each in loads):
                 return True
     return False
@@ -134,13 +132,13 @@ def widened(function: tirx.PrimFunc, as_reference: bool = False) -> tirx.PrimFun
     own = [*function.params, *_root(function).alloc_buffers]
     is_narrow = [narrow_epsilon(getattr(each.ty, "dtype", "")) > 0 for each in own]
     buffers = [b for b, n in zip(own, is_narrow, strict=True) if n and hasattr(b.ty, "shape")]
-    if any(map(_takes_bits, _found(function, tvm.ir.Call))) or not _only_names(function, buffers):
+    if any(map(_takes_bits, nodes_of(function, tvm.ir.Call))) or not _only_names(function, buffers):
         return None
     # Every expression carries its type, and the serialized form is where all of them are at hand.
     wide = tvm.ir.load_json(_NARROW_DTYPE.sub(rf'\1{dtype}\2"', tvm.ir.save_json(function)))
     root = _root(wide)
-    stores = _found(root.body, tirx.BufferStore)
-    loaded = {each.source for each in _found(root.body, tvm.ir.TensorLoad)}
+    stores = nodes_of(root.body, tirx.BufferStore)
+    loaded = {each.source for each in nodes_of(root.body, tvm.ir.TensorLoad)}
     narrow: dict[Any, Any] = {}
     kept, scratch, before, after = [], [], [], []
     for place, (old, new) in enumerate(zip(own, [*wide.params, *root.alloc_buffers], strict=True)):

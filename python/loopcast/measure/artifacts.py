@@ -9,7 +9,7 @@ from loopcast.base.cleanup import scratch_folder
 
 _FOLDER_PREFIX = "loopcast-build-"
 # What a build may leave beside its library: its objects, or the CUDA source.
-BY_PRODUCTS = (".o", ".pack.o", ".cu")
+_BY_PRODUCTS = (".o", ".pack.o", ".cu")
 
 
 def new_artifact(threads: int) -> Path:
@@ -31,6 +31,6 @@ def remove_artifact(path: Path) -> None:
     with contextlib.suppress(OSError):
         path.unlink(missing_ok=True)
         if path.parent.name.startswith(_FOLDER_PREFIX):
-            for suffix in BY_PRODUCTS:
+            for suffix in _BY_PRODUCTS:
                 path.with_suffix(suffix).unlink(missing_ok=True)
             path.parent.rmdir()
