@@ -35,7 +35,7 @@
   X(l2_bytes, 1)                                                    \
   X(memory_bytes_per_second, 1)
 
-enum { LC_MAX_WARP = 64 };
+enum { LC_MAX_WARP = 64, LC_STATIC_SHARED_BYTES = 48 * 1024 };
 
 #define LC_DECLARE_FIELD(name, least) double name;
 typedef struct lc_cpu {
@@ -44,6 +44,9 @@ typedef struct lc_cpu {
 
 typedef struct lc_gpu {
   LC_GPU_FIELDS(LC_DECLARE_FIELD)
+  // Shared memory that the driver keeps for each thread block. It follows from the architecture, so
+  // descriptions leave it out.
+  double reserved_shared_bytes;
 } lc_gpu;
 #undef LC_DECLARE_FIELD
 
@@ -68,9 +71,15 @@ typedef struct lc_named_gpu {
 extern const lc_named_gpu lc_gpu_table[];
 extern const int lc_gpu_table_size;
 
-// The table's entry whose architecture is nearest to `arch`, from the same maker. Of several, it is
-// the first. Any other text, the empty one included, gives the A100.
+// The table's entry whose architecture is nearest to `arch`, from the same maker and of the same
+// kind: made for data centres, or for graphics. Of several, it is the first. Any other text, the
+// empty one included, gives the A100.
 const lc_named_gpu *lc_gpu_nearest(const char *arch);
+
+double lc_gpu_reserved_shared_bytes(const char *arch);
+// The most shared memory that one thread block may ask for. Past LC_STATIC_SHARED_BYTES, CUDA gives
+// only dynamic shared memory.
+double lc_gpu_block_shared_bytes(const char *arch);
 
 // Asks NVIDIA's driver about its first GPU. False if there is no driver, or no GPU. The rates that
 // the driver does not tell are those of the nearest entry.

@@ -1,5 +1,6 @@
 #include "loopcast/device.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,20 +35,42 @@ static double arch_number(const char *arch) {
   return strtod(arch + strcspn(arch, "0123456789"), NULL);
 }
 
+static bool is_nvidia(const char *arch) {
+  return strncmp(arch, "sm_", strlen("sm_")) == 0;
+}
+
+// Such chips have fast float64 units, and the largest tensor cores and shared memories. Their
+// numbers end in 0 up to sm_100, and sm_103 is a variant of that. Graphics chips start at sm_120.
+static bool is_for_data_centres(const char *arch) {
+  const double number = arch_number(arch);
+  return is_nvidia(arch) && number < 110 && (number >= 100 || number <= 37 || !fmod(number, 10));
+}
+
 const lc_named_gpu *lc_gpu_nearest(const char *arch) {
   const bool is_amd = strncmp(arch, "gfx", strlen("gfx")) == 0;
-  const char *wanted = is_amd || strncmp(arch, "sm_", strlen("sm_")) == 0 ? arch : "sm_80";
+  const char *wanted = is_amd || is_nvidia(arch) ? arch : "sm_80";
   const lc_named_gpu *nearest = lc_gpu_table;
-  double least = 0;
-  bool is_found = false;
+  double least = INFINITY;
   for (const lc_named_gpu *entry = lc_gpu_table; entry < lc_gpu_table + lc_gpu_table_size;
        entry++) {
-    const double gap = arch_number(entry->arch) - arch_number(wanted);
-    if (entry->arch[0] == wanted[0] && (!is_found || gap * gap < least)) {
+    const double gap = fabs(arch_number(entry->arch) - fmin(arch_number(wanted), 1e6));
+    if (entry->arch[0] == wanted[0] && gap < least &&
+        is_for_data_centres(entry->arch) == is_for_data_centres(wanted)) {
       nearest = entry;
-      least = gap * gap;
-      is_found = true;
+      least = gap;
     }
   }
   return nearest;
+}
+
+double lc_gpu_reserved_shared_bytes(const char *arch) {
+  return is_nvidia(arch) && arch_number(arch) >= 80 ? 1024 : 0;
+}
+
+double lc_gpu_block_shared_bytes(const char *arch) {
+  if (is_nvidia(arch) && arch_number(arch) < 70) {
+    return LC_STATIC_SHARED_BYTES;
+  }
+  const lc_gpu *gpu = &lc_gpu_nearest(arch)->gpu;
+  return gpu->shared_bytes_per_sm - gpu->reserved_shared_bytes;
 }

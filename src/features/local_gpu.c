@@ -63,6 +63,7 @@ bool lc_gpu_local(lc_named_gpu *found) {
            (int)ask(&cuda, kMinor) % 10);
   lc_gpu *gpu = &local.gpu;
   *gpu = lc_gpu_nearest(local.arch)->gpu;
+  gpu->reserved_shared_bytes = lc_gpu_reserved_shared_bytes(local.arch);
   const double cache_bytes = gpu->l1_bytes - gpu->shared_bytes_per_sm;
   update(&gpu->sms, ask(&cuda, kSms));
   update(&gpu->clock_hz, 1e3 * ask(&cuda, kClockKhz));

@@ -1,5 +1,6 @@
 // MetaSchedule's post-processors, under the names that they have in TVM.
 #include "base/numbers.h"
+#include "loopcast/device.h"
 #include "schedule/schedule.h"
 
 enum { kWidestFetchedElement = 4, kWidestGpuVectorBytes = 16 };
@@ -301,7 +302,9 @@ static bool kernel_fits(lc_schedule *schedule, const lc_item *top, lc_gpu_limits
     shared_bytes += buffer->scope == LC_SCOPE_SHARED ? bytes : 0;
     lc_verify_threads(schedule, item);
   }
-  return fits && threads <= (double)limits.threads && shared_bytes <= (double)limits.shared_bytes;
+  // TVM's rules use static shared memory, which the compiler limits whatever the target allows.
+  return fits && threads <= (double)limits.threads &&
+         shared_bytes <= (double)lc_min(limits.shared_bytes, LC_STATIC_SHARED_BYTES);
 }
 
 void lc_verify_gpu_code(lc_schedule *schedule, lc_gpu_limits limits) {

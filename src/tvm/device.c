@@ -18,6 +18,8 @@ static lc_device read_description(TVMFFIAny description) {
 #define LC_READ_GPU_FIELD(name, least) device.gpu.name = lc_tvm_number(description, #name);
   if (device.kind == LC_GPU) {
     LC_GPU_FIELDS(LC_READ_GPU_FIELD)
+    const TVMFFIAny arch = lc_tvm_lookup(description, "arch");
+    device.gpu.reserved_shared_bytes = lc_gpu_reserved_shared_bytes(lc_ffi_as_text(&arch));
   } else {
     LC_CPU_FIELDS(LC_READ_CPU_FIELD)
     device.cpu.threads = 1;
@@ -150,6 +152,12 @@ LC_EXPORT(local_gpu, 0) {
 // (arch) -> {field: value}
 LC_EXPORT(nearest_gpu, 1) {
   return export_gpu(lc_gpu_nearest(lc_ffi_as_text(&args[0])), result, error);
+}
+
+// (arch) -> bytes
+LC_EXPORT(block_shared_bytes, 1) {
+  *result = lc_ffi_float(lc_gpu_block_shared_bytes(lc_ffi_as_text(&args[0])));
+  return LC_OK;
 }
 
 // () -> [{field: value}]

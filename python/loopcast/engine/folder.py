@@ -19,7 +19,7 @@ from loopcast.database.storage import take_over, write_database
 from loopcast.engine.run import Run
 from loopcast.engine.task import FASTEST
 from loopcast.formats import summary as summaries
-from loopcast.formats.measurements import write_measurements
+from loopcast.formats.measurements import comparable_target, write_measurements
 
 Summary = dict[str, Any]
 
@@ -121,9 +121,11 @@ class Folder:
 
     def _is_outranked(self, summary: Summary) -> bool:
         """By the result that stands, if that serves the same purpose."""
-        keys = ["target", "approximations"] + ["values"] * (_rank(summary)[1] > 0)
+        keys = ["approximations"] + ["values"] * (_rank(summary)[1] > 0)
         old = self._standing
         if not old or any(old.get(key) != summary.get(key) for key in keys):
+            return False
+        if comparable_target(old.get("target") or {}) != comparable_target(summary["target"]):
             return False
         # The first release let float16 kernels pass with gross errors.
         is_lax = "reference" not in old and (old["tolerance"] or 0) > (

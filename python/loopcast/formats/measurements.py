@@ -28,6 +28,17 @@ def _without(description: str, key: str) -> str:
     return json.dumps({**json.loads(description), key: None}, sort_keys=True)
 
 
+def comparable_target(target: dict[str, Any]) -> dict[str, Any]:
+    """A limit on shared memory bounds the search, and changes no program's time."""
+    key = "max_shared_memory_per_block"
+    return {**target, key: 48 * 1024} if key in target else target
+
+
+@functools.lru_cache
+def _target_key(target: str) -> str:
+    return _without(json.dumps(comparable_target(json.loads(target))), "num-cores")
+
+
 @dataclasses.dataclass(frozen=True)
 class Measurement:
     """One row. docs/formats.md describes the columns."""
@@ -52,7 +63,7 @@ class Measurement:
     @property
     def device(self) -> tuple[str, str]:
         # The clock is a reading, which may differ from run to run on one machine.
-        return _without(self.hardware, "clock_hz"), _without(self.target, "num-cores")
+        return _without(self.hardware, "clock_hz"), _target_key(self.target)
 
     @property
     def group(self) -> tuple[str, str, str, int]:

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
+from loopcast.targets.hardware import with_static_shared_memory
+
 _INTRINSICS = "tvm.s_tir.tensor_intrin"
 _LOGGER = logging.getLogger("loopcast.search")
 _LOGGER.addHandler(logging.NullHandler())
@@ -56,13 +58,21 @@ def make_context(
     with without_intrinsics():
         return ms.TuneContext(
             module,
-            target=target,
+            target=with_static_shared_memory(target),
             space_generator=_space(target),
             search_strategy=ms.search_strategy.ReplayTrace(),
             rand_state=seed % (2**31 - 2) + 1,
             num_threads=cores,
             logger=_LOGGER,
         )
+
+
+def gpu_check(target: tvm.target.Target) -> ms.Postproc:
+    """Against the target's own limits, for programs whose shared memory may be dynamic."""
+    check = ms.postproc.VerifyGPUCode()
+    with without_intrinsics():
+        check._initialize_with_tune_context(ms.TuneContext(target=target, logger=_LOGGER))
+    return check
 
 
 def default_schedule(module: tvm.IRModule, target: tvm.target.Target) -> tvm.s_tir.Schedule:

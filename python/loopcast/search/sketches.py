@@ -14,6 +14,7 @@ from tvm.s_tir.schedule import Trace
 
 from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.base.native import library
+from loopcast.lowering.stock_rules import gpu_check
 from loopcast.targets.devices import Device, describe_device
 from loopcast.tensorize.intrinsics import available
 from loopcast.tensorize.traces import apply_transcript
@@ -65,6 +66,8 @@ class Sketches:
         device: Device = None,
     ) -> None:
         self._module, self._postprocs = task.module, task.postprocs
+        is_checked = any(isinstance(each, ms.postproc.VerifyGPUCode) for each in task.postprocs)
+        self._checks = [gpu_check(task.target)] if is_checked else []
         self._traces = [each.trace.simplified(True).as_json()[0] for each in schedules]
         keys = ("max_threads_per_block", "max_shared_memory_per_block")
         limits = (int(task.target.attrs.get(key, 0)) for key in keys)
@@ -96,8 +99,7 @@ class Sketches:
         schedule = transcript and apply_transcript(
             self._module, self.mappings.get("block"), transcript["trace"]
         )
-        checks = [each for each in self._postprocs if isinstance(each, ms.postproc.VerifyGPUCode)]
-        return schedule if schedule and all(each.apply(schedule) for each in checks) else None
+        return schedule if schedule and all(each.apply(schedule) for each in self._checks) else None
 
     def obstacles(self) -> list[str | None]:
         """For each sketch, why TVM has to replay its candidates."""

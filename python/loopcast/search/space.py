@@ -1,5 +1,7 @@
 """A kernel's space of schedules: random draws from it, and a search over it."""
 
+import dataclasses
+
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
@@ -39,4 +41,5 @@ def make_searcher(
     module: tvm.IRModule, target: tvm.target.Target, seed: int, settings: Settings
 ) -> Searcher:
     context = make_context(module, target, seed, usable_cores())
-    return Searcher(Task.of(context), context.generate_design_space(), seed, settings)
+    task = dataclasses.replace(Task.of(context), target=target)  # With all its shared memory.
+    return Searcher(task, context.generate_design_space(), seed, settings)

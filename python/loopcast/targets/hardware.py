@@ -17,6 +17,8 @@ from loopcast.base.native import library
 
 # A server does not tell how many it has.
 _MOST_THREADS = 1024
+_SHARED_LIMIT = "max_shared_memory_per_block"
+_STATIC_SHARED_BYTES = 48 * 1024
 
 
 def usable_cores() -> int:
@@ -71,16 +73,26 @@ def target_settings(target: Any) -> dict[str, Any]:
         raise InputError(f"Only CPU (llvm) and CUDA targets are tuned, not '{settings['kind']}'.")
     if archless:
         del settings["arch"]
+    if isinstance(given, str):  # TVM's tags give the limit of static shared memory.
+        settings.pop(_SHARED_LIMIT, None)
     return settings
 
 
 def cuda_target(settings: dict[str, Any]) -> Target:
-    """With the limits that TVM's rules ask for, which are the same on all CUDA GPUs."""
+    """With the limits that TVM's rules ask for, where the settings give none."""
     if not re.fullmatch(r"sm_[0-9]{2,3}[af]?", settings["arch"]):
         raise InputError(f"Only CUDA GPUs, such as sm_80, are tuned, not '{settings['arch']}'.")
-    limits = {"max_threads_per_block": 1024, "max_shared_memory_per_block": 48 * 1024}
+    shared_bytes = int(library.block_shared_bytes(settings["arch"]))
+    limits = {"max_threads_per_block": 1024, _SHARED_LIMIT: shared_bytes}
     # Libraries are linked here, so their host code is for this kind of machine.
     return Target(limits | {key: value for key, value in settings.items() if key != "host"})
+
+
+def with_static_shared_memory(target: Target) -> Target:
+    """For programs that declare their shared memory's size, which the compiler limits."""
+    if int(target.attrs.get(_SHARED_LIMIT, 0)) <= _STATIC_SHARED_BYTES:
+        return target
+    return Target({**target.export(), _SHARED_LIMIT: _STATIC_SHARED_BYTES})
 
 
 def cpu_target(

@@ -116,7 +116,10 @@ def test_a_target_or_a_device_gives_a_whole_cuda_target(target, device, arch):
         "gpu",
         None,
     )
-    assert machine.targets[0].attrs["max_shared_memory_per_block"] == 49152
+    assert (
+        machine.targets[0].attrs["max_shared_memory_per_block"]
+        == {"sm_80": 163, "sm_90a": 227}[arch] * 1024
+    )
 
 
 @pytest.mark.parametrize(
