@@ -13,7 +13,7 @@
 // and those of another schema are refused. Adding, removing or reordering names needs no change.
 enum { LC_SCHEMA_VERSION = 4 };
 
-enum { LC_MAX_TERMS = 32 };
+enum { LC_MAX_TERMS = 48 };
 
 #define LC_NODE_KINDS(X) \
   X(BLOCK, "block")      \

@@ -126,6 +126,9 @@ lc_buffer *lc_nest_add_buffer(lc_nest *nest, const char *name, lc_dtype dtype, l
 
 // Pads the stored rows of a program's own buffer to `offset` more than a multiple of `factor`.
 void lc_nest_align_rows(lc_nest *nest, lc_buffer *buffer, int64_t factor, int64_t offset);
+// Permutes each stored row's runs of eight elements by the row's number, as TVM's `permuted_layout`
+// does, so that a column of them spreads over the banks of shared memory.
+void lc_nest_swizzle_rows(lc_nest *nest, lc_buffer *buffer);
 
 // Gives the loop's variable, which counts from 0. Until the loop is closed, what is added goes
 // inside it. `unroll_limit` is the number of statements up to which this loop and those inside it
@@ -134,6 +137,8 @@ lc_expr *lc_nest_open_loop(lc_nest *nest, const char *name, lc_loop_kind kind, l
                            int64_t unroll_limit);
 // Overlaps the iterations of the loop just opened: its shared buffers are filled `ahead` of use.
 void lc_nest_pipeline_loop(lc_nest *nest, int64_t ahead);
+// In the pipelined loop just opened, plain copies into shared memory do not wait for their data.
+void lc_nest_copy_asynchronously(lc_nest *nest);
 // Has the compiler peel the ends off the loop just opened. A condition on such loops alone then
 // counts as having, throughout, the value that it has in their middle.
 void lc_nest_partition_loop(lc_nest *nest);

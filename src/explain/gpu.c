@@ -46,6 +46,12 @@ static const struct {
     [LC_GPU_WAVES] = {LC_GROUP_OVERHEAD, "waves of thread blocks"},
     [LC_GPU_COLD_CODE] = {LC_GROUP_OVERHEAD, "instructions are fetched for the first time"},
     [LC_GPU_LAUNCHES] = {LC_GROUP_OVERHEAD, "kernel launches"},
+    [LC_GPU_PRODUCT_GAPS] = {LC_GROUP_COMPUTE,
+                             "more multiply-adds would fit between those that single warps issue"},
+    [LC_GPU_ASYNC_COPIES] = {LC_GROUP_MEMORY, "lines are copied to shared memory asynchronously"},
+    [LC_GPU_SERIAL_PRODUCTS] = {LC_GROUP_COMPUTE,
+                                "cycles of one warp's path are on its tensor core"},
+    [LC_GPU_PIPELINE_WAITS] = {LC_GROUP_MEMORY, "cycles of one warp's path are waits for copies"},
 };
 
 typedef struct view {
@@ -84,8 +90,11 @@ static const char *say_request(const view *state, int term) {
   const lc_gpu_request *request = &state->analysis->accesses[access->id].request;
   const char *subject = lc_say_access(account, access);
   if (term == LC_GPU_BANK_CONFLICTS) {
-    return lc_say(account, "%s with %.3g-way bank conflicts", subject,
-                  request->passes / request->least_passes);
+    const bool is_plain =
+        access->tile && !access->buffer->is_swizzled && !access->buffer->row_factor;
+    return lc_say(account, "%s with %.3g-way bank conflicts%s", subject,
+                  request->passes / request->least_passes,
+                  is_plain ? ", as its rows are neither swizzled nor padded" : "");
   }
   const double least = ceil(request->words * sizeof(float) / LC_SECTOR_BYTES);
   if (request->sectors >= 2 * least) {
@@ -100,6 +109,44 @@ static const char *say_request(const view *state, int term) {
                               lc_say_count(account, times));
 }
 
+// The order of the thread blocks decides what those of one wave share.
+static const char *say_wave_reuse(const view *state, const char *request) {
+  lc_account *account = state->account;
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  if (!request || !kernel->is_pooled || kernel->waves < 2) {
+    return request;
+  }
+  return lc_say(account, "%s; in this order of blocks a wave touches %s, and L2 holds %s", request,
+                lc_say_bytes(account, kernel->wave_bytes),
+                lc_say_bytes(account, state->analysis->device->l2_bytes));
+}
+
+static const char *say_waves(const view *state) {
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  const double wave = kernel->resident * state->analysis->device->sms;
+  return lc_say(state->account, "%g blocks run at a time, and the last wave is %.0f%% full", wave,
+                100 * (kernel->grid / wave - (kernel->waves - 1)));
+}
+
+static const char *say_overlap(const view *state) {
+  const lc_gpu_kernel *kernel = state->block->kernel;
+  const int ahead = state->block->pipeline->loop.ahead;
+  return lc_say(state->account,
+                "With %d stages a copy has %.0f cycles to arrive, and takes about %.0f; the first "
+                "step always waits",
+                ahead + 1, ahead * kernel->step_cycles, kernel->copy_cycles);
+}
+
+static const char *say_unhidden(const view *state) {
+  const lc_access *store = state->node->block.store;
+  if (!state->block->kernel->is_pooled || !store || store->buffer->scope != LC_SCOPE_SHARED) {
+    return NULL;
+  }
+  return state->block->pipeline
+             ? "This copy cannot be asynchronous, as it is no plain move of 4 to 16 aligned bytes"
+             : "No pipeline overlaps this copy with the arithmetic";
+}
+
 static const char *say_reason(const view *state, int term) {
   const lc_gpu_kernel *kernel = state->block->kernel;
   switch (term) {
@@ -108,9 +155,16 @@ static const char *say_reason(const view *state, int term) {
     case LC_GPU_GLOBAL_SECTORS:
     case LC_GPU_L2_LOADS:
     case LC_GPU_L2_STORES:
-    case LC_GPU_MEMORY_LOADS:
     case LC_GPU_MEMORY_STORES:
       return say_request(state, term);
+    case LC_GPU_MEMORY_LOADS:
+      return say_wave_reuse(state, say_request(state, term));
+    case LC_GPU_WAVES:
+      return kernel->waves > 1 ? say_waves(state) : NULL;
+    case LC_GPU_PIPELINE_WAITS:
+      return say_overlap(state);
+    case LC_GPU_GLOBAL_WAITS:
+      return say_unhidden(state);
     case LC_GPU_SPILLS:
     case LC_GPU_L2_SPILLS:
     case LC_GPU_MEMORY_SPILLS:
@@ -160,7 +214,9 @@ static void add_low_occupancy(const view *state, double *seconds) {
   const double share = lc_idle_share(total, needed, sm_factor * slots / kernel->threads);
   double idle = 0;
   for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
-    const bool waits = pipes[term] == LC_GPU_PIPE_latency && term != LC_GPU_COLD_CODE;
+    // A pipeline is meant to do with few warps, so its waits keep their own names.
+    const bool waits =
+        pipes[term] == LC_GPU_PIPE_latency && term != LC_GPU_COLD_CODE && !state->block->pipeline;
     const double part = seconds[term] * (pipes[term] <= LC_GPU_PIPE_l2 ? share
                                          : term == LC_GPU_BLOCK_STARTS ? 1 - kernel->threads / slots
                                          : waits ? lc_fmax(1 - occupancy / kLowOccupancy, 0)
@@ -183,10 +239,29 @@ static void charge_spills(const view *state, double *seconds) {
   }
 }
 
+// Gives each pooled term's time back to the terms that went into it.
+static void unpool(const view *state, double *seconds) {
+  const lc_gpu_block *block = state->block;
+  double nominal[LC_GPU_TERM_COUNT];
+  lc_gpu_book_seconds(block, nominal);
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    const int pool = lc_gpu_booked_term(block->kernel, term);
+    if (pool != term && nominal[pool] > 0) {
+      seconds[term] = seconds[pool] * block->seconds[term] / nominal[pool];
+    } else if (term >= LC_GPU_POOLED_ISSUE) {
+      seconds[term] = 0;
+    }
+  }
+}
+
 static void add_block(const view *state) {
   lc_account *account = state->account;
   double *seconds = account->seconds + (size_t)state->node->id * LC_GPU_TERM_COUNT;
-  charge_spills(state, seconds);
+  if (state->block->kernel->is_pooled) {
+    unpool(state, seconds);
+  } else {
+    charge_spills(state, seconds);
+  }
   add_low_occupancy(state, seconds);
   for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
     if (seconds[term] > 0) {
@@ -203,12 +278,13 @@ void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scr
   if (scratch->failed) {
     return;
   }
-  double lanes = lc_nest_count(account->nest).operations[LC_FLOAT64] > 0 ? device->fp64_lanes
-                                                                         : device->fp32_lanes;
+  const lc_counts counts = lc_nest_count(account->nest);
+  double lanes = counts.operations[LC_FLOAT64] > 0 ? device->fp64_lanes : device->fp32_lanes;
+  const bool is_on_bytes = counts.operations[LC_INT8] + counts.operations[LC_UINT8] > 0;
+  const double tensor_lanes = device->tensor_lanes * (is_on_bytes ? 2 : 1);
   for (int b = 0; b < account->nest->blocks.count; b++) {
     add_block(&(view){account, &analysis, account->nest->blocks.items[b], &analysis.blocks[b]});
-    lanes = analysis.blocks[b].work[LC_GPU_TENSOR_CORE] > 0 ? lc_fmax(device->tensor_lanes, lanes)
-                                                            : lanes;
+    lanes = analysis.blocks[b].work[LC_GPU_TENSOR_CORE] > 0 ? lc_fmax(tensor_lanes, lanes) : lanes;
   }
   account->roofline.operations_per_second = 2 * lanes * device->sms * device->clock_hz;
   account->roofline.bytes_per_second = device->memory_bytes_per_second;

@@ -65,6 +65,12 @@ void lc_nest_align_rows(lc_nest *nest, lc_buffer *buffer, int64_t factor, int64_
   }
 }
 
+void lc_nest_swizzle_rows(lc_nest *nest, lc_buffer *buffer) {
+  if (!lc_nest_is_stuck(nest)) {
+    buffer->is_swizzled = true;
+  }
+}
+
 static lc_frame *open_frame(lc_nest *nest, bool is_loop) {
   lc_frame *frame = lc_nest_is_stuck(nest) ? NULL : LC_NEW(&nest->arena, lc_frame, 1);
   if (!frame) {
@@ -182,6 +188,12 @@ lc_expr *lc_nest_open_loop(lc_nest *nest, const char *name, lc_loop_kind kind, l
 void lc_nest_pipeline_loop(lc_nest *nest, int64_t ahead) {
   if (!lc_nest_is_stuck(nest) && nest->frame && nest->frame->is_loop) {
     nest->frame->loop->loop.ahead = (int)lc_min(lc_max(ahead, 0), LC_MAX_AHEAD);
+  }
+}
+
+void lc_nest_copy_asynchronously(lc_nest *nest) {
+  if (!lc_nest_is_stuck(nest) && nest->frame && nest->frame->is_loop) {
+    nest->frame->loop->loop.is_asynchronous = nest->frame->loop->loop.ahead > 0;
   }
 }
 

@@ -170,7 +170,8 @@ static void print_line(printer *out, const lc_node *node) {
     lc_text_add(text, " in %s(%" PRId64 ")", lc_loop_kind_texts[node->loop.kind],
                 node->loop.extent);
     if (node->loop.ahead) {
-      lc_text_add(text, " filling %d ahead", node->loop.ahead);
+      lc_text_add(text, " filling %d ahead%s", node->loop.ahead,
+                  node->loop.is_asynchronous ? " asynchronously" : "");
     }
   } else {
     print_expr(out, node->block.statement);
@@ -209,6 +210,7 @@ char *lc_nest_dump(const lc_nest *nest, bool with_names) {
     if (buffer->scope != LC_SCOPE_PARAMETER) {
       lc_text_add(&out.text, " stored as ");
       print_shape(&out.text, buffer->stored_shape, buffer->rank);
+      lc_text_add(&out.text, "%s", buffer->is_swizzled ? " swizzled" : "");
     }
     end_line(&out, buffer->name);
   }

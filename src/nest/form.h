@@ -21,6 +21,7 @@ struct lc_buffer {
   int serial;          // In order of creation.
   int64_t row_factor;  // 0 if rows are not padded.
   int64_t row_offset;
+  bool is_swizzled;
   bool is_constant;  // A parameter whose value is known when the program is compiled.
   // Once finished:
   int id;  // Parameters first, then in order of first use.
@@ -81,7 +82,8 @@ typedef struct lc_loop {
   // The user's loops that it came from, numbered in the order in which they were opened.
   int first_source;
   int last_source;
-  bool is_partitioned;  // Matters only while the nest is built.
+  bool is_partitioned;   // Matters only while the nest is built.
+  bool is_asynchronous;  // Of a pipeline: its copies into shared memory are.
 } lc_loop;
 
 typedef struct lc_block {

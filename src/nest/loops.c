@@ -112,7 +112,8 @@ static lc_node *merge_with_child(rewriter *state, const lc_node *outer) {
   const double extent =
       (double)outer->loop.extent * (inner->is_loop ? (double)inner->loop.extent : 0);
   if (inner->next || extent == 0 || extent > (double)LC_INDEX_LIMIT ||
-      inner->loop.kind != outer->loop.kind || inner->loop.ahead != outer->loop.ahead) {
+      inner->loop.kind != outer->loop.kind || inner->loop.ahead != outer->loop.ahead ||
+      inner->loop.is_asynchronous != outer->loop.is_asynchronous) {
     return NULL;
   }
   for (int i = outer->first_access; i < outer->access_end; i++) {

@@ -154,7 +154,8 @@ static void normalize_node(lc_nest *nest, lc_node *node) {
     node->written_buffers |= child->written_buffers;
   }
   node->hash =
-      lc_hash_mix(node->loop.kind + LC_LOOP_KIND_COUNT * node->loop.ahead, node->loop.extent);
+      lc_hash_mix(node->loop.kind + LC_LOOP_KIND_COUNT * node->loop.ahead, node->loop.extent) +
+      node->loop.is_asynchronous;
   lc_node *waiting = node->first_child;
   for (lc_node **link = &node->first_child; waiting; link = &(*link)->next) {
     *link = take_next(&waiting);
@@ -168,7 +169,8 @@ void lc_normalize_order(lc_nest *nest) {
     lc_buffer *buffer = nest->buffers.items[i];
     const int position = buffer->scope == LC_SCOPE_PARAMETER ? ++parameters : 0;
     buffer->hash = lc_hash_mix(buffer->scope * LC_DTYPE_COUNT + buffer->dtype, position) +
-                   (buffer->row_factor << 16) + buffer->row_offset;
+                   ((uint64_t)buffer->is_swizzled << 32) + (buffer->row_factor << 16) +
+                   buffer->row_offset;
     for (int dimension = 0; dimension < buffer->rank; dimension++) {
       buffer->hash = lc_hash_mix(buffer->hash, buffer->shape[dimension]);
     }

@@ -96,6 +96,7 @@ static void put_nodes(packer *out, const lc_node *parent) {
       put(out, node->loop.extent);
       put(out, node->loop.unroll_limit);
       put(out, node->loop.ahead);
+      put(out, node->loop.is_asynchronous);
       put_nodes(out, node);
     } else {
       out->nest->visits++;
@@ -122,6 +123,7 @@ lc_status lc_nest_pack(lc_nest *nest, char **bytes, size_t *size, lc_error *erro
     put(&out, buffer->scope);
     put(&out, buffer->row_factor);
     put(&out, buffer->row_offset);
+    put(&out, buffer->is_swizzled);
     put(&out, buffer->rank);
     for (int dimension = 0; dimension < buffer->rank; dimension++) {
       put(&out, buffer->shape[dimension]);

@@ -12,6 +12,7 @@ typedef struct unpacker {
   const unsigned char *end;
   lc_node *loops[LC_MAX_HEIGHT];
   int depth;
+  int64_t version;
   lc_list exprs;  // Of this block.
 } unpacker;
 
@@ -163,6 +164,9 @@ static void take_nodes(unpacker *in) {
     }
     in->loops[in->depth++] = nest->frame->loop;  // The builder has bounded the depth.
     lc_nest_pipeline_loop(nest, take(in, 0, INT32_MAX));
+    if (in->version > 1 && take(in, 0, 1)) {
+      lc_nest_copy_asynchronously(nest);
+    }
     take_nodes(in);
     in->depth--;
     lc_nest_close_loop(nest);
@@ -174,6 +178,7 @@ static void take_buffer(unpacker *in) {
   const lc_scope scope = (lc_scope)take(in, 0, LC_SCOPE_COUNT - 1);
   const int64_t row_factor = take(in, 0, INT32_MAX);
   const int64_t row_offset = take(in, 0, INT32_MAX);
+  const bool is_swizzled = in->version > 1 && take(in, 0, 1);
   const int rank = (int)take(in, 0, LC_MAX_RANK);
   int64_t shape[LC_MAX_RANK] = {0};
   for (int i = 0; i < rank; i++) {
@@ -181,12 +186,16 @@ static void take_buffer(unpacker *in) {
   }
   lc_buffer *buffer = lc_nest_add_buffer(in->nest, NULL, dtype, scope, rank, shape);
   lc_nest_align_rows(in->nest, buffer, row_factor, row_offset);
+  if (is_swizzled) {
+    lc_nest_swizzle_rows(in->nest, buffer);
+  }
 }
 
 lc_status lc_nest_unpack(lc_nest *nest, const char *bytes, size_t size, lc_error *error) {
   lc_nest_reset(nest);
   unpacker in = {.nest = nest, .next = (const void *)bytes, .end = (const void *)(bytes + size)};
-  if (take(&in, 0, INT64_MAX) != LC_PACKED_VERSION) {
+  in.version = take(&in, 0, INT64_MAX);
+  if (in.version < 1 || in.version > LC_PACKED_VERSION) {
     lc_nest_refuse(nest, "its nest was packed by another version");
   }
   nest->estimated = take(&in, 0, 1);

@@ -101,9 +101,9 @@ static int open_loop(lc_schedule *schedule, lc_item *loop, int64_t unroll_limit)
   const int source = schedule->nest->source_loop_count++;
   for (int i = 0; i < loop->digit_count; i++) {
     lc_node *node = &loop->digits[i]->node;
-    node->loop =
-        (lc_loop){node->loop.extent,   loop->kind, unroll_limit, loop->ahead, source, source,
-                  loop->is_partitioned};
+    node->loop = (lc_loop){
+        node->loop.extent,    loop->kind,           unroll_limit, loop->ahead, source, source,
+        loop->is_partitioned, loop->is_asynchronous};
     lc_nest_enter_loop(schedule->nest, node);
   }
   return loop->digit_count;

@@ -1,4 +1,6 @@
 // Draws the decisions that are open, and mends the others as TVM does.
+#include <inttypes.h>
+
 #include "schedule/sketch.h"
 
 int lc_factorize(int64_t number, int64_t *primes) {
@@ -63,6 +65,21 @@ int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob) {
   sketch->decision_count += knob.size;
   sketch->knobs[sketch->knob_count] = knob;
   return sketch->knob_count++;
+}
+
+void lc_describe_knobs(const lc_sketch *sketch, lc_text *text) {
+  const char *separator = "";
+  lc_text_add(text, "{");
+  for (const lc_knob *knob = sketch->knobs; knob < sketch->knobs + sketch->knob_count; knob++) {
+    if (knob->name) {
+      lc_text_add(text, "%s\"%s\":[", separator, knob->name);
+      for (int i = 0; i < knob->limit; i++) {
+        lc_text_add(text, "%" PRId64 "%s", knob->values[i], i + 1 < knob->limit ? "," : "]");
+      }
+      separator = ",";
+    }
+  }
+  lc_text_add(text, "}");
 }
 
 void lc_open_decisions(const lc_sketch *sketch, int64_t *decisions) {

@@ -210,6 +210,41 @@ void lc_pad_einsum(lc_schedule *schedule, lc_item *item, const int64_t *multiple
   }
 }
 
+// Any of the stage's accesses to the buffer, or NULL.
+static const lc_access *find_access(const lc_stage *stage, const lc_buffer *buffer) {
+  for (int i = -1; i < stage->loads.count; i++) {
+    const lc_access *access = i < 0 ? stage->store->access : stage->loads.items[i];
+    if (access->buffer->serial == buffer->serial) {
+      return access;
+    }
+  }
+  return NULL;
+}
+
+void lc_transform_layout(lc_schedule *schedule, lc_item *item, const lc_new_axis *dimensions,
+                         int count) {
+  lc_arena *arena = schedule->arena;
+  const lc_buffer *old = lc_buffer_of(schedule, item->stage->store->access);
+  int64_t shape[LC_MAX_RANK] = {0};
+  for (int i = 0; i < count; i++) {
+    shape[i] = dimensions[i].extent;
+  }
+  lc_rewrite rewrite = {.from = old,
+                        .to = add_buffer_like(schedule, old, old->dtype, count, shape)};
+  LC_FOR_STAGES(user, &schedule->root) {
+    const lc_access *access = find_access(user->stage, old);
+    rewrite.place = access && rewrite.to ? LC_NEW(arena, lc_index, count) : NULL;
+    for (int i = 0; rewrite.place && i < count; i++) {
+      const lc_index source = access->indices[__builtin_ctzll(dimensions[i].sources)];
+      rewrite.place[i] = lc_index_remainder(
+          arena, lc_index_quotient(arena, source, dimensions[i].divisor), shape[i]);
+    }
+    if (rewrite.place) {
+      lc_rewrite_stage(schedule, user->stage, &rewrite);
+    }
+  }
+}
+
 void lc_set_dtype(lc_schedule *schedule, lc_item *item, lc_dtype dtype) {
   const lc_buffer *old = lc_buffer_of(schedule, item->stage->store->access);
   const lc_rewrite rewrite = {.from = old,

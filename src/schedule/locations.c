@@ -118,6 +118,18 @@ static span clamp(span bounds, int64_t extent) {
   return is_whole ? (span){lc_index_constant(0), lc_index_constant(extent - 1)} : bounds;
 }
 
+// TVM drops the terms of scale 1 from a bound that falls between their whole ranges.
+static lc_index coarsened(lc_arena *arena, lc_index negative) {
+  int64_t unit = negative.constant;
+  int64_t fine = 0;
+  for (int i = 0; i < negative.count; i++) {
+    const lc_term *term = &negative.terms[i];
+    unit = term->scale == 1 ? unit : lc_gcd(unit, term->scale);
+    fine += term->scale == 1 ? term->range.high : 0;
+  }
+  return fine < lc_abs(unit) ? lc_index_quotient(arena, negative, lc_abs(unit)) : negative;
+}
+
 static void guard_axis(lc_schedule *schedule, lc_stage *stage, const lc_replacement *axis) {
   const lc_interval range = lc_index_range(axis->value);
   const int64_t extent = axis->loop->loop.extent;
@@ -126,8 +138,9 @@ static void guard_axis(lc_schedule *schedule, lc_stage *stage, const lc_replacem
                        lc_index_add(schedule->arena, lc_index_constant(-1), -1, axis->value));
   }
   if (range.high >= extent) {
-    lc_stage_add_guard(schedule, stage,
-                       lc_index_add(schedule->arena, lc_index_constant(-extent), 1, axis->value));
+    const lc_index excess =
+        lc_index_add(schedule->arena, lc_index_constant(-extent), 1, axis->value);
+    lc_stage_add_guard(schedule, stage, coarsened(schedule->arena, excess));
   }
 }
 

@@ -76,6 +76,7 @@ typedef struct lc_item {
   // marked.
   int ahead;
   int pipelined_children;
+  bool is_asynchronous;
   int64_t unroll_limit;  // -1 for the enclosing loop's.
 } lc_item;
 
@@ -250,7 +251,10 @@ void lc_transform_block_layout(lc_schedule *schedule, lc_item *item, const lc_ne
 lc_item *lc_reindex(lc_schedule *schedule, lc_item *item, int read);
 // Rounds each axis up to a multiple. The stage's indices must all be plain axes.
 void lc_pad_einsum(lc_schedule *schedule, lc_item *item, const int64_t *multiples);
-// Of the buffer that the stage stores.
+// These two are of the buffer that the stage stores, and it may be anywhere. Each new dimension has
+// one source, which counts the old dimensions. A stage must use one element of the buffer.
+void lc_transform_layout(lc_schedule *schedule, lc_item *item, const lc_new_axis *dimensions,
+                         int count);
 void lc_set_dtype(lc_schedule *schedule, lc_item *item, lc_dtype dtype);
 
 // tiles.c

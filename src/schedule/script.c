@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/numbers.h"
+
 static bool is_idle(const lc_script *script, const lc_item *subject) {
   return !subject || lc_script_is_stuck(script);
 }
@@ -107,6 +109,15 @@ const int64_t *lc_script_tiles(lc_script *script, int knob, int64_t extent) {
   const lc_knob *own = &script->sketch->knobs[knob];
   lc_settle_tiles(own, extent, script->random, script->decisions + own->first);
   return script->decisions + own->first;
+}
+
+int64_t lc_script_value(lc_script *script, int knob, int64_t most) {
+  const int64_t *values = script->sketch->knobs[knob].values;
+  int64_t *choice = lc_script_choice(script, knob);
+  while (*choice > 0 && values[*choice] > most) {
+    --*choice;
+  }
+  return values[*choice];
 }
 
 void lc_script_loops(lc_script *script, lc_item *item, lc_items *loops) {
@@ -259,6 +270,35 @@ void lc_script_partition(lc_script *script, lc_item *loop) {
   }
 }
 
+static void annotate_with_list(lc_script *script, lc_item *item, const char *key,
+                               const int64_t *numbers, int count) {
+  lc_text *text = begin(script, "Annotate", &item, 1);
+  if (text) {
+    lc_text_add(text, ",");
+    add_numbers(text, numbers, count);
+    lc_text_add(text, "],[\"%s\"", key);
+    end(script, text, NULL, 0);
+  }
+}
+
+void lc_script_pipeline(lc_script *script, lc_item *loop, const int64_t *stages,
+                        const int64_t *order, int count, bool is_asynchronous) {
+  if (is_idle(script, loop)) {
+    return;
+  }
+  for (int i = 0; i < count; i++) {
+    loop->ahead = (int)lc_max(loop->ahead, stages[i]);
+  }
+  loop->is_annotated = true;
+  loop->is_asynchronous = is_asynchronous;
+  annotate_with_list(script, loop, "software_pipeline_stage", stages, count);
+  annotate_with_list(script, loop, "software_pipeline_order", order, count);
+  if (is_asynchronous) {
+    annotate_with_list(script, loop, "software_pipeline_async_stages", (int64_t[]){0}, 1);
+    annotate(script, loop, "loopcast.async_copies");
+  }
+}
+
 void lc_script_prepack(lc_script *script, lc_item *item) {
   if (!is_idle(script, item)) {
     item->stage->is_prepacked = true;
@@ -294,6 +334,17 @@ void lc_script_reverse_inline(lc_script *script, lc_item *item) {
   }
 }
 
+static void add_index_map(lc_text *text, const int64_t *extents, int rank, const lc_new_axis *axes,
+                          int count) {
+  add_numbers(text, extents, rank);
+  lc_text_add(text, ",[");
+  for (int i = 0; i < count; i++) {
+    separate(text);
+    add_numbers(text, (int64_t[]){(int64_t)axes[i].sources, axes[i].divisor, axes[i].extent}, 3);
+  }
+  lc_text_add(text, "]");
+}
+
 void lc_script_transform(lc_script *script, lc_item *item, const lc_new_axis *axes, int count) {
   if (is_idle(script, item)) {
     return;
@@ -305,16 +356,24 @@ void lc_script_transform(lc_script *script, lc_item *item, const lc_new_axis *ax
       extents[i] = item->stage->axes[i].loop->loop.extent;
     }
     lc_text_add(text, "],[");
-    add_numbers(text, extents, item->stage->rank);
-    lc_text_add(text, ",[");
-    for (int i = 0; i < count; i++) {
-      separate(text);
-      add_numbers(text, (int64_t[]){(int64_t)axes[i].sources, axes[i].divisor, axes[i].extent}, 3);
-    }
-    lc_text_add(text, "]");
+    add_index_map(text, extents, item->stage->rank, axes, count);
     end(script, text, NULL, 0);
   }
   lc_transform_block_layout(&script->schedule, item, axes, count);
+}
+
+void lc_script_lay_out(lc_script *script, lc_item *item, const lc_new_axis *dimensions, int count) {
+  if (is_idle(script, item)) {
+    return;
+  }
+  lc_text *text = begin(script, "TransformLayout", &item, 1);
+  if (text) {
+    const lc_buffer *buffer = item->stage->store->access->buffer;
+    lc_text_add(text, "],[");
+    add_index_map(text, buffer->shape, buffer->rank, dimensions, count);
+    end(script, text, NULL, 0);
+  }
+  lc_transform_layout(&script->schedule, item, dimensions, count);
 }
 
 lc_item *lc_script_reindex(lc_script *script, lc_item *item, int read) {
@@ -349,10 +408,23 @@ void lc_script_set_dtype(lc_script *script, lc_item *item, lc_dtype dtype) {
   }
 }
 
-void lc_script_share(lc_script *script, lc_item *item, bool is_dynamic) {
+void lc_script_set_scope(lc_script *script, lc_item *item, lc_scope scope, const char *name) {
+  if (is_idle(script, item)) {
+    return;
+  }
+  lc_buffer_of(&script->schedule, item->stage->store->access)->scope = scope;
+  lc_text *text = begin(script, "SetScope", &item, 1);
+  if (text) {
+    lc_text_add(text, "],[0,\"%s\"", name);
+    end(script, text, NULL, 0);
+  }
+}
+
+void lc_script_swizzle_rows(lc_script *script, lc_item *item) {
   if (!is_idle(script, item)) {
-    lc_buffer_of(&script->schedule, item->stage->store->access)->scope = LC_SCOPE_SHARED;
-    record(script, "SetScope", item, NULL, is_dynamic ? "0,\"shared.dyn\"" : "0,\"shared\"", NULL);
+    lc_schedule *schedule = &script->schedule;
+    lc_nest_swizzle_rows(schedule->nest, lc_buffer_of(schedule, item->stage->store->access));
+    annotate(script, item, "permuted_layout");
   }
 }
 
@@ -369,24 +441,32 @@ void lc_script_align_rows(lc_script *script, lc_item *item, int factor, int offs
   }
 }
 
-lc_item *lc_script_cache_fragments(lc_script *script, lc_item *item, int read, const char *scope) {
+lc_item *lc_script_cache(lc_script *script, lc_item *item, int read, lc_scope scope,
+                         const char *name) {
   if (is_idle(script, item)) {
     return NULL;
   }
-  lc_item *copy = read < 0 ? lc_cache_write(&script->schedule, item, LC_SCOPE_FRAGMENT)
-                           : lc_cache_read(&script->schedule, item, read, LC_SCOPE_FRAGMENT, false);
+  lc_item *copy = read < 0 ? lc_cache_write(&script->schedule, item, scope)
+                           : lc_cache_read(&script->schedule, item, read, scope, false);
   lc_text *text = begin(script, read < 0 ? "CacheWrite" : "CacheRead", &item, 1);
   if (text) {
-    lc_text_add(text, ",[]],[%d,\"%s\"", read < 0 ? 0 : read, scope);
+    lc_text_add(text, ",[]],[%d,\"%s\"", read < 0 ? 0 : read, name);
     end(script, text, &copy, 1);
   }
   return copy;
 }
 
-lc_item *lc_script_rfactor(lc_script *script, lc_item *loop) {
-  return is_idle(script, loop)
-             ? NULL
-             : record(script, "RFactor", loop, NULL, "-1", lc_rfactor(&script->schedule, loop, -1));
+lc_item *lc_script_rfactor(lc_script *script, lc_item *loop, int dimension) {
+  if (is_idle(script, loop)) {
+    return NULL;
+  }
+  lc_item *partial = lc_rfactor(&script->schedule, loop, dimension);
+  lc_text *text = begin(script, "RFactor", &loop, 1);
+  if (text) {
+    lc_text_add(text, "],[%d", dimension);
+    end(script, text, &partial, 1);
+  }
+  return lc_script_is_stuck(script) ? NULL : partial;
 }
 
 lc_item *lc_script_decompose(lc_script *script, lc_item *item, lc_item *loop) {

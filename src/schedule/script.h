@@ -32,6 +32,9 @@ static inline bool lc_script_is_stuck(const lc_script *script) {
 // The settled decision of a knob. The function may write a mended choice back.
 int64_t *lc_script_choice(lc_script *script, int knob);
 const int64_t *lc_script_tiles(lc_script *script, int knob, int64_t extent);
+// The value of a knob with rising ones. The choice is lowered until that is at most `most`, or is
+// the first.
+int64_t lc_script_value(lc_script *script, int knob, int64_t most);
 
 // None if the item is NULL.
 void lc_script_loops(lc_script *script, lc_item *item, lc_items *loops);
@@ -47,6 +50,10 @@ lc_item *lc_script_fuse(lc_script *script, lc_item *const *loops, int count);
 void lc_script_reorder(lc_script *script, lc_item *const *loops, int count);
 void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind);
 void lc_script_partition(lc_script *script, lc_item *loop);
+// Runs the loop's statements as a software pipeline: each in its stage, and a step's in `order`.
+// With `is_asynchronous`, so are the plain copies into shared memory of stage 0.
+void lc_script_pipeline(lc_script *script, lc_item *loop, const int64_t *stages,
+                        const int64_t *order, int count, bool is_asynchronous);
 
 // The stage must be at the root, and read nothing but a constant.
 void lc_script_prepack(lc_script *script, lc_item *item);
@@ -57,16 +64,22 @@ void lc_script_inline(lc_script *script, lc_item *item);
 void lc_script_reverse_inline(lc_script *script, lc_item *item);
 
 void lc_script_transform(lc_script *script, lc_item *item, const lc_new_axis *axes, int count);
+// Of the buffer that the stage stores.
+void lc_script_lay_out(lc_script *script, lc_item *item, const lc_new_axis *dimensions, int count);
 lc_item *lc_script_reindex(lc_script *script, lc_item *item, int read);
 void lc_script_pad(lc_script *script, lc_item *item, const int64_t *multiples);
 void lc_script_set_dtype(lc_script *script, lc_item *item, lc_dtype dtype);
-// These two are of the buffer that the stage stores.
-void lc_script_share(lc_script *script, lc_item *item, bool is_dynamic);
+// These three are of the buffer that the stage stores. `name` is TVM's for the scope.
+void lc_script_set_scope(lc_script *script, lc_item *item, lc_scope scope, const char *name);
+// Only an intrinsic that knows of it can read the buffer afterwards.
+void lc_script_swizzle_rows(lc_script *script, lc_item *item);
 void lc_script_align_rows(lc_script *script, lc_item *item, int factor, int offset);
-// Gives the copy of the `read`th buffer, or for -1 of the stored one. `scope` is TVM's name.
-lc_item *lc_script_cache_fragments(lc_script *script, lc_item *item, int read, const char *scope);
+// Gives the copy of the `read`th buffer, or for -1 of the stored one.
+lc_item *lc_script_cache(lc_script *script, lc_item *item, int read, lc_scope scope,
+                         const char *name);
 
-lc_item *lc_script_rfactor(lc_script *script, lc_item *loop);
+// The partial results get a new dimension there; -1 is the last.
+lc_item *lc_script_rfactor(lc_script *script, lc_item *loop, int dimension);
 lc_item *lc_script_decompose(lc_script *script, lc_item *item, lc_item *loop);
 // The intrinsic's name is "loopcast." and the formatted text.
 void lc_script_tensorize(lc_script *script, lc_item *loop, const char *format, ...)

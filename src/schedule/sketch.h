@@ -35,7 +35,9 @@ typedef struct lc_knob {
   int first;              // Its first slot,
   int size;               // and the number of its slots.
   int64_t limit;          // The largest innermost factor, or the number of choices.
-  const int64_t *values;  // What a trace's choices stand for.
+  const int64_t *values;  // What the choices stand for, or NULL.
+  // Set for a generated sketch's choice among rising values, where a move mostly goes to the next.
+  const char *name;
 } lc_knob;
 
 typedef struct lc_sketch lc_sketch;
@@ -128,6 +130,8 @@ void lc_open_decisions(const lc_sketch *sketch, int64_t *decisions);
 // These two draw a decision that is open, and mend one that does not fit as TVM would.
 void lc_settle_tiles(const lc_knob *knob, int64_t extent, lc_random *random, int64_t *tiles);
 void lc_settle_choice(const lc_knob *knob, lc_random *random, int64_t *choice);
+// Adds a JSON object with the values of each knob that has a name, in the knobs' order.
+void lc_describe_knobs(const lc_sketch *sketch, lc_text *text);
 // The prime factors of a positive number, with repeats. `primes` has room for 64.
 int lc_factorize(int64_t number, int64_t *primes);
 

@@ -9,7 +9,7 @@
 #include "search/search.h"
 
 // Room for a block's row of features and a loop's, on either kind of device.
-enum { LC_DESCRIPTOR_SIZE = 128, LC_DESCRIPTOR_LANES = 8 };
+enum { LC_DESCRIPTOR_SIZE = 136, LC_DESCRIPTOR_LANES = 8 };
 
 typedef struct lc_candidate {
   int sketch;

@@ -6,6 +6,8 @@
 static const double kDoubleMoves = 0.3;
 static const double kRedraws = 0.08;
 static const double kSketchChanges = 0.08;
+// The probability that a choice among rising values goes to any, and not to the next.
+static const double kLeaps = 0.3;
 
 void lc_candidate_open(lc_candidate *candidate, const lc_search_options *options, int sketch) {
   candidate->sketch = sketch;
@@ -81,7 +83,10 @@ static void turn_knob(const lc_sketch *sketch, int64_t *decisions, lc_random *ra
   }
   const lc_knob *knob = &sketch->knobs[chosen];
   int64_t *slots = decisions + knob->first;
-  if (knob->kind == LC_KNOB_CHOICE) {
+  if (knob->name && lc_random_uniform(random) >= kLeaps) {
+    const bool rises = *slots == 0 || (*slots < knob->limit - 1 && lc_random_below(random, 2));
+    *slots += rises ? 1 : -1;
+  } else if (knob->kind == LC_KNOB_CHOICE) {
     *slots = (*slots + 1 + lc_random_below(random, (int)knob->limit - 1)) % knob->limit;
   } else if (knob->kind == LC_KNOB_LOCATION || lc_random_uniform(random) < kRedraws) {
     *slots = LC_UNDECIDED;  // Which locations are legal shows only when the sketch is applied.

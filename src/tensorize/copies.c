@@ -372,11 +372,59 @@ void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style)
   }
 }
 
+static int64_t largest_divisor(lc_index index) {
+  int64_t largest = 1;
+  for (const lc_term *term = index.terms; term < index.terms + index.count; term++) {
+    const int64_t own = term->atom == LC_ATOM_QUOTIENT ? term->divisor : 1;
+    largest = term->loop ? largest : lc_max(largest, own * largest_divisor(term->inner));
+  }
+  return largest;
+}
+
+// An axis that fuses several dimensions of a buffer runs through it one element at a time, but TVM
+// must see that, or it gathers a vector's lanes in code that does not compile. It simplifies each
+// dimension's index alone first, and cannot join them again if that has changed them differently.
+static bool tvm_joins_dimensions(const copy *state, const lc_access *access,
+                                 const lc_replacement *axis) {
+  int dimensions = 0;
+  int64_t divisor = 1;
+  for (int i = 0; i < access->buffer->rank; i++) {
+    if (lc_index_uses(access->indices[i], axis->loop)) {
+      dimensions++;
+      divisor = lc_max(divisor, largest_divisor(access->indices[i]));
+    }
+  }
+  bool is_left_alone = divisor % 2 == 1;
+  for (int i = 0; i < axis->value.count; i++) {
+    const int64_t common = lc_gcd(axis->value.terms[i].scale, divisor);
+    is_left_alone &= common == 1 || common == divisor;
+  }
+  return !state->is_at_root && (dimensions <= 2 || is_left_alone);
+}
+
+// The longest run of the loop that TVM takes for contiguous.
+static int64_t run_seen_by_tvm(const copy *state, const lc_item *loop) {
+  const lc_stage *stage = state->stage;
+  const lc_replacement *axis = stage->axes;
+  while (axis < stage->axes + stage->rank - 1 && !lc_index_uses(axis->value, digit_of(loop))) {
+    axis++;
+  }
+  int64_t run = kAnyRun;
+  for (int i = -1; i < stage->loads.count; i++) {
+    const lc_access *access = i < 0 ? stage->store->access : stage->loads.items[i];
+    for (int j = 0; j < access->buffer->rank && !tvm_joins_dimensions(state, access, axis); j++) {
+      const lc_index place = lc_stage_place(&state->script->schedule, stage, access->indices[j]);
+      run = lc_gcd(run, run_between_divisions(place, digit_of(loop)));
+    }
+  }
+  return run;
+}
+
 // A GPU loads a vector only from a multiple of its size.
 static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
   const lc_item *loop = state->loops.items[state->loops.count - 1];
   int64_t width = lc_gcd(lc_gcd(lc_max(most_bytes / state->element_bytes, 1), loop->extent),
-                         longest_run(state, loop));
+                         lc_gcd(longest_run(state, loop), run_seen_by_tvm(state, loop)));
   for (int i = 0; i < state->addresses.count; i++) {
     const lc_index address = index_at(&state->addresses, i);
     const int64_t stride = lc_index_scale_of(address, digit_of(loop));
@@ -388,7 +436,40 @@ static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
   return width;
 }
 
-void lc_launch_stage(lc_script *script, lc_item *item) {
+// CUDA has arithmetic on vectors of up to four elements. For wider ones TVM can only move them, or
+// fill them with a float.
+static bool can_be_wide(const lc_expr *value) {
+  return value->op == LC_OP_LOAD ||
+         (value->op == LC_OP_BRANCH && value->operands[2]->op == LC_OP_CONSTANT &&
+          can_be_wide(value->operands[1]));
+}
+
+int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes) {
+  enum { kArithmeticWidth = 4 };
+  copy state;
+  if (!start(&state, script, item, NULL)) {
+    return 1;
+  }
+  const lc_expr *store = state.stage->store;
+  const int64_t width = lc_gcd(choose_gpu_width(&state, most_bytes),
+                               can_be_wide(store->operands[0]) ? 0 : kArithmeticWidth);
+  // TVM packs bytes into whole words only.
+  return lc_dtypes[store->access->buffer->dtype].bytes == 1 && width < 4 ? 1 : width;
+}
+
+static lc_item *bind_threads(lc_script *script, lc_item *const *loops, int count) {
+  lc_item *threads = lc_script_fuse(script, loops, count);
+  if (!threads) {
+    return lc_schedule_stop(&script->schedule, LC_REJECTED);
+  }
+  lc_script_mark(script, lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
+                 LC_LOOP_BLOCK_X);
+  lc_script_mark(script, threads, LC_LOOP_THREAD_X);
+  return threads;
+}
+
+lc_item *lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes) {
+  const int64_t width = most_bytes ? lc_gpu_vector_width(script, item, most_bytes) : 1;
   lc_items around;
   lc_script_loops(script, item, &around);
   int spatial = 0;
@@ -396,27 +477,70 @@ void lc_launch_stage(lc_script *script, lc_item *item) {
          !(lc_loop_roles(&script->schedule, around.items[spatial]) & LC_ROLE_REDUCTION)) {
     spatial++;
   }
-  lc_item *threads = lc_script_fuse(script, around.items, spatial);
-  if (!threads) {
-    lc_schedule_stop(&script->schedule, LC_REJECTED);
-    return;
+  if (width > 1) {  // Before fusing, so that the lanes stay out of the divisions.
+    while (spatial > 1 && around.items[spatial - 1]->extent == 1) {
+      spatial--;
+    }
+    lc_item *lanes = around.items[spatial - 1];
+    around.items[spatial - 1] = lc_script_split(script, &lanes, width);
+    lc_script_mark(script, lanes, LC_LOOP_VECTOR);
   }
-  lc_script_mark(script, lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
-                 LC_LOOP_BLOCK_X);
-  lc_script_mark(script, threads, LC_LOOP_THREAD_X);
+  return bind_threads(script, around.items, spatial);
 }
 
-void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes) {
+// The loop along which the stage's main load is contiguous, or NULL.
+static lc_item *find_source_run(const copy *state) {
+  for (int i = state->loops.count; i-- > 0;) {
+    if (stride_of(state, 1, state->loops.items[i]) == 1) {
+      return state->loops.items[i];
+    }
+  }
+  return NULL;
+}
+
+// To transpose, neighbouring threads read neighbouring elements, and each gathers a whole vector in
+// registers before it stores that.
+void lc_launch_packing(lc_script *script, lc_item *item) {
   copy state;
   if (!start(&state, script, item, NULL)) {
     return;
   }
-  order_loops(&state, false);
-  const int64_t width = choose_gpu_width(&state, most_bytes);
-  lc_items around;
-  lc_script_loops(script, item, &around);
-  lc_item *loop =
-      lc_script_fuse(script, around.items + around.count - state.stage->rank, state.stage->rank);
+  const lc_item *run = find_source_run(&state);
+  const int count = state.loops.count;
+  if (count < 2 || run != state.loops.items[count - 2]) {
+    lc_launch_stage(script, item, LC_SCRATCH_VECTOR_BYTES);
+    return;
+  }
+  lc_item *store = lc_script_cache(script, item, -1, LC_SCOPE_LOCAL, "local");
+  lc_items loops;
+  lc_script_loops(script, store, &loops);
+  if (loops.count < 2) {
+    return;
+  }
+  lc_item *lanes = loops.items[loops.count - 1];
+  const int bytes = lc_dtypes[store->stage->store->access->buffer->dtype].bytes;
+  loops.items[loops.count - 1] = loops.items[loops.count - 2];
+  loops.items[loops.count - 2] = lc_script_split(script, &lanes, LC_SCRATCH_VECTOR_BYTES / bytes);
+  lc_script_reorder(script, loops.items, loops.count);
+  lc_item *threads = bind_threads(script, loops.items, loops.count);
+  lc_script_compute_at(script, item, threads);
+  lc_script_mark(script, lanes, LC_LOOP_VECTOR);
+  lc_script_loops(script, item, &loops);
+  lc_script_mark(script, loops.count ? loops.items[loops.count - 1] : NULL, LC_LOOP_UNROLLED);
+}
+
+void lc_launch_others(lc_script *script, const lc_item *sum) {
+  for (int i = 0; i < script->stages.count; i++) {
+    lc_item *item = script->stages.items[i];
+    if (item->parent && item != sum) {
+      const bool is_move =
+          !lc_script_is_stuck(script) && can_be_wide(item->stage->store->operands[0]);
+      lc_launch_stage(script, item, is_move ? LC_SCRATCH_VECTOR_BYTES : 0);
+    }
+  }
+}
+
+lc_item *lc_deal_to_threads(lc_script *script, lc_item *loop, int64_t warps, int64_t width) {
   const int64_t sides[] = {width, LC_WARP_SIZE, warps};
   const lc_loop_kind kinds[] = {LC_LOOP_VECTOR, LC_LOOP_THREAD_X, LC_LOOP_THREAD_Y};
   lc_item *parts[3] = {0};
@@ -427,4 +551,19 @@ void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64
   for (int i = 0; i < 3; i++) {
     lc_script_mark(script, parts[i], kinds[i]);
   }
+  return loop;
+}
+
+void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes) {
+  copy state;
+  if (!start(&state, script, item, NULL)) {
+    return;
+  }
+  order_loops(&state, false);
+  const int64_t width = lc_gpu_vector_width(script, item, most_bytes);
+  lc_items around;
+  lc_script_loops(script, item, &around);
+  const int rank = state.stage->rank;
+  lc_deal_to_threads(script, lc_script_fuse(script, around.items + around.count - rank, rank),
+                     warps, width);
 }

@@ -1,6 +1,7 @@
-// A GPU's program on tensor cores. A thread block copies a stretch of both factors into shared
-// memory, padding them on the way. Each warp loads fragments from there, and multiplies them. The
-// result leaves through shared memory too, so that it can be cut to size and meet its epilogue.
+// A program on the tensor cores of GPUs before sm_80. A thread block copies a stretch of both
+// factors into shared memory, padding them on the way. Each warp loads fragments from there, and
+// multiplies them. The result leaves through shared memory too, so that it can be cut to size and
+// meet its epilogue.
 #include "tensorize/program.h"
 
 static const int64_t kFetchBytes[] = {16, 8, 4};
@@ -112,10 +113,11 @@ static void place_copies(const program *state, int64_t warps, lc_item **fragment
   const int64_t bytes = kFetchBytes[*lc_script_choice(script, kFetchKnob)];
   for (int factor = 0; factor < 2; factor++) {
     const bool has_lanes = factor == (int)state->mapping->lane_class;
-    fragments[factor] = lc_script_cache_fragments(script, operands->sum, factor,
-                                                  has_lanes ? "wmma.matrix_b" : "wmma.matrix_a");
+    fragments[factor] = lc_script_cache(script, operands->sum, factor, LC_SCOPE_FRAGMENT,
+                                        has_lanes ? "wmma.matrix_b" : "wmma.matrix_a");
   }
-  lc_item *store = lc_script_cache_fragments(script, operands->sum, -1, "wmma.accumulator");
+  lc_item *store =
+      lc_script_cache(script, operands->sum, -1, LC_SCOPE_FRAGMENT, "wmma.accumulator");
   lc_script_reverse_compute_at(script, store, state->warps);
   lc_script_reverse_compute_at(script, operands->copies[LC_RESULT], state->grid);
   fragments[LC_RESULT] = store;
@@ -158,26 +160,21 @@ static void write_program(lc_script *script, const void *sketch_state) {
   }
   lc_note_tile(script, state.mapping,
                (lc_tile){(int)shape.fragments[0] * intrinsic->rows,
-                         (int)shape.fragments[1] * intrinsic->lanes});
+                         (int)shape.fragments[1] * intrinsic->lanes, intrinsic->depth});
   lc_operands *operands = &state.operands;
   *operands = lc_find_operands(script, sketch_state);
   lc_fuse_and_pad(script, state.mapping, state.mapping->tiles[0], (bool[]){true, true, true},
                   operands);
   for (int factor = 0; factor < 2; factor++) {
     lc_script_inline(script, operands->producers[factor]);
-    lc_script_share(script, operands->copies[factor], true);
+    lc_script_set_scope(script, operands->copies[factor], LC_SCOPE_SHARED, "shared.dyn");
     lc_script_align_rows(script, operands->copies[factor], kRowFactor,
                          LC_ROW_OFFSET_BYTES / lc_dtypes[intrinsic->factors[0]].bytes);
   }
   // The result goes in static shared memory. In the dynamic scope, where the factors are, TVM would
   // reuse one of their buffers for it, and then refuse the mismatch of types.
-  lc_script_share(script, operands->sum, false);
-  for (int i = 0; i < script->stages.count; i++) {
-    lc_item *item = script->stages.items[i];
-    if (item->parent && item != operands->sum) {
-      lc_launch_stage(script, item);
-    }
-  }
+  lc_script_set_scope(script, operands->sum, LC_SCOPE_SHARED, "shared");
+  lc_launch_others(script, operands->sum);
   arrange_loops(&state);
   lc_item *fragments[LC_OPERAND_COUNT];
   place_copies(&state, shape.warps[0] * shape.warps[1], fragments);
@@ -199,8 +196,11 @@ void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch) {
   sketch->kind = &kKind;
   sketch->state = mapping;
   lc_add_choice(sketch, sizeof kFetchBytes / sizeof *kFetchBytes);
+  // A fragment must start at a multiple of 32 bytes, so a row of bytes can hold only one.
+  const int deepest = lc_dtypes[mapping->intrinsic->factors[0]].bytes == 1 ? 1 : kMostFragments;
   for (int i = mapping->rank - 3; i < mapping->rank; i++) {
-    const bool is_depth = mapping->axes[i].role == LC_MAPPED_DEPTH;
-    mapping->axes[i].knob = lc_add_tiling(sketch, is_depth ? 2 : kLevelCount, kMostFragments);
+    mapping->axes[i].knob = mapping->axes[i].role == LC_MAPPED_DEPTH
+                                ? lc_add_tiling(sketch, 2, deepest)
+                                : lc_add_tiling(sketch, kLevelCount, kMostFragments);
   }
 }

@@ -2,14 +2,20 @@
 #ifndef LOOPCAST_TENSORIZE_INTRINSICS_H
 #define LOOPCAST_TENSORIZE_INTRINSICS_H
 
-#include "loopcast/device.h"
 #include "loopcast/nest.h"
+
+// Which kind of program uses an intrinsic.
+typedef enum lc_family {
+  LC_VECTORS,  // A CPU's.
+  LC_WMMA,     // fragments.c
+  LC_MMA,      // warp_tiles.c
+} lc_family;
 
 // One instruction adds, to each of `rows` x `lanes` sums, `depth` products. On a CPU the row's
 // factor is broadcast, and a tile of several instructions is unrolled around it.
 typedef struct lc_intrinsic {
   const char *name;
-  lc_device_kind device;
+  lc_family family;
   const char *needs;    // LLVM's features, with commas between; or the least CUDA architecture.
   lc_dtype factors[2];  // In either order.
   lc_dtype sum;

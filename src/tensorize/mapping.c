@@ -81,8 +81,10 @@ static void add_unmapped_axes(lc_mapping *mapping, bool are_summed) {
 static void order_gpu_axes(lc_mapping *mapping) {
   const lc_contraction *contraction = mapping->contraction;
   const int of_lanes = mapping->lane_class;
-  const bool is_depth_last = lc_group_has_unit_stride(contraction, mapping->depth, of_lanes) &&
-                             !lc_group_has_unit_stride(contraction, mapping->lanes, of_lanes);
+  // Tensor cores can transpose only elements of 16 bits.
+  const bool is_depth_last = lc_dtypes[contraction->dtypes[0]].bytes == 1 ||
+                             (lc_group_has_unit_stride(contraction, mapping->depth, of_lanes) &&
+                              !lc_group_has_unit_stride(contraction, mapping->lanes, of_lanes));
   const bool is_depth_first =
       !is_depth_last && lc_group_has_unit_stride(contraction, mapping->rows, !of_lanes);
   add_unmapped_axes(mapping, true);
@@ -110,7 +112,7 @@ static void add_mapping(enumeration *state, lc_axis_class lane_class, uint64_t r
   mapping->depth = depth;
   mapping->lane_class = lane_class;
   add_unmapped_axes(mapping, false);
-  if (mapping->intrinsic->device == LC_GPU) {
+  if (mapping->intrinsic->family != LC_VECTORS) {
     order_gpu_axes(mapping);
   } else {
     add_axis(mapping, rows, LC_MAPPED_ROWS);
@@ -121,6 +123,17 @@ static void add_mapping(enumeration *state, lc_axis_class lane_class, uint64_t r
   lc_list_push(&state->found, state->arena, mapping);
 }
 
+static subsets list_depths(const lc_mapping *model) {
+  const lc_contraction *contraction = model->contraction;
+  const uint64_t whole = contraction->classes[LC_SUMMED];
+  const uint64_t summed = whole & contraction->indexing[0] & contraction->indexing[1];
+  if (model->intrinsic->family ==
+      LC_MMA) {  // A loop around a pipeline would drain it in each step.
+    return (subsets){summed == whole, {whole}};
+  }
+  return model->intrinsic->depth > 1 ? subsets_of(summed) : singles_of(0);
+}
+
 // Lanes run along one factor, and rows along the other. If that has no axis of its own, as the
 // vector of a matrix-vector product has none, a CPU takes the rows from the lanes' class.
 static void map_factor(enumeration *state, lc_axis_class factor) {
@@ -128,9 +141,7 @@ static void map_factor(enumeration *state, lc_axis_class factor) {
   const uint64_t own = contraction->classes[factor];
   const uint64_t other = contraction->classes[!factor];
   const subsets lanes = subsets_of(own);
-  const uint64_t summed =
-      contraction->classes[LC_SUMMED] & contraction->indexing[0] & contraction->indexing[1];
-  const subsets depths = state->model.intrinsic->depth > 1 ? subsets_of(summed) : singles_of(0);
+  const subsets depths = list_depths(&state->model);
   for (int i = 0; i < lanes.count && (other || state->model.intrinsic->rows == 1); i++) {
     const subsets rows = other ? subsets_of(other) : singles_of(own & ~lanes.groups[i]);
     for (int j = 0; j < rows.count * depths.count; j++) {
@@ -221,7 +232,9 @@ static void make_sketch(const lc_kernel *kernel, const lc_mapping_options *optio
   }
   if (!mapping) {
     lc_sketch_rows(&options->device.cpu, sketch);
-  } else if (mapping->intrinsic->device == LC_GPU) {
+  } else if (mapping->intrinsic->family == LC_MMA) {
+    lc_sketch_warp_tiles(mapping, sketch);
+  } else if (mapping->intrinsic->family == LC_WMMA) {
     lc_sketch_fragments(mapping, sketch);
   } else if (mapping->lane_class == LC_SUMMED) {
     lc_sketch_partial_sums(mapping, sketch);
@@ -284,5 +297,6 @@ void lc_describe_mapping(const lc_mapping *mapping, lc_text *text) {
 void lc_describe_mapped_sketch(const lc_sketch *sketch, lc_text *text) {
   lc_text_add(text, ",\"mapping\":{");
   lc_describe_mapping(sketch->state, text);
-  lc_text_add(text, "}");
+  lc_text_add(text, "},\"knobs\":");
+  lc_describe_knobs(sketch, text);
 }

@@ -8,6 +8,7 @@
 #define LOOPCAST_TENSORIZE_MAPPING_H
 
 #include "base/text.h"
+#include "loopcast/device.h"
 #include "schedule/sketch.h"
 #include "tensorize/contraction.h"
 #include "tensorize/intrinsics.h"
@@ -51,6 +52,7 @@ typedef struct lc_mapped_axis {
 typedef struct lc_tile {
   int rows;
   int lanes;
+  int depth;  // The sum is padded to a multiple of this.
 } lc_tile;
 
 struct lc_mapping {

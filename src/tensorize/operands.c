@@ -41,10 +41,10 @@ lc_operands lc_find_operands(lc_script *script, const lc_mapping *mapping) {
   return operands;
 }
 
-static int64_t multiple_of(const lc_mapping *mapping, lc_tile tile, lc_mapped_role role) {
+static int64_t multiple_of(lc_tile tile, lc_mapped_role role) {
   return role == LC_MAPPED_ROWS    ? tile.rows
          : role == LC_MAPPED_LANES ? tile.lanes
-         : role == LC_MAPPED_DEPTH ? mapping->intrinsic->depth
+         : role == LC_MAPPED_DEPTH ? tile.depth
                                    : 1;
 }
 
@@ -52,7 +52,7 @@ bool lc_is_padded(const lc_mapping *mapping, lc_tile tile, int operand) {
   bool is_padded = false;
   for (const lc_mapped_axis *axis = mapping->axes; axis < mapping->axes + mapping->rank; axis++) {
     is_padded |= (axis->group & mapping->contraction->indexing[operand]) &&
-                 axis->extent % multiple_of(mapping, tile, axis->role) != 0;
+                 axis->extent % multiple_of(tile, axis->role) != 0;
   }
   return is_padded;
 }
@@ -82,7 +82,7 @@ static void pad(lc_script *script, const lc_mapping *mapping, lc_tile tile, cons
                 lc_operands *operands) {
   int64_t multiples[LC_MAX_CONTRACTION_RANK];
   for (int i = 0; i < mapping->rank; i++) {
-    multiples[i] = multiple_of(mapping, tile, mapping->axes[i].role);
+    multiples[i] = multiple_of(tile, mapping->axes[i].role);
   }
   lc_script_pad(script, operands->sum, multiples);
   for (int factor = 0; factor < 2; factor++) {

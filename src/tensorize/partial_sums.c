@@ -48,7 +48,7 @@ static void write_program(lc_script *script, const void *sketch_state) {
   lc_script_loops(script, operands.sum, &order);
   lc_item *lanes = order.count ? order.items[order.count - 1] : NULL;
   lc_script_split(script, &lanes, tile.lanes);
-  lc_item *partial = lc_script_rfactor(script, lanes);
+  lc_item *partial = lc_script_rfactor(script, lanes, -1);
   int task_loops = 0;
   lc_item *around_tile = tile_rows(script, mapping, tile, partial, &order, &task_loops);
   if (lc_script_is_stuck(script) || !order.count) {

@@ -1,8 +1,9 @@
 // Writes a mapping's programs, by rule, in TVM's own primitives.
 //
 // Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
-// gives operands copies of their own. Then comes one of three kinds of loop nest: register_tiles.h
-// and partial_sums.c for CPUs, and fragments.c for tensor cores. copies.c schedules the copies.
+// gives operands copies of their own. Then comes one kind of loop nest: register_tiles.h or
+// partial_sums.c for CPUs, warp_tiles.c for tensor cores, or fragments.c for those before sm_80.
+// copies.c schedules the copies.
 // A kernel with no mapping gets the program of rows.c.
 #ifndef LOOPCAST_TENSORIZE_PROGRAM_H
 #define LOOPCAST_TENSORIZE_PROGRAM_H
@@ -12,12 +13,18 @@
 
 // Rows in shared memory are this far off a multiple of 32 elements, which spreads them over banks.
 enum { LC_WARP_SIZE = 32, LC_ROW_OFFSET_BYTES = 16 };
+// One pass over all banks of shared memory, and a thread's widest load or store.
+enum { LC_BANK_ROW_BYTES = 128, LC_GPU_VECTOR_BYTES = 16 };
+// The widest store of a kernel that prepares a factor. If all accesses to a buffer of its own have
+// one width, TVM makes its elements vectors, and then fails to copy it asynchronously.
+enum { LC_SCRATCH_VECTOR_BYTES = 8 };
 
 // One for each generated kind of sketch. It sets the sketch's kind, state and knobs, and notes in
 // the mapping which knob tiles each axis.
 void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
+void lc_sketch_warp_tiles(lc_mapping *mapping, lc_sketch *sketch);
 // The sketch borrows `cpu`.
 void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch);
 
@@ -28,6 +35,12 @@ static inline int lc_add_choice(lc_sketch *sketch, int count) {
   return lc_sketch_add_knob(
       sketch, (lc_knob){LC_KNOB_CHOICE, sketch->knob_count, .size = 1, .limit = count});
 }
+
+// A choice among the rising values of an array, which the sketch borrows.
+#define LC_ADD_VALUES(sketch, text, array)                                              \
+  lc_sketch_add_knob(sketch, (lc_knob){LC_KNOB_CHOICE, (sketch)->knob_count, .size = 1, \
+                                       .limit = sizeof(array) / sizeof *(array),        \
+                                       .values = (array), .name = (text)})
 
 static inline int lc_add_tiling(lc_sketch *sketch, int levels, int64_t innermost) {
   return lc_sketch_add_knob(
@@ -75,8 +88,17 @@ static inline lc_copy_style lc_copy_style_of(const lc_mapping *mapping, bool wal
 
 // Orders, vectorizes and unrolls a stage's own loops, and at the root runs them in parallel.
 void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style);
-// Makes the stage a GPU kernel of its own.
-void lc_launch_stage(lc_script *script, lc_item *item);
+// Makes the stage a GPU kernel of its own, and gives its loop over threads. Each thread takes a
+// vector of up to `most_bytes`.
+lc_item *lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes);
+// The same for a stage that packs a factor, which may have to transpose it.
+void lc_launch_packing(lc_script *script, lc_item *item);
+// Does that for each of the kernel's stages that is left, but for the sum.
+void lc_launch_others(lc_script *script, const lc_item *sum);
+// The elements along its innermost loop that one instruction of a GPU can move.
+int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes);
+// Deals a loop's iterations out to a block's threads, `width` at a time. Gives the loop over turns.
+lc_item *lc_deal_to_threads(lc_script *script, lc_item *loop, int64_t warps, int64_t width);
 // Shares a stage's own loops among a block's warps.
 void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes);
 

@@ -115,7 +115,7 @@ static void factor_reduction(const program *state, lc_item *item) {
   for (int64_t width = 2 * even >= lanes ? even : lanes; loop && width > 1; width /= kFold) {
     if (width < loop->extent) {
       lc_script_split(state->script, &loop, width);
-      lc_script_rfactor(state->script, loop);
+      lc_script_rfactor(state->script, loop, -1);
     }
     loop = width > kFold ? find_row(state, item) : NULL;
   }

@@ -27,7 +27,7 @@ static bool prunes(const lc_mapping *mapping) {
 
 static double useful_share(const lc_mapping *mapping, lc_tile tile) {
   const uint64_t groups[] = {mapping->rows, mapping->lanes, mapping->depth};
-  const double sides[] = {tile.rows, tile.lanes, mapping->intrinsic->depth};
+  const double sides[] = {tile.rows, tile.lanes, tile.depth};
   double share = 1;
   for (int i = 0; i < 3; i++) {
     const double extent = lc_group_extent(mapping->contraction, groups[i]);
@@ -51,8 +51,9 @@ static void list_tiles(lc_mapping *mapping, lc_arena *arena, int64_t *pruned) {
   if (!mapping->tiles) {
     return;
   }
-  if (intrinsic->device == LC_GPU) {  // A warp's tile is a decision of the program.
-    mapping->tiles[mapping->tile_count++] = (lc_tile){intrinsic->rows, intrinsic->lanes};
+  if (intrinsic->family != LC_VECTORS) {  // A warp's tile is a decision of the program.
+    mapping->tiles[mapping->tile_count++] =
+        (lc_tile){intrinsic->rows, intrinsic->lanes, intrinsic->depth};
     return;
   }
   const double lanes = lc_group_extent(mapping->contraction, mapping->lanes);
@@ -62,7 +63,7 @@ static void list_tiles(lc_mapping *mapping, lc_arena *arena, int64_t *pruned) {
   const int64_t chains = lc_min((int64_t)most_rows * most_vectors, kIndependentSums);
   for (int rows = 1; rows <= most_rows; rows++) {
     for (int vectors = 1; vectors <= most_vectors; vectors++) {
-      const lc_tile tile = {rows, vectors * intrinsic->lanes};
+      const lc_tile tile = {rows, vectors * intrinsic->lanes, intrinsic->depth};
       if (prunes(mapping) && !fits_registers(mapping, rows, tile.lanes, 0)) {
         pruned[LC_RULE_REGISTERS]++;
       } else if (prunes(mapping) && (int64_t)rows * vectors < chains) {
@@ -170,16 +171,38 @@ void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy) {
   require(schedule, !copy || copy->stage->tile_elements <= kLargestCopy, LC_RULE_CACHE);
 }
 
+void lc_check_warps(lc_schedule *schedule, const lc_mapping *mapping, double warps,
+                    double registers) {
+  const double threads = warps * LC_WARP_SIZE;
+  require(schedule,
+          threads <= (double)mapping->options->limits.threads &&
+              (!prunes(mapping) || warps <= kMostWarps),
+          LC_RULE_WARPS);
+  const double room = lc_fmin(mapping->intrinsic->registers,
+                              mapping->options->device.gpu.registers_per_sm / threads);
+  require(schedule, !prunes(mapping) || registers <= room, LC_RULE_REGISTERS);
+}
+
+int64_t lc_count_stages_that_fit(lc_schedule *schedule, const lc_mapping *mapping,
+                                 int64_t stage_bytes) {
+  const lc_gpu *gpu = &mapping->options->device.gpu;
+  const int64_t room = lc_min(mapping->options->limits.shared_bytes,
+                              (int64_t)(gpu->shared_bytes_per_sm - gpu->reserved_shared_bytes));
+  require(schedule, stage_bytes <= room, LC_RULE_SHARED_MEMORY);
+  return room / stage_bytes;
+}
+
+void lc_check_banks(lc_schedule *schedule, int64_t row_bytes) {
+  require(schedule, row_bytes % LC_BANK_ROW_BYTES == 0 || LC_BANK_ROW_BYTES % row_bytes == 0,
+          LC_RULE_BANKS);
+}
+
 void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_block_shape shape) {
   const lc_intrinsic *intrinsic = mapping->intrinsic;
   const lc_gpu_limits limits = mapping->options->limits;
   const double factor_bytes = lc_dtypes[intrinsic->factors[0]].bytes;
   const double sum_bytes = lc_dtypes[intrinsic->sum].bytes;
   const double warps = (double)shape.warps[0] * (double)shape.warps[1];
-  require(
-      schedule,
-      warps * LC_WARP_SIZE <= (double)limits.threads && (!prunes(mapping) || warps <= kMostWarps),
-      LC_RULE_WARPS);
 
   const double fragments[] = {(double)shape.fragments[0], (double)shape.fragments[1]};
   // A fragment's registers in one thread, for each byte of an element.
@@ -187,9 +210,7 @@ void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_
   const double registers =
       intrinsic->temporaries + words * (fragments[0] * fragments[1] * sum_bytes +
                                         (fragments[0] + fragments[1]) * factor_bytes);
-  const double room = lc_fmin(
-      intrinsic->registers, mapping->options->device.gpu.registers_per_sm / (warps * LC_WARP_SIZE));
-  require(schedule, !prunes(mapping) || registers <= room, LC_RULE_REGISTERS);
+  lc_check_warps(schedule, mapping, warps, registers);
 
   // An upper bound on the padding of a row in shared memory, in elements. Either side of a factor's
   // tile may be the one that is padded.
@@ -199,7 +220,10 @@ void lc_check_thread_block(lc_schedule *schedule, const lc_mapping *mapping, lc_
   const double lanes = (double)shape.warps[1] * fragments[1] * intrinsic->lanes;
   const double factors =
       (rows + lanes) * depth + slack * (lc_fmax(rows, depth) + lc_fmax(lanes, depth));
+  // The sums are in static shared memory. TVM's runtime lifts CUDA's limit only if the dynamic part
+  // alone reaches it, so a mixture must stay below it.
   require(schedule,
-          factors * factor_bytes + rows * lanes * sum_bytes <= (double)limits.shared_bytes,
+          factors * factor_bytes + rows * lanes * sum_bytes <=
+              (double)lc_min(limits.shared_bytes, LC_STATIC_SHARED_BYTES),
           LC_RULE_SHARED_MEMORY);
 }

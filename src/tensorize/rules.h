@@ -13,7 +13,8 @@
   X(RANK, "rank")                   \
   X(CACHE, "cache")                 \
   X(SHARED_MEMORY, "shared_memory") \
-  X(WARPS, "warps")
+  X(WARPS, "warps")                 \
+  X(BANKS, "banks")
 
 #define LC_DECLARE_RULE(name, text) LC_RULE_##name,
 typedef enum lc_rule { LC_RULES(LC_DECLARE_RULE) LC_RULE_COUNT } lc_rule;
@@ -33,7 +34,16 @@ void lc_check_cache(lc_schedule *schedule, const lc_mapping *mapping, double blo
                     int64_t panels);
 void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy);
 
-// Of a thread block, in tiles of the intrinsic.
+// `registers` are those of one thread.
+void lc_check_warps(lc_schedule *schedule, const lc_mapping *mapping, double warps,
+                    double registers);
+// In dynamic shared memory. The rule is that one does.
+int64_t lc_count_stages_that_fit(lc_schedule *schedule, const lc_mapping *mapping,
+                                 int64_t stage_bytes);
+// A tile's rows in shared memory must be such that they can be filled without bank conflicts.
+void lc_check_banks(lc_schedule *schedule, int64_t row_bytes);
+
+// Of a WMMA program's thread block, in tiles of the intrinsic.
 typedef struct lc_block_shape {
   int64_t warps[2];      // Along the rows and the lanes,
   int64_t fragments[2];  // and the same within a warp.

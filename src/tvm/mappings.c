@@ -36,17 +36,20 @@ lc_status lc_add_mappings(lc_space *space, lc_ffi_list_view request, lc_gpu_limi
 
 // () -> the records
 LC_EXPORT(intrinsics, 0) {
+  static const char *const families[] = {
+      [LC_VECTORS] = "vectors", [LC_WMMA] = "wmma", [LC_MMA] = "mma"};
   lc_text text = {0};
   for (const lc_intrinsic *each = lc_intrinsics; each < lc_intrinsics + lc_intrinsic_count;
        each++) {
-    lc_text_add(
-        &text,
-        "%s{\"name\":\"%s\",\"gpu\":%s,\"needs\":\"%s\",\"factors\":[\"%s\",\"%s\"],\"sum\":\"%s\","
-        "\"widened\":\"%s\",\"lanes\":%d,\"depth\":%d,\"callee\":\"%s\",\"evidence\":",
-        each == lc_intrinsics ? "[" : ",", each->name, each->device == LC_GPU ? "true" : "false",
-        each->needs, lc_dtypes[each->factors[0]].text, lc_dtypes[each->factors[1]].text,
-        lc_dtypes[each->sum].text, each->widened == LC_OTHER ? "" : lc_dtypes[each->widened].text,
-        each->lanes, each->depth, each->callee);
+    lc_text_add(&text,
+                "%s{\"name\":\"%s\",\"family\":\"%s\",\"needs\":\"%s\",\"factors\":[\"%s\",\"%s\"],"
+                "\"sum\":\"%s\","
+                "\"widened\":\"%s\",\"lanes\":%d,\"depth\":%d,\"callee\":\"%s\",\"evidence\":",
+                each == lc_intrinsics ? "[" : ",", each->name, families[each->family], each->needs,
+                lc_dtypes[each->factors[0]].text, lc_dtypes[each->factors[1]].text,
+                lc_dtypes[each->sum].text,
+                each->widened == LC_OTHER ? "" : lc_dtypes[each->widened].text, each->lanes,
+                each->depth, each->callee);
     lc_text_add_quoted(&text, each->evidence);
     lc_text_add(&text, "}");
   }

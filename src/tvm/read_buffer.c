@@ -166,7 +166,20 @@ lc_expr *lc_read_region(lc_reader *reader, TVMFFIAny region, lc_expr *value) {
                          LC_GET_LIST(region, REGION, region), value);
 }
 
+static void read_swizzle(lc_reader *reader, TVMFFIAny block) {
+  const TVMFFIAny mark = lc_tvm_lookup(LC_GET(block, BLOCK, annotations), "permuted_layout");
+  const bool is_marked = lc_tvm_integer(mark, 0) || *lc_ffi_as_text(&mark);
+  const lc_ffi_list_view writes = LC_GET_LIST(block, BLOCK, writes);
+  for (int i = 0; is_marked && i < writes.count; i++) {
+    const lc_buffer_view *view = find_view(reader, LC_GET(writes.items[i], REGION, source));
+    if (view && view->buffer->scope == LC_SCOPE_SHARED) {
+      lc_nest_swizzle_rows(reader->nest, view->buffer);
+    }
+  }
+}
+
 void lc_read_alignments(lc_reader *reader, TVMFFIAny block) {
+  read_swizzle(reader, block);
   enum { kWritten, kAxis, kFactor, kOffset, kParts };
   const TVMFFIAny field = lc_tvm_lookup(LC_GET(block, BLOCK, annotations), "buffer_dim_align");
   const lc_ffi_list_view marks = lc_ffi_as_list(&field);

@@ -77,6 +77,10 @@ static void read_for(lc_reader *reader, TVMFFIAny loop) {
                                      lc_tvm_integer(limit, -1));
   const TVMFFIAny stages = lc_tvm_lookup(annotations, "software_pipeline_stage");
   lc_nest_pipeline_loop(nest, lc_read_pipeline_depth(lc_ffi_as_list(&stages)));
+  // TVM's own mark does not tell: the public logs have it, and were built without cp.async.
+  if (lc_tvm_integer(lc_tvm_lookup(annotations, "loopcast.async_copies"), 0)) {
+    lc_nest_copy_asynchronously(nest);
+  }
   if (lc_tvm_integer(lc_tvm_lookup(annotations, "pragma_loop_partition_hint"), 0)) {
     lc_nest_partition_loop(nest);
   }
@@ -208,6 +212,32 @@ static bool read_dot(lc_reader *reader) {
   return true;
 }
 
+// Reads a block that holds one of our intrinsics for tensor cores from its declared regions: a
+// fill, a copy or a product. False for any other block.
+static bool read_tile_step(lc_reader *reader) {
+  const lc_ffi_list_view reads = LC_GET_LIST(reader->block, BLOCK, reads);
+  const lc_ffi_list_view writes = LC_GET_LIST(reader->block, BLOCK, writes);
+  const TVMFFIAny marks = LC_GET(reader->block, BLOCK, annotations);
+  const bool writes_fragment = lc_tvm_number(marks, "loopcast.writes_fragment") != 0;
+  if (!(writes_fragment || lc_tvm_number(marks, "loopcast.reads_fragment")) || writes.count != 1 ||
+      reads.count == 2 || reads.count > 3) {
+    return false;
+  }
+  lc_expr *tiles[3] = {lc_expr_integer(reader->nest, 0)};
+  for (int i = 0; i < reads.count; i++) {
+    tiles[i] = lc_read_region(reader, reads.items[i], NULL);
+  }
+  lc_expr *value =
+      reads.count == 3 ? lc_expr_product_of_tiles(reader->nest, "tvm_mma_sync", tiles) : tiles[0];
+  lc_expr *store = value ? lc_read_region(reader, writes.items[0], value) : NULL;
+  // To TVM it is a thread's own array of the whole tile's shape, of which nvcc keeps what is used.
+  if (store && writes_fragment && store->access->buffer->scope == LC_SCOPE_LOCAL) {
+    store->access->buffer->scope = LC_SCOPE_FRAGMENT;
+  }
+  add_block(reader, store);
+  return true;
+}
+
 // The repacking of a weight, stock's or ours, is left out of what is built and timed, and its
 // result comes in as a parameter.
 static bool skip_repacking(lc_reader *reader, TVMFFIAny block) {
@@ -260,7 +290,7 @@ static void read_realize(lc_reader *reader, TVMFFIAny realize) {
   if (lc_ffi_is_object(&init)) {
     read_init(reader, init, axes);
   }
-  if (!read_dot(reader)) {
+  if (!read_dot(reader) && !read_tile_step(reader)) {
     read_statement(reader, LC_GET(block, BLOCK, body));
   }
   lc_nest_close_condition(reader->nest);

@@ -11,13 +11,15 @@ from tvm.target import Target
 
 from loopcast.lowering.schedules import trace_text
 from loopcast.search.sketches import Breadth, Sketches, Task
+from loopcast.targets.devices import nearest_gpu
+from loopcast.targets.hardware import cuda_target
 from loopcast.tensorize.intrinsics import functions_of
 from loopcast.tensorize.records import INTRINSICS
 from references import contraction
 from support import CPU, ZEN3, module_of
 
 U8S8 = "dtype=uint8,weight_dtype=int8,out_dtype=int32"
-A100 = Target("nvidia/nvidia-a100")
+A100, T4 = (cuda_target({"kind": "cuda", "arch": arch}) for arch in ("sm_80", "sm_75"))
 
 
 def x86(mcpu, threads=2):
@@ -27,7 +29,7 @@ def x86(mcpu, threads=2):
 
 
 def sketches_of(source, target, breadth=Breadth.PRUNED):
-    device = "a100" if target.kind.name == "cuda" else ZEN3
+    device = nearest_gpu(target.arch) if target.kind.name == "cuda" else ZEN3
     return Sketches(Task(module_of(source), target, [], 1), [], breadth, device)
 
 
@@ -40,9 +42,16 @@ def draw(sketches, sketch, seed=0, wanted=()):
     return decisions, program, schedule
 
 
+def choosing(sketches, sketch, **values):
+    """Decisions that give the named knobs these values."""
+    knobs = sketches.descriptions[sketch]["knobs"]
+    return [[[*knobs].index(name), knobs[name].index(value)] for name, value in values.items()]
+
+
 def portable(source, schedule):
     """The same trace, with each intrinsic's description as its body, and threads as plain loops."""
     steps, decisions = json.loads(trace_text(schedule))
+    steps = [each for each in steps if each[2] != ["software_pipeline_async_stages"]]
     for kind, _, attributes, _ in steps:
         if kind == "Tensorize":
             description, _ = functions_of(attributes[0])

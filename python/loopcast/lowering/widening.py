@@ -70,6 +70,17 @@ def _copy(source: Any, target: Any, name: str) -> Any:
     return body
 
 
+def _narrowed(value: Any, dtype: str) -> Any:
+    """A value that is only moved keeps no casts, so that a GPU can copy it asynchronously."""
+    if isinstance(value, tvm.ir.Call) and getattr(value.op, "name", "").endswith("if_then_else"):
+        condition, *arms = value.args
+        return tirx.if_then_else(condition, *(_narrowed(each, dtype) for each in arms))
+    if isinstance(value, tirx.Cast) and str(value.value.ty.dtype) == dtype:
+        return value.value
+    is_zero = isinstance(value, tirx.FloatImm) and value.value == 0
+    return tirx.FloatImm(dtype, value.value) if is_zero else tirx.Cast(dtype, value)
+
+
 def _through(body: Any, narrow: dict[Any, Any]) -> Any:
     """With each buffer among the keys replaced by its narrow one, and casts around its elements."""
 
@@ -82,7 +93,7 @@ def _through(body: Any, narrow: dict[Any, Any]) -> Any:
         if (buffer := narrow.get(node.buffer)) is None:
             return node
         dtype = str(buffer.dtype) + re.sub(r"^float\d+", "", str(node.value.ty.dtype))
-        return tirx.BufferStore(buffer, tirx.Cast(dtype, node.value), node.indices)
+        return tirx.BufferStore(buffer, _narrowed(node.value, dtype), node.indices)
 
     def region(node: Any) -> Any:
         return tirx.BufferRegion(narrow.get(node.source, node.source), node.region)

@@ -8,24 +8,28 @@ from loopcast.tensorize.records import Intrinsic
 _FRAGMENT_SCOPES = {"mk": "matrix_a", "kn": "matrix_b", "mn": "accumulator"}
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     name: str
     axes: str
     dtype: str
     scope: str = "global"
+    alignment: int = 1  # Of its first element, in elements.
 
     def element(self) -> str:
         return f"{self.name}[{', '.join(self.axes)}]"
 
 
-class _Form(NamedTuple):
-    """The last of `tiles` is written. `sides` has each axis's extent, in the loops' order."""
+class Form(NamedTuple):
+    """The last of `tiles` is written. `sides` has each axis's extent, in the loops' order.
 
-    tiles: Sequence[_Tile]
+    The axis `0` has one element, and no loop.
+    """
+
+    tiles: Sequence[Tile]
     sides: dict[str, int]
     accumulates: bool
 
-    def _region(self, tile: _Tile) -> str:
+    def _region(self, tile: Tile) -> str:
         return f"{tile.name}[{', '.join(f'0:{self.sides[axis]}' for axis in tile.axes)}]"
 
     def _function(self, lines: Sequence[str], is_strided: bool) -> str:
@@ -33,7 +37,7 @@ class _Form(NamedTuple):
         head = []
         for tile in self.tiles:
             shape = [self.sides[axis] for axis in tile.axes]
-            options = f"offset_factor={1 if tile.scope == 'global' else 16}, scope='{tile.scope}'"
+            options = f"offset_factor={tile.alignment}, scope='{tile.scope}'"
             if is_strided:
                 head += [f"{tile.name}_row = T.int32()", f"{tile.name}_step = T.int32()"]
                 options += f", strides=[{tile.name}_row, {tile.name}_step]"
@@ -48,12 +52,13 @@ class _Form(NamedTuple):
 
     def functions(self, value: str, body: Sequence[str], is_strided: bool) -> tuple[str, str]:
         """The description stores `value` for each point of the axes."""
-        loops = ", ".join(f"{axis}_" for axis in self.sides)
-        kinds = "".join("S" if axis in self.tiles[-1].axes else "R" for axis in self.sides)
+        axes = {axis: side for axis, side in self.sides.items() if axis != "0"}
+        loops = ", ".join(f"{axis}_" for axis in axes)
+        kinds = "".join("S" if axis in self.tiles[-1].axes else "R" for axis in axes)
         description = [
-            f"for {loops} in T.grid{tuple(self.sides.values())}:",
+            f"for {loops} in T.grid{tuple(axes.values())}:",
             "    with T.sblock('step'):",
-            f"        {', '.join(self.sides)} = T.axis.remap('{kinds}', [{loops}])",
+            f"        {', '.join(axes)} = T.axis.remap('{kinds}', [{loops}])",
             f"        {self.tiles[-1].element()} = {value}",
         ]
         return self._function(description, False), self._function(body, is_strided)
@@ -63,7 +68,7 @@ def _cast(value: str, source: str, target: str) -> str:
     return value if source == target else f"T.Cast('{target}', {value})"
 
 
-def _sum_of_product(tiles: Sequence[_Tile], dtypes: Sequence[str]) -> str:
+def sum_of_product(tiles: Sequence[Tile], dtypes: Sequence[str]) -> str:
     """TVM leaves a cast back to its old type around each load of a factor that was widened."""
     total = tiles[-1]
     first, second = (
@@ -85,13 +90,13 @@ def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple
         name, stored = "ab"[position], intrinsic.widened or dtype
         whole = f"{stored}x{lanes * depth}"
         if position == int(with_lanes):
-            tiles.append(_Tile(name, "nk", stored))
+            tiles.append(Tile(name, "nk", stored))
             vectors.append(f"{name}.vload([0, 0], '{whole}')")
         else:
-            tiles.append(_Tile(name, "k", stored))
+            tiles.append(Tile(name, "k", stored))
             word = f"T.reinterpret('int32', {name}.vload([0], '{stored}x{depth}'))"
             vectors.append(f"T.reinterpret('{whole}', T.broadcast({word}, {lanes}))")
-    tiles.append(_Tile("c", "n", intrinsic.sum))
+    tiles.append(Tile("c", "n", intrinsic.sum))
     operands = ", ".join(vectors if first == intrinsic.factors[0] else vectors[::-1])
     sums = f"c[T.ramp(0, 1, {lanes})]"
     call = f"T.call_llvm_pure_intrin(T.llvm_lookup_intrinsic_id('{intrinsic.callee}'), "
@@ -102,13 +107,13 @@ def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple
         if intrinsic.widened
         else f"{sums} = {call}{sums}, {operands}, {result}",
     ]
-    form = _Form(tiles, {"n": lanes, "k": depth}, accumulates=True)
-    return form.functions(_sum_of_product(tiles, dtypes), body, is_strided=False)
+    form = Form(tiles, {"n": lanes, "k": depth}, accumulates=True)
+    return form.functions(sum_of_product(tiles, dtypes), body, is_strided=False)
 
 
-def _fragment(name: str, axes: str, dtype: str) -> _Tile:
+def _fragment(name: str, axes: str, dtype: str) -> Tile:
     scope = _FRAGMENT_SCOPES.get(axes) or _FRAGMENT_SCOPES[axes[::-1]]
-    return _Tile(name, axes, dtype, f"wmma.{scope}")
+    return Tile(name, axes, dtype, f"wmma.{scope}", 16)
 
 
 def wmma(
@@ -127,11 +132,11 @@ def wmma(
         tiles, value = [total], f"T.{intrinsic.sum}(0)"
         call = f"tvm_fill_fragment(c.data, {shape}, {place('c')}, T.float32(0)"
     elif step == "store":
-        tiles, value = [total, _Tile("s", axes, intrinsic.sum, "shared")], total.element()
+        tiles, value = [total, Tile("s", axes, intrinsic.sum, "shared", 16)], total.element()
         memory = f"s.access_ptr('w', ptr_type='{intrinsic.sum}'), s_row, 'row_major'"
         call = f"tvm_store_matrix_sync(c.data, {shape}, {place('c')}, {memory}"
     elif step == "load":
-        tiles = [_Tile("s", axes, factor, "shared.dyn"), _fragment("a", axes, factor)]
+        tiles = [Tile("s", axes, factor, "shared.dyn", 16), _fragment("a", axes, factor)]
         value = tiles[0].element()
         major = "row" if axes in _FRAGMENT_SCOPES else "col"
         memory = f"s.access_ptr('r', ptr_type='{factor}'), s_row, '{major}_major'"
@@ -142,7 +147,7 @@ def wmma(
             _fragment("b", axes.replace("m", ""), factor),
         ]
         tiles = [*(factors if int(with_lanes) else factors[::-1]), total]
-        value = _sum_of_product(tiles, intrinsic.factors)
+        value = sum_of_product(tiles, intrinsic.factors)
         call = "tvm_mma_sync(" + ", ".join(f"{name}.data, {place(name)}" for name in "cabc")
-    form = _Form(tiles, dict.fromkeys(axes, side), accumulates=step == "sum")
+    form = Form(tiles, dict.fromkeys(axes, side), accumulates=step == "sum")
     return form.functions(value, [f"T.evaluate(T.{call}, dtype='void'))"], is_strided=True)

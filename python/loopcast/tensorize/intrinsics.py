@@ -2,12 +2,13 @@
 
 A trace names an intrinsic as `loopcast.RECORD.` and then:
 - on a CPU `FIRST.SECOND.N`: the factors' types as they are written, and which has the lanes;
-- for WMMA `fill`, `store`, `load.AXES` or `sum.AXES.N`, with m for rows, n for lanes, k for depth.
+- for WMMA `fill`, `store`, `load.AXES` or `sum.AXES.N`, with m for rows, n for lanes, k for depth;
+- for `mma.sync` `fill`, `take`, `load.AXES.DTYPE.LAYOUT` or `sum.AXES.FIRST.N`.
 """
 
 import functools
 import threading
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import tvm
@@ -15,9 +16,14 @@ from tvm.s_tir import TensorIntrin
 from tvm.target import Target
 
 from loopcast.formats.modules import INTRINSIC_PREFIX, named_in
-from loopcast.tensorize import bodies
+from loopcast.tensorize import bodies, mma
 from loopcast.tensorize.records import INTRINSICS, Intrinsic
 
+_BODIES: dict[str, Callable[..., tuple[str, str]]] = {
+    "vectors": bodies.dot,
+    "wmma": bodies.wmma,
+    "mma": mma.functions,
+}
 _registering = threading.Lock()
 
 
@@ -32,7 +38,7 @@ def functions_of(name: str) -> tuple[tvm.tirx.PrimFunc, tvm.tirx.PrimFunc]:
     intrinsic = INTRINSICS.get(record)
     if not intrinsic or ".".join(variant) not in intrinsic.variants():
         raise ValueError(f"This version of loopcast has no intrinsic {name}.")
-    description, body = (bodies.wmma if intrinsic.gpu else bodies.dot)(intrinsic, *variant)
+    description, body = _BODIES[intrinsic.family](intrinsic, *variant)
     return tvm.script.from_source(description), tvm.script.from_source(body)
 
 

@@ -14,7 +14,7 @@ from loopcast.base.native import library
 @dataclasses.dataclass(frozen=True)
 class Intrinsic:
     name: str
-    gpu: bool
+    family: str
     needs: str
     factors: list[str]
     sum: str
@@ -23,6 +23,10 @@ class Intrinsic:
     depth: int
     callee: str
     evidence: str
+
+    @property
+    def gpu(self) -> bool:
+        return self.family != "vectors"
 
     def runs_on(self, target: Target) -> bool:
         if self.gpu:
@@ -35,12 +39,24 @@ class Intrinsic:
 
     def variants(self) -> Iterator[str]:
         """The suffixes of its registered names. A plain multiply-add needs no registration."""
-        if self.gpu:
+        if self.family == "mma":
+            yield from self._mma_variants()
+        elif self.family == "wmma":
             yield from ("fill", "store", "load.mk", "load.km", "load.kn", "load.nk")
             yield from (f"sum.{axes}.{n}" for axes in ("mkn", "mnk", "kmn") for n in "01")
         elif self.callee:
             orders = {".".join(self.factors), ".".join(self.factors[::-1])}
             yield from (f"{order}.{n}" for order in sorted(orders) for n in "01")
+
+    def _mma_variants(self) -> Iterator[str]:
+        is_bytes = self.factors[0].endswith("int8")  # They are neither transposed nor swizzled.
+        yield from ("fill", "take")
+        for dtype in sorted({*self.factors}):
+            for axes in ("mk", "nk") if is_bytes else ("mk", "nk", "km", "kn"):
+                yield f"load.{axes}.{dtype}.padded"
+                yield from () if is_bytes else [f"load.{axes}.{dtype}.swizzled"]
+            for axes in ("mnk",) if is_bytes else ("mnk", "mkn", "kmn"):
+                yield from (f"sum.{axes}.{dtype}.{n}" for n in "01")
 
 
 INTRINSICS = {each["name"]: Intrinsic(**each) for each in json.loads(str(library.intrinsics()))}

@@ -40,9 +40,12 @@ def apply_transcript(module: tvm.IRModule, block: str | None, trace: list[Any]) 
     schedule = Schedule(module, debug_mask=0, error_render_level="none")
     dtype = block and _index_dtype(module, block)
     for instruction in trace[0]:
-        if instruction[0] == "TransformBlockLayout":
+        if instruction[0] in ("TransformBlockLayout", "TransformLayout"):
             extents, axes = instruction[2]
             instruction[2] = [_index_map((tuple(extents), tuple(map(tuple, axes))), dtype)]
+        if instruction[0] == "TransformLayout":  # Of the first written buffer, with no padding.
+            instruction[1] += instruction[2]
+            instruction[2] = [0, 1, None, True]
     register_named(trace[0])
     Trace.apply_json_to_schedule(trace, schedule)
     return schedule

@@ -43,7 +43,7 @@ def _with_epilogue(spec: Spec, inputs: Tensors, out: te.Tensor, channel: int) ->
     if "relu" in steps:
         out = te.compute(x.shape, lambda *at: te.max(x[at], tirx.const(0, dtype)), "relu")
     if "gelu" in steps:
-        if not dtype.startswith("float"):
+        if "float" not in dtype:
             raise InputError(f"A GELU epilogue needs a floating-point output, not {dtype}.")
         half, scale = tirx.const(0.5, dtype), tirx.const(math.sqrt(0.5), dtype)
         out = te.compute(x.shape, lambda *at: x[at] * (half + half * te.erf(x[at] * scale)), "gelu")

@@ -7,7 +7,7 @@ from typing import Any
 from loopcast.base.errors import InputError, unknown_name
 from loopcast.base.settings import convert, normal_key, require_at_least
 
-_FLOATS = ("float32", "float16", "float64")
+_FLOATS = ("float32", "float16", "bfloat16", "float64")
 _DTYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64")
 _FLOAT_ONLY = {"layernorm", "rmsnorm", "softmax", "pool2d"}
 

@@ -4,6 +4,7 @@
 // unrolling.c finds the code that ends up straight. warp.c looks at what the lanes of one request
 // touch, and instructions.c counts what a warp executes. resources.c estimates registers and shared
 // memory, and from them occupancy and waves. traffic.c follows sectors through the caches.
+// waits.c counts what one warp waits for, and pipeline.c what asynchronous copies hide of that.
 // describe.c turns work into time, and encode.c all of it into rows of features.
 //
 // Words: a "request" is one warp's load or store, and a "sector" 32 bytes of a cache line. A "wave"
@@ -15,6 +16,8 @@
 #include "features/gpu/vocabulary.h"
 
 enum { LC_SECTOR_BYTES = 32, LC_LINE_BYTES = 128, LC_BANKS = 32, LC_WIDEST_ACCESS = 16 };
+// An SM deals its warps out to so many schedulers, each with a tensor core of its own.
+enum { LC_SCHEDULERS = 4 };
 
 typedef struct lc_gpu_kernel {
   const lc_node *root;
@@ -27,6 +30,9 @@ typedef struct lc_gpu_kernel {
   const lc_node *stage;
   double stage_steps;
   double stage_fetches;  // Global loads of one thread, in one step.
+  bool is_pooled;        // It has tensor cores or asynchronous copies: see vocabulary.h.
+  double copy_cycles;    // That an asynchronous copy takes,
+  double step_cycles;    // and that one step has other work for.
   double code;           // Instructions.
   // Statements that nvcc must unroll, beyond the marked ones, to keep the thread's arrays in
   // registers.
@@ -36,6 +42,7 @@ typedef struct lc_gpu_kernel {
   double wanted_registers;
   double registers;
   double shared_bytes;
+  double shared_room;          // How many times that goes into an SM's.
   double blocks_by_registers;  // Thread blocks that fit on an SM, by each resource.
   double blocks_by_shared;
   double blocks_on_sm;  // Thread blocks that the busiest SM gets in all,
@@ -82,8 +89,10 @@ typedef struct lc_gpu_block {
   double body_code;
   double code;
   double chains;
-  double index_divisions;  // Distinct ones, in the body.
-  double held_values;      // Values that are hoisted out of the hot loop, and so hold registers.
+  double index_divisions;   // Distinct ones, in the body.
+  double held_values;       // Values that are hoisted out of the hot loop, and so hold registers.
+  const lc_node *pipeline;  // The loop around it that has asynchronous copies, or NULL.
+  bool is_async_copy;
   bool uses_local_memory;
   bool needs_unrolling;  // Its array stays in registers only if nvcc unrolls unmarked loops.
   // Over its global accesses: sectors requested, moved from L2, and in the tiles that one step
@@ -123,6 +132,15 @@ void lc_gpu_count_instructions(lc_gpu_analysis *analysis);
 void lc_gpu_count_resources(lc_gpu_analysis *analysis);
 void lc_gpu_count_traffic(lc_gpu_analysis *analysis);
 void lc_gpu_count_waits(lc_gpu_analysis *analysis);
+void lc_gpu_count_seconds(lc_gpu_analysis *analysis);
+void lc_gpu_count_pipeline_waits(lc_gpu_analysis *analysis);
+
+// Whether TVM makes a cp.async of a block in a pipeline, if each lane moves `width` elements.
+bool lc_gpu_can_copy_asynchronously(const lc_expr *statement, int width);
+// The term under which the model sees this one's time in the kernel.
+int lc_gpu_booked_term(const lc_gpu_kernel *kernel, int term);
+// Fills in the block's nominal seconds for each term, as the model sees them.
+void lc_gpu_book_seconds(const lc_gpu_block *block, double *seconds);
 
 // The registers that one thread needs to hold a private buffer.
 double lc_gpu_array_registers(const lc_gpu_analysis *analysis, const lc_buffer *buffer);
@@ -136,6 +154,11 @@ static inline bool lc_is_global(const lc_buffer *buffer) {
 
 static inline bool lc_is_private(const lc_buffer *buffer) {
   return buffer->scope == LC_SCOPE_LOCAL || buffer->scope == LC_SCOPE_FRAGMENT;
+}
+
+// The share of a block's loads from L2 that go on to memory.
+static inline double lc_gpu_misses(const lc_gpu_block *block) {
+  return lc_fmin(block->work[LC_GPU_MEMORY_LOADS] / lc_fmax(block->work[LC_GPU_L2_LOADS], 1), 1);
 }
 
 // The factor that turns one thread's count into that of all active warps, over all launches.

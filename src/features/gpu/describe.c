@@ -1,4 +1,5 @@
 #include <math.h>
+#include <string.h>
 
 #include "features/gpu/analysis.h"
 
@@ -36,7 +37,10 @@ static double cycle_seconds(const lc_gpu *device, const lc_gpu_kernel *kernel, i
   }
 }
 
-static void count_seconds(lc_gpu_analysis *analysis) {
+void lc_gpu_count_seconds(lc_gpu_analysis *analysis) {
+  for (int k = 0; k < analysis->kernel_count; k++) {
+    memset(analysis->kernels[k].pipe_seconds, 0, sizeof analysis->kernels[k].pipe_seconds);
+  }
   for (int b = 0; b < analysis->nest->blocks.count; b++) {
     lc_gpu_block *block = &analysis->blocks[b];
     for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
@@ -68,13 +72,30 @@ lc_gpu_analysis lc_gpu_analyse(const lc_nest *nest, const lc_gpu *device, lc_are
                               .accesses = LC_NEW(arena, lc_gpu_access, nest->accesses.count),
                               .in_local_memory = LC_NEW(arena, bool, nest->buffers.count)};
   void (*const steps[])(lc_gpu_analysis *) = {
-      lc_gpu_find_kernels,    lc_gpu_find_unrolling, lc_gpu_count_instructions,
-      lc_gpu_count_resources, lc_gpu_count_traffic,  lc_gpu_count_waits,
-      count_seconds};
+      lc_gpu_find_kernels,    lc_gpu_find_unrolling,      lc_gpu_count_instructions,
+      lc_gpu_count_resources, lc_gpu_count_traffic,       lc_gpu_count_waits,
+      lc_gpu_count_seconds,   lc_gpu_count_pipeline_waits};
   for (size_t i = 0; i < sizeof steps / sizeof *steps && !arena->failed; i++) {
     steps[i](&analysis);
   }
   return analysis;
+}
+
+int lc_gpu_booked_term(const lc_gpu_kernel *kernel, int term) {
+  const bool is_pooled = kernel->is_pooled && term < LC_GPU_PRODUCT_GAPS;
+  for (int pool = LC_GPU_POOLED_ISSUE; is_pooled && pool < LC_GPU_TERM_COUNT; pool++) {
+    if (pipes[pool] == pipes[term]) {
+      return pool;
+    }
+  }
+  return term;
+}
+
+void lc_gpu_book_seconds(const lc_gpu_block *block, double *seconds) {
+  memset(seconds, 0, sizeof block->seconds);
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    seconds[lc_gpu_booked_term(block->kernel, term)] += block->seconds[term];
+  }
 }
 
 static void describe(const lc_nest *nest, const lc_device *device, lc_graph *graph,
@@ -87,10 +108,13 @@ static void describe(const lc_nest *nest, const lc_device *device, lc_graph *gra
   for (int b = 0; b < nest->blocks.count; b++) {
     const lc_gpu_block *block = &analysis.blocks[b];
     graph->groups[b] = (int32_t)(block->kernel - analysis.kernels);
+    double seconds[LC_GPU_TERM_COUNT];
+    lc_gpu_book_seconds(block, seconds);
     for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
-      graph->work[b * LC_GPU_TERM_COUNT + term] = (float)block->work[term];
-      graph->nominal_seconds[b * LC_GPU_TERM_COUNT + term] =
-          (float)lc_fmin(block->seconds[term], LC_HUGE);
+      const double cycles = lc_fmin(seconds[term] * device->gpu.clock_hz, LC_HUGE);
+      graph->work[b * LC_GPU_TERM_COUNT + term] =
+          (float)(term < LC_GPU_POOLED_ISSUE ? block->work[term] : cycles);
+      graph->nominal_seconds[b * LC_GPU_TERM_COUNT + term] = (float)lc_fmin(seconds[term], LC_HUGE);
     }
   }
 }

@@ -3,9 +3,6 @@
 
 #include "features/gpu/analysis.h"
 
-// An SM deals its warps out to so many schedulers.
-static const double kSchedulers = 4;
-
 static double fill(double count, double unit) {
   return count / (unit * ceil(count / unit));
 }
@@ -15,7 +12,7 @@ static void encode_launch(const lc_gpu *device, const lc_gpu_kernel *kernel,
   const double warps = kernel->resident * kernel->warps;
   row->threads = lc_capped(kernel->threads / device->warp_size * 4, 128);
   row->lane_use = (float)fill(kernel->threads, device->warp_size);
-  row->scheduler_balance = (float)fill(warps, kSchedulers);
+  row->scheduler_balance = (float)fill(warps, LC_SCHEDULERS);
   row->blocks_per_sm = lc_capped(8 * kernel->grid / device->sms, 512);
   row->sm_balance = (float)fill(kernel->grid, device->sms);
   row->resident_blocks = lc_capped(2 * (kernel->resident - 1), 64);
@@ -28,7 +25,7 @@ static void encode_launch(const lc_gpu *device, const lc_gpu_kernel *kernel,
       2 * lc_capped(8 * (kernel->wanted_registers / kernel->registers - 1), 32);
   row->register_room = lc_capped(4 * kernel->blocks_by_registers, 128);
   row->shared_use = lc_capped(kernel->shared_bytes / 1024, 128);
-  row->shared_room = lc_capped(4 * kernel->blocks_by_shared, 128);
+  row->shared_room = lc_capped(4 * kernel->shared_room, 128);
 }
 
 static void encode_kernel(const lc_gpu_analysis *analysis, const lc_gpu_kernel *kernel,
@@ -147,8 +144,11 @@ static void encode_block(const lc_gpu_analysis *analysis, const lc_node *node,
                          lc_gpu_block_row *row) {
   const lc_gpu_block *block = &analysis->blocks[node->id];
   const lc_access *store = node->block.store;
+  double booked[LC_GPU_TERM_COUNT];
+  lc_gpu_book_seconds(block, booked);
   for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
-    row->term_shares[term] = lc_capped(32 * block->seconds[term] / block->kernel->seconds, 64);
+    const double seconds = term < LC_GPU_POOLED_ISSUE ? block->seconds[term] : booked[term];
+    row->term_shares[term] = lc_capped(32 * seconds / block->kernel->seconds, 64);
   }
   encode_kernel(analysis, block->kernel, row);
   row->accumulates = node->block.accumulates;

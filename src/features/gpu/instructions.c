@@ -11,6 +11,9 @@ static const double kDivisionInstructions = 3;
 static const double kShiftInstructions = 1.5;
 // Instructions that an SM's cache holds.
 static const double kCodeCache = 4096;
+// Products that single warps issue reach 63% of an H100's 2,048 lanes (arXiv:2501.12084). The same
+// bound is assumed for later GPUs.
+static const double kMostWarpLanes = 0.63 * 2048;
 
 typedef struct counter {
   lc_gpu_analysis *analysis;
@@ -128,9 +131,11 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   if (lc_is_private(buffer) && !state->analysis->in_local_memory[buffer->id]) {
     return;
   }
-  state->counts[LC_GPU_MEMORY_INSTRUCTIONS] += own->count;
-  block->instructions += own->count;
-  block->body_code += own->in_body;
+  if (!block->is_async_copy) {  // Its store, which comes last, is part of its load.
+    state->counts[LC_GPU_MEMORY_INSTRUCTIONS] += own->count;
+    block->instructions += own->count;
+    block->body_code += own->in_body;
+  }
   if (lc_is_private(buffer)) {
     block->uses_local_memory = true;
     state->counts[LC_GPU_SPILLS] += own->count;
@@ -144,7 +149,15 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
     block->held_values += lc_iterations(state->node, irregular & block->body);
   }
   own->request = lc_gpu_sample_requests(state->analysis, access, width);
-  if (lc_is_global(buffer)) {
+  if (block->pipeline && lc_is_global(buffer)) {
+    block->is_async_copy = lc_gpu_can_copy_asynchronously(state->node->block.statement, width);
+  }
+  if (block->is_async_copy) {  // Each line goes straight to the banks.
+    double *passes = &state->counts[LC_GPU_ASYNC_COPIES];
+    *passes = lc_fmax(*passes, own->count * lc_fmax(own->request.lines, own->request.least_passes));
+    state->counts[LC_GPU_BANK_CONFLICTS] +=
+        own->count * (own->request.passes - own->request.least_passes);
+  } else if (lc_is_global(buffer)) {
     state->counts[LC_GPU_GLOBAL_LINES] += own->count * own->request.lines;
     state->counts[LC_GPU_GLOBAL_SECTORS] += own->count * own->request.sectors;
   } else {
@@ -161,6 +174,16 @@ static void count_test(counter *state, lc_index index) {
     add(state, LC_GPU_GUARDS, loops & ~state->block->lanes, 1);
     count_divisions(state, index);
   }
+}
+
+static void count_product(counter *state, const lc_expr *expr, lc_loop_set loops) {
+  add(state, LC_GPU_MEMORY_INSTRUCTIONS, loops, 1);
+  const double speed = lc_dtypes[expr->dtype].bytes == 1 ? 2 : 1;
+  const double products =
+      lc_matrix_operations(expr) / 2 * lc_iterations(state->node, state->block->own) / speed;
+  state->counts[LC_GPU_TENSOR_CORE] += products;
+  state->counts[LC_GPU_PRODUCT_GAPS] +=
+      products * lc_fmax(state->analysis->device->tensor_lanes / kMostWarpLanes - 1, 0);
 }
 
 static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loops) {
@@ -193,9 +216,7 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
       add(state, LC_GPU_SPECIAL_FUNCTIONS, loops, cost);
       break;
     case LC_OP_MATRIX:
-      add(state, LC_GPU_MEMORY_INSTRUCTIONS, loops, 1);
-      state->counts[LC_GPU_TENSOR_CORE] +=
-          lc_matrix_operations(expr) / 2 * lc_iterations(state->node, state->block->own);
+      count_product(state, expr, loops);
       break;
     default:
       add(state, LC_GPU_ARITHMETIC, loops, lc_is_fused_add(expr) ? 0 : cost);

@@ -72,6 +72,16 @@ static void find_stage(lc_gpu_analysis *analysis, const lc_node *node, lc_gpu_bl
   }
 }
 
+static void find_pipeline(const lc_node *node, lc_gpu_block *block) {
+  LC_FOR_ENCLOSING(loop, node) {
+    block->pipeline = loop->loop.is_asynchronous ? loop : block->pipeline;
+  }
+  block->kernel->is_pooled |= block->pipeline != NULL;
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    block->kernel->is_pooled |= ((const lc_expr *)node->block.exprs.items[i])->op == LC_OP_MATRIX;
+  }
+}
+
 void lc_gpu_find_kernels(lc_gpu_analysis *analysis) {
   const lc_list *blocks = &analysis->nest->blocks;
   lc_gpu_kernel *kernel = NULL;
@@ -95,6 +105,7 @@ void lc_gpu_find_kernels(lc_gpu_analysis *analysis) {
     lc_find_variation(node, NULL, block->varies);
     sort_loops(node, block);
     find_stage(analysis, node, block);
+    find_pipeline(node, block);
     kernel->threads = kernel->sides[0] * kernel->sides[1] * kernel->sides[2];
     kernel->warps = ceil(kernel->threads / analysis->device->warp_size);
   }

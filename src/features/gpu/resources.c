@@ -58,7 +58,9 @@ static void count_buffer(lc_gpu_analysis *analysis, const lc_buffer *buffer) {
   } else {
     // A local buffer that is computed from another takes over its registers, one by one.
     const double registers = lc_gpu_array_registers(analysis, buffer);
-    kernel->sums = buffer->scope == LC_SCOPE_FRAGMENT ? kernel->sums + registers
+    const lc_loop *home = &buffer->home->loop;
+    const int copies = 1 + (!home->is_asynchronous ? home->ahead : 0);
+    kernel->sums = buffer->scope == LC_SCOPE_FRAGMENT ? kernel->sums + copies * registers
                                                       : lc_fmax(kernel->sums, registers);
   }
 }
@@ -77,7 +79,7 @@ static double wanted_registers(const lc_gpu_analysis *analysis, int first, int e
       const lc_access *access = nest->accesses.items[i];
       const double values = analysis->accesses[i].in_body * analysis->accesses[i].request.width;
       *(lc_is_global(access->buffer) ? &global_loads : &shared_loads) +=
-          access->is_store ? 0 : values;
+          access->is_store || analysis->blocks[b].is_async_copy ? 0 : values;
     }
   }
   return ceil(kBaseRegisters + (kernel->stage_steps > 1 ? kStageRegisters : 0) +
@@ -93,8 +95,10 @@ static void fit_blocks(const lc_gpu *device, lc_gpu_kernel *kernel) {
       lc_fmin(kernel->wanted_registers, lc_fmax(lc_fmin(most, kMostRegisters), 2 * kRegisterUnit));
   kernel->blocks_by_registers =
       device->registers_per_sm / (slots * round_up(kernel->registers, kRegisterUnit));
+  const double shared_bytes = round_up(lc_fmax(kernel->shared_bytes, 1), kSharedUnit);
+  kernel->shared_room = device->shared_bytes_per_sm / shared_bytes;
   kernel->blocks_by_shared =
-      device->shared_bytes_per_sm / round_up(lc_fmax(kernel->shared_bytes, 1), kSharedUnit);
+      device->shared_bytes_per_sm / (shared_bytes + device->reserved_shared_bytes);
   const double room = lc_fmin(lc_fmin(device->blocks_per_sm, device->threads_per_sm / slots),
                               lc_fmin(kernel->blocks_by_registers, kernel->blocks_by_shared));
   kernel->blocks_on_sm = ceil(kernel->grid / device->sms);

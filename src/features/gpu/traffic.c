@@ -99,6 +99,9 @@ static void count_sectors(lc_gpu_analysis *analysis, const lc_access *access, re
   block->requested_sectors += requested;
   if (access->is_store) {  // L1 writes through.
     block->work[LC_GPU_L2_STORES] += requested;
+  } else if (block->is_async_copy &&
+             counted->request.width * lc_dtypes[access->buffer->dtype].bytes == LC_WIDEST_ACCESS) {
+    block->work[LC_GPU_L2_LOADS] += requested;  // These go past L1.
   } else {
     const double lost =
         lc_overflow(kernel->resident * kernel->stage_bytes, cache_bytes(device, kernel));

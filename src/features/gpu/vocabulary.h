@@ -11,37 +11,53 @@
 // Name, text, nominal cycles of one SM for one unit, pipe. A throughput's work is counted for whole
 // warps, over the grid; a latency's along one warp, over the waves. The cycles of the issue pipe
 // are in multiply-adds.
-#define LC_GPU_TERMS(X)                                                                          \
-  X(ARITHMETIC, "arithmetic", 1, issue)                                                          \
-  X(SPECIAL_FUNCTIONS, "special_functions", 8, issue) /* divisions, roots, exp */                \
-  X(INDEX_ARITHMETIC, "index_arithmetic", 0.7, issue)                                            \
-  X(GUARDS, "guards", 1, issue)                                                                  \
-  X(LOOP_STEPS, "loop_steps", 1.5, issue)                                                        \
-  X(MEMORY_INSTRUCTIONS, "memory_instructions", 0.7, issue) /* a vector is one */                \
-  X(CODE_FETCH, "code_fetch", 1, issue)                     /* of a loop too big to cache */     \
-  X(TENSOR_CORE, "tensor_core", 1, tensor)                  /* multiply-adds, over its lanes */  \
-  X(SHARED_LOADS, "shared_loads", 1, load_store)            /* passes over the 32 banks */       \
-  X(SHARED_STORES, "shared_stores", 1, load_store)                                               \
-  X(BANK_CONFLICTS, "bank_conflicts", 1, load_store) /* further passes */                        \
-  X(GLOBAL_LINES, "global_lines", 1, load_store)     /* that each request touches */             \
-  X(GLOBAL_SECTORS, "global_sectors", 0.25, load_store)                                          \
-  X(SPILLS, "spills", 2, load_store)                     /* accesses to local memory */          \
-  X(UNMARKED_ARRAYS, "unmarked_arrays", 0.3, load_store) /* those if only marked loops unroll */ \
-  X(L2_SPILLS, "l2_spills", 1.2, l2)                                                             \
-  X(MEMORY_SPILLS, "memory_spills", 1.2, memory)                                                 \
-  X(L2_LOADS, "l2_loads", 1.2, l2) /* sectors */                                                 \
-  X(L2_STORES, "l2_stores", 1.2, l2)                                                             \
-  X(MEMORY_LOADS, "memory_loads", 1.2, memory) /* sectors, over the bandwidth of all SMs */      \
-  X(MEMORY_STORES, "memory_stores", 1.2, memory)                                                 \
-  X(BLOCK_STARTS, "block_starts", 40, dispatch)                                                  \
-  X(SERIAL_ISSUE, "serial_issue", 2, latency)  /* instructions */                                \
-  X(DEPENDENCIES, "dependencies", 4, latency)  /* steps of a sum that wait for the last */       \
-  X(SHARED_WAITS, "shared_waits", 25, latency) /* rounds of loads that go out together */        \
-  X(GLOBAL_WAITS, "global_waits", 300, latency)                                                  \
-  X(BARRIERS, "barriers", 30, latency) /* and steps of reductions across threads */              \
-  X(WAVES, "waves", 500, latency)                                                                \
-  X(COLD_CODE, "cold_code", 2, latency) /* instructions, fetched once */                         \
-  X(LAUNCHES, "launches", 3000, none)
+//
+// The public logs have no kernel on tensor cores or with asynchronous copies, so what was learned
+// from them says nothing of such a kernel. Only such kernels have the terms from PRODUCT_GAPS on.
+// Their time in the earlier terms goes under one "pooled" term for each pipe, whose work is in
+// cycles. So all of it keeps its nominal cost until such kernels are measured.
+#define LC_GPU_TERMS(X)                                                                           \
+  X(ARITHMETIC, "arithmetic", 1, issue)                                                           \
+  X(SPECIAL_FUNCTIONS, "special_functions", 8, issue) /* divisions, roots, exp */                 \
+  X(INDEX_ARITHMETIC, "index_arithmetic", 0.7, issue)                                             \
+  X(GUARDS, "guards", 1, issue)                                                                   \
+  X(LOOP_STEPS, "loop_steps", 1.5, issue)                                                         \
+  X(MEMORY_INSTRUCTIONS, "memory_instructions", 0.7, issue) /* a vector is one */                 \
+  X(CODE_FETCH, "code_fetch", 1, issue)                     /* of a loop too big to cache */      \
+  X(TENSOR_CORE, "tensor_core", 1, tensor)                  /* multiply-adds of 16 bits */        \
+  X(SHARED_LOADS, "shared_loads", 1, load_store)            /* passes over the 32 banks */        \
+  X(SHARED_STORES, "shared_stores", 1, load_store)                                                \
+  X(BANK_CONFLICTS, "bank_conflicts", 1, load_store) /* further passes */                         \
+  X(GLOBAL_LINES, "global_lines", 1, load_store)     /* that each request touches */              \
+  X(GLOBAL_SECTORS, "global_sectors", 0.25, load_store)                                           \
+  X(SPILLS, "spills", 2, load_store)                     /* accesses to local memory */           \
+  X(UNMARKED_ARRAYS, "unmarked_arrays", 0.3, load_store) /* those if only marked loops unroll */  \
+  X(L2_SPILLS, "l2_spills", 1.2, l2)                                                              \
+  X(MEMORY_SPILLS, "memory_spills", 1.2, memory)                                                  \
+  X(L2_LOADS, "l2_loads", 1.2, l2) /* sectors */                                                  \
+  X(L2_STORES, "l2_stores", 1.2, l2)                                                              \
+  X(MEMORY_LOADS, "memory_loads", 1.2, memory) /* sectors, over the bandwidth of all SMs */       \
+  X(MEMORY_STORES, "memory_stores", 1.2, memory)                                                  \
+  X(BLOCK_STARTS, "block_starts", 40, dispatch)                                                   \
+  X(SERIAL_ISSUE, "serial_issue", 2, latency)  /* instructions */                                 \
+  X(DEPENDENCIES, "dependencies", 4, latency)  /* steps of a sum that wait for the last */        \
+  X(SHARED_WAITS, "shared_waits", 25, latency) /* rounds of loads that go out together */         \
+  X(GLOBAL_WAITS, "global_waits", 300, latency)                                                   \
+  X(BARRIERS, "barriers", 30, latency) /* and steps of reductions across threads */               \
+  X(WAVES, "waves", 500, latency)                                                                 \
+  X(COLD_CODE, "cold_code", 2, latency) /* instructions, fetched once */                          \
+  X(LAUNCHES, "launches", 3000, none)                                                             \
+  X(PRODUCT_GAPS, "product_gaps", 1, tensor)        /* multiply-adds that would have fitted in */ \
+  X(ASYNC_COPIES, "async_copies", 1, load_store)    /* lines, or passes over the banks */         \
+  X(SERIAL_PRODUCTS, "serial_products", 1, latency) /* cycles of one warp's tensor core */        \
+  X(PIPELINE_WAITS, "pipeline_waits", 1, latency)   /* cycles that its stages do not hide */      \
+  X(POOLED_ISSUE, "pooled_issue", 0, issue)                                                       \
+  X(POOLED_LOAD_STORE, "pooled_load_store", 0, load_store)                                        \
+  X(POOLED_L2, "pooled_l2", 0, l2)                                                                \
+  X(POOLED_MEMORY, "pooled_memory", 0, memory)                                                    \
+  X(POOLED_DISPATCH, "pooled_dispatch", 0, dispatch)                                              \
+  X(POOLED_LATENCY, "pooled_latency", 0, latency)                                                 \
+  X(POOLED_LAUNCHES, "pooled_launches", 0, none)
 
 #define LC_DECLARE_GPU_PIPE(name) LC_GPU_PIPE_##name,
 #define LC_DECLARE_GPU_TERM(name, ...) LC_GPU_##name,

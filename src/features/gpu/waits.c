@@ -10,6 +10,23 @@ static const double kPartialUnroll = 2;
 // A miss in L2 about doubles the wait.
 static const double kMissPenalty = 1;
 
+// The passes over the banks that take as long as one round of loads.
+static const double kPassesPerRound = 25;
+
+// After a barrier all warps load their first fragments at once, and have nothing to multiply until
+// those are there. The later ones arrive while they multiply.
+static double first_fragment_rounds(const lc_gpu_analysis *analysis, const lc_node *node) {
+  const lc_gpu_block *block = &analysis->blocks[node->id];
+  const lc_node *home = node->block.store->buffer->home;
+  const double fragments = lc_iterations(node, block->own & lc_loops_from(home->depth + 1));
+  double passes = 0;
+  for (int i = node->first_access; i < node->access_end; i++) {
+    const lc_access *access = analysis->nest->accesses.items[i];
+    passes += access->is_store ? 0 : analysis->accesses[i].request.passes;
+  }
+  return passes > 0 ? 1 + fragments * passes * block->kernel->warps / kPassesPerRound : 0;
+}
+
 static double rounds_of_loads(const lc_gpu_analysis *analysis, const lc_node *node,
                               bool is_global) {
   const lc_gpu_block *block = &analysis->blocks[node->id];
@@ -26,8 +43,16 @@ static double rounds_of_loads(const lc_gpu_analysis *analysis, const lc_node *no
   }
   // No load crosses a barrier.
   double steps = 1;
+  bool is_loaded_ahead = false;
   LC_FOR_ENCLOSING(loop, node) {
     steps *= analysis->loops[loop->id].is_stage ? (double)loop->loop.extent : 1;
+    is_loaded_ahead |= block->pipeline && loop->loop.ahead && !loop->loop.is_asynchronous;
+  }
+  if (block->is_async_copy || is_loaded_ahead) {
+    return 0;
+  }
+  if (block->kernel->is_pooled && !is_global && node->block.store && node->block.store->tile) {
+    return steps * first_fragment_rounds(analysis, node);
   }
   const double least = block->hot && !analysis->loops[block->hot->id].is_stage
                            ? lc_fmax(passes / kPartialUnroll, steps)
@@ -59,8 +84,10 @@ static double count_barriers(const lc_node *node, const lc_gpu_block *block) {
     return 0;
   }
   // There is a barrier before the tiles are filled and one after, or only one in a pipeline. A
-  // stage usually has two fills, so each is charged half of them.
-  const bool is_pipelined = block->kernel->stage && block->kernel->stage->loop.ahead;
+  // stage usually has two fills, so each is charged half of them. Waiting for asynchronous copies
+  // brings the second barrier back.
+  const bool is_pipelined =
+      block->kernel->stage && block->kernel->stage->loop.ahead && !block->pipeline;
   return lc_iterations(node, lc_gpu_refills(block, store->buffer)) * (is_pipelined ? 0.5 : 1);
 }
 
@@ -69,14 +96,21 @@ static void count_block(lc_gpu_analysis *analysis, const lc_node *node, bool sta
   lc_gpu_kernel *kernel = block->kernel;
   double *work = block->work;
   const double waves = node->block.executions > 0 ? kernel->launches * kernel->waves : 0;
-  const double misses = work[LC_GPU_MEMORY_LOADS] / lc_fmax(work[LC_GPU_L2_LOADS], 1);
   work[LC_GPU_SERIAL_ISSUE] = waves * block->instructions;
   work[LC_GPU_DEPENDENCIES] = waves * count_chains(node, block);
   work[LC_GPU_SHARED_WAITS] = waves * rounds_of_loads(analysis, node, false);
   work[LC_GPU_GLOBAL_WAITS] =
-      waves * rounds_of_loads(analysis, node, true) * (1 + kMissPenalty * lc_fmin(misses, 1));
+      waves * rounds_of_loads(analysis, node, true) * (1 + kMissPenalty * lc_gpu_misses(block));
   work[LC_GPU_BARRIERS] = waves * count_barriers(node, block);
-  work[LC_GPU_COLD_CODE] = block->code;
+  // A pipeline's first and last steps are written out.
+  work[LC_GPU_COLD_CODE] = block->code * (1 + (block->pipeline ? block->pipeline->loop.ahead : 0));
+  if (work[LC_GPU_TENSOR_CORE] > 0) {
+    const lc_gpu *device = analysis->device;
+    const double products =
+        (work[LC_GPU_TENSOR_CORE] + work[LC_GPU_PRODUCT_GAPS]) / lc_gpu_warps(block);
+    work[LC_GPU_SERIAL_PRODUCTS] =
+        waves * products * LC_SCHEDULERS / lc_fmax(device->tensor_lanes, device->fp32_lanes);
+  }
   if (starts_kernel) {
     work[LC_GPU_WAVES] = kernel->launches * kernel->waves;
     work[LC_GPU_BLOCK_STARTS] = kernel->launches * kernel->grid;

@@ -153,8 +153,20 @@ static void add_bank_passes(int64_t *offsets, int count, int bytes, lc_gpu_reque
   sum->words += words;
 }
 
+// As TVM does it. A row that is no multiple of eight runs long shares its number with the next.
+static int64_t swizzled(const lc_buffer *buffer, int64_t offset) {
+  enum { kRunElements = 8, kRuns = 8 };
+  const int64_t run_bytes = (int64_t)kRunElements * lc_dtypes[buffer->dtype].bytes;
+  const int64_t runs = lc_max(buffer->stored_shape[buffer->rank - 1] / kRunElements, 1);
+  const int64_t row = offset / run_bytes / runs % kRuns;
+  return (offset / run_bytes ^ (runs % kRuns ? row / 2 : row)) * run_bytes + offset % run_bytes;
+}
+
 static void add_request(const lc_buffer *buffer, int64_t *offsets, int count, int bytes,
                         lc_gpu_request *sum) {
+  for (int i = 0; buffer->is_swizzled && buffer->rank && i < count; i++) {
+    offsets[i] = swizzled(buffer, offsets[i]);
+  }
   sum->lanes += count;
   if (buffer->scope == LC_SCOPE_SHARED) {  // A wave of 64 goes through the banks in halves.
     for (int first = 0; first < count; first += LC_BANKS) {

@@ -78,7 +78,7 @@ static void resources_limit_the_resident_blocks(void) {
   CHECK_EQUAL(plain.resident, floor(65536 / (256 * 8 * ceil(plain.registers / 8))));
   CHECK_EQUAL(plain.waves, ceil(ceil(4096.0 / 108) / plain.resident));
   const int64_t deep[] = {1, 8, 1, 4, 1, 8, 1, 4, 128, 1};
-  CHECK_EQUAL(kernel_of(make_gpu_matmul(4096, deep, 4, 512)).resident, 5);  // 164 KiB / 32
+  CHECK_EQUAL(kernel_of(make_gpu_matmul(4096, deep, 4, 512)).resident, 4);  // 164 KiB / 33
   const int64_t virtual_threads[] = {2, 16, 1, 4, 2, 16, 1, 4, 16, 1};
   CHECK_EQUAL(kernel_of(make_gpu_matmul(4096, virtual_threads, 4, 512)).sums, 64);
 }
@@ -153,6 +153,24 @@ static void strides_waste_sectors_and_guards_idle_warps(void) {
   CHECK_EQUAL(work[LC_GPU_LAUNCHES], 2);
 }
 
+// An A100's SM has room for four tiles of 41 KiB, but not for the driver's share of each as well.
+static void the_driver_keeps_shared_memory_for_each_block(void) {
+  lc_nest *nest = lc_nest_create();
+  lc_buffer *tile = add_matrix(nest, LC_SCOPE_SHARED, 41, 256);
+  open_loop(nest, LC_LOOP_BLOCK_X, 4096);
+  lc_expr *row = open_loop(nest, LC_LOOP_SERIAL, 41);
+  lc_expr *column = open_loop(nest, LC_LOOP_THREAD_X, 256);
+  lc_expr *zero = lc_expr_constant(nest, LC_FLOAT32, 0);
+  lc_nest_add_block(nest, "fill",
+                    lc_expr_store(nest, tile, (lc_expr *[]){row, column}, NULL, zero));
+  close_loops(nest, 2);
+  lc_expr *first[] = {lc_expr_integer(nest, 0), lc_expr_integer(nest, 0)};
+  lc_nest_add_block(nest, "use", lc_expr_store(nest, tile, first, NULL, zero));
+  close_loops(nest, 1);
+  const lc_gpu_kernel kernel = kernel_of(nest);
+  CHECK(kernel.shared_room == 4 && kernel.resident == 3);
+}
+
 static double tensor_cycles(const char *arch) {
   lc_nest *nest = lc_nest_create();
   lc_expr *zero = lc_expr_integer(nest, 0);
@@ -171,6 +189,8 @@ static double tensor_cycles(const char *arch) {
   close_loops(nest, 2);
   lc_graph *graph = into_gpu_graph(nest, arch);
   CHECK_EQUAL(graph->work[LC_GPU_TENSOR_CORE], 1000 * 16 * 16 * 16);
+  CHECK(graph->nominal_seconds[LC_GPU_SERIAL_ISSUE] == 0 &&
+        graph->nominal_seconds[LC_GPU_POOLED_LATENCY] > 0);
   const double cycles =
       graph->nominal_seconds[LC_GPU_TENSOR_CORE] * lc_gpu_nearest(arch)->gpu.clock_hz;
   lc_graph_destroy(graph);
@@ -190,8 +210,8 @@ static void the_table_is_sound_and_finds_the_nearest(void) {
     CHECK_OK(lc_device_check(&(lc_device){.kind = LC_GPU, .gpu = lc_gpu_table[i].gpu}, NULL));
   }
   const char *const pairs[][2] = {{"sm_90a", "sm_90"},
-                                  {"sm_120", "sm_90"},
-                                  {"sm_61", "sm_70"},
+                                  {"sm_121", "sm_120"},
+                                  {"sm_60", "sm_70"},
                                   {"gfx90a", "gfx906"},
                                   {"", "sm_80"}};
   for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
@@ -204,6 +224,7 @@ int main(void) {
   a_small_cache_sends_each_wave_to_memory();
   vector_fetches_save_instructions_and_waves_of_64_halve_them();
   resources_limit_the_resident_blocks();
+  the_driver_keeps_shared_memory_for_each_block();
   too_many_sums_spill();
   padding_removes_bank_conflicts_and_a_pipeline_takes_room();
   strides_waste_sectors_and_guards_idle_warps();

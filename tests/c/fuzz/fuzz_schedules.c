@@ -62,7 +62,7 @@ static int choose_setting(writer *out, const lc_step *step) {
     case LC_STEP_SAMPLE_LOCATION:
       return lc_sketch_add_knob(&out->sketch,
                                 (lc_knob){knob_kind_of(step->kind), out->trace.step_count, 0,
-                                          step->output_count, 4, values});
+                                          step->output_count, 4, values, NULL});
     case LC_STEP_BIND:
       return LC_LOOP_BLOCK_X + choose(&out->from, LC_LOOP_KIND_COUNT - LC_LOOP_BLOCK_X);
     case LC_STEP_PARALLEL:

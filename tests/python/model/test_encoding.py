@@ -27,6 +27,7 @@ def encode():
     parts = collections.defaultdict(list)
     for each in json.loads(lzma.decompress(PROGRAMS.read_bytes())):
         kind, device = DEVICES[each["target"]["kind"]]
+        device = each.get("device", device)
         graph = Program(replay(each["module"], each["trace"])).graph(each["target"], device)
         terms = len(graph.terms)
         blocks = graph.features["block"]

@@ -1,6 +1,8 @@
 """Each record's instruction, in what the compilers make; and tensorized tuning from end to end."""
 
+import itertools
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,7 +20,7 @@ from loopcast.tensorize.intrinsics import available, functions_of
 from loopcast.tensorize.records import INTRINSICS
 from loopcast.upkeep import databases as commands
 from loopcast.wording import summaries
-from mapped import A100, U8S8, draw, portable, run, sketches_of, x86
+from mapped import T4, U8S8, draw, portable, run, sketches_of, x86
 from support import CPU, module_of, python
 
 ARM = Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76", "num-cores": 1})
@@ -33,9 +35,9 @@ RECORDS = {
     "avx512_pmaddwd_s8": (x86("cascadelake"), S8S8),
     "avx2_pmaddwd": (x86("haswell"), U8S8),
     "avx2_pmaddwd_s8": (x86("haswell"), S8S8),
-    "wmma_f16_f32": (A100, "dtype=float16,out_dtype=float32"),
-    "wmma_f16_f16": (A100, "dtype=float16"),
-    "wmma_s8_s32": (A100, S8S8),
+    "wmma_f16_f32": (T4, "dtype=float16,out_dtype=float32"),
+    "wmma_f16_f16": (T4, "dtype=float16"),
+    "wmma_s8_s32": (T4, S8S8),
 }
 needs_intrinsics = pytest.mark.skipif(not available(CPU), reason="this CPU has none of them")
 
@@ -75,17 +77,33 @@ def test_plain_code_is_not_taken_for_tensorized(record, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("record", [name for name, each in INTRINSICS.items() if each.gpu])
+@pytest.mark.parametrize(
+    "record", [name for name, each in INTRINSICS.items() if each.family == "wmma"]
+)
 def test_nvcc_makes_tensor_core_instructions(record, tmp_path, monkeypatch):
     monkeypatch.setenv("TVM_CUDA_COMPILE_MODE", "nvcc")
     _, schedule, notes = drawn(record, "m=61,n=96,k=70,layout=nt")
-    with A100:
-        source = tvm.tirx.build(schedule.mod, A100).imports[0].inspect_source("cuda")
+    with T4:
+        source = tvm.tirx.build(schedule.mod, T4).imports[0].inspect_source("cuda")
     assert shows_tile(source, notes)
     assert "__syncthreads" in source[source.rindex("store_matrix_sync") :]
     (tmp_path / "kernel.cu").write_text(source)
-    subprocess.run(["nvcc", "-arch=sm_80", "-ptx", "kernel.cu"], cwd=tmp_path, check=True)
+    subprocess.run(["nvcc", "-arch=sm_75", "-ptx", "kernel.cu"], cwd=tmp_path, check=True)
     assert "wmma.mma.sync" in (tmp_path / "kernel.ptx").read_text()
+
+
+@pytest.mark.parametrize("layout", ["nn", "nt", "tn"])
+def test_wmma_loads_bytes_from_multiples_of_32(layout):
+    sketches = sketches_of(f"gemm:m=64,n=64,k=128,layout={layout},{S8S8}", T4)
+    for seed in range(4):
+        source = tvm.tirx.build(draw(sketches, seed % 2, seed)[2].mod, T4).imports[0]
+        loads = re.findall(
+            r"load_matrix_sync\(.*?\], \(&\((.*)\)\), \d+\)", source.inspect_source("cuda")
+        )
+        assert loads
+        for address, warp in itertools.product(loads, range(4)):
+            index = address[address.index("[") + 1 : -1].replace("(int)threadIdx.y", str(warp))
+            assert eval(index.replace("/", "//")) % 32 == 0, address
 
 
 @pytest.mark.parametrize("record", [name for name, (_, types) in RECORDS.items() if types == U8S8])

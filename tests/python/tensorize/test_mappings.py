@@ -9,6 +9,7 @@ from loopcast import Program
 from loopcast.search.sketches import Breadth
 from mapped import (
     A100,
+    T4,
     U8S8,
     assert_matches_numpy,
     draw,
@@ -50,10 +51,12 @@ AWKWARD = [
     (AVX512, f"conv1d:in=6,out=17,length=9,layout=nhwc,{U8S8}"),
     (AVX2, "conv1d:in=3,out=5,length=9,stride=2,dtype=int8,out_dtype=int32"),
     (x86("alderlake"), "gemm:m=9,n=11,k=13,dtype=int8,weight_dtype=uint8,out_dtype=int32"),
-    (A100, f"gemm:m=33,n=50,k=19,epilogue=bias_relu,{HALF}"),
-    (A100, "gemm:m=17,n=32,k=40,layout=tt,dtype=float16"),
-    (A100, "bmm:batch=2,size=19,layout=nt,dtype=int8,out_dtype=int32"),
-    (A100, f"conv1d:in=5,out=17,length=21,stride=2,{HALF}"),
+    (A100, f"gemm:m=33,n=50,k=69,epilogue=bias_relu,{HALF}"),
+    (A100, f"conv1d:in=5,out=17,length=21,stride=2,{U8S8}"),
+    (T4, f"gemm:m=33,n=50,k=19,epilogue=bias_relu,{HALF}"),
+    (T4, "gemm:m=17,n=32,k=40,layout=tt,dtype=float16"),
+    (T4, "bmm:batch=2,size=19,layout=nt,dtype=int8,out_dtype=int32"),
+    (T4, f"conv1d:in=5,out=17,length=21,stride=2,{HALF}"),
 ]
 
 
@@ -76,11 +79,11 @@ def test_every_mapping_matches_numpy(target, name):
         (AVX2, "conv2d:in=8,out=24,side=12,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu"),
         (AVX2, "depthwise:channels=32,side=12,layout=nhwc"),
         (AVX2, "conv2d:in=4,out=16,side=12,kernel=3,groups=2,epilogue=relu"),
-        (A100, "conv1d:in=32,out=32,length=16,groups=2,epilogue=relu,dtype=float16"),
+        (T4, "conv1d:in=32,out=32,length=16,groups=2,epilogue=relu,dtype=float16"),
         (AVX2, f"gemm:m=36,n=72,k=50,{U8S8}"),
         (AVX512, f"conv2d:in=8,out=32,side=8,kernel=3,{U8S8}"),
-        (A100, f"gemm:m=96,n=128,k=70,{HALF}"),
-        (A100, "conv2d:in=16,out=32,side=8,kernel=3,dtype=int8,out_dtype=int32"),
+        (T4, f"gemm:m=96,n=128,k=70,{HALF}"),
+        (T4, "conv2d:in=16,out=32,side=8,kernel=3,dtype=int8,out_dtype=int32"),
     ],
 )
 def test_c_builds_the_nest_that_tvm_makes(target, name):
@@ -111,10 +114,10 @@ def test_mappings_come_from_the_indices_and_not_from_names():
 
 def test_a_convolution_has_partial_mappings_in_both_orientations():
     name = f"conv2d:in=64,out=64,side=56,kernel=3,{HALF}"
-    every = groups_of(sketches_of(name, A100, Breadth.UNPRUNED))
+    every = groups_of(sketches_of(name, T4, Breadth.UNPRUNED))
     assert len(every) == 2 * 3 * 7  # Subsets of the pixels' two axes, and of the three summed ones.
-    assert groups_of(sketches_of(name, A100, Breadth.WHOLE)) == {("i2i3", "i1", "rcr0r1")}
-    pruned = sketches_of(name, A100)
+    assert groups_of(sketches_of(name, T4, Breadth.WHOLE)) == {("i2i3", "i1", "rcr0r1")}
+    pruned = sketches_of(name, T4)
     assert {lanes == "i1" for _, lanes, _ in groups_of(pruned)} == {True, False}
     assert all("rc" in depth for _, _, depth in groups_of(pruned))  # Taps alone are mostly padding.
     assert sum(pruned.mappings["pruned"].values()) == len(every) - len(pruned)
