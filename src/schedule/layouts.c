@@ -235,9 +235,11 @@ void lc_transform_layout(lc_schedule *schedule, lc_item *item, const lc_new_axis
     const lc_access *access = find_access(user->stage, old);
     rewrite.place = access && rewrite.to ? LC_NEW(arena, lc_index, count) : NULL;
     for (int i = 0; rewrite.place && i < count; i++) {
-      const lc_index source = access->indices[__builtin_ctzll(dimensions[i].sources)];
-      rewrite.place[i] = lc_index_remainder(
-          arena, lc_index_quotient(arena, source, dimensions[i].divisor), shape[i]);
+      const int source = __builtin_ctzll(dimensions[i].sources);
+      const lc_index part =
+          lc_index_quotient(arena, access->indices[source], dimensions[i].divisor);
+      const bool wraps = dimensions[i].divisor * shape[i] < old->shape[source];
+      rewrite.place[i] = wraps ? lc_index_remainder(arena, part, shape[i]) : part;
     }
     if (rewrite.place) {
       lc_rewrite_stage(schedule, user->stage, &rewrite);

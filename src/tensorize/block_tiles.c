@@ -1,6 +1,7 @@
 #include "tensorize/block_tiles.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/numbers.h"
 
@@ -60,6 +61,20 @@ static int64_t count_tiles(const lc_block_tile *block, int side) {
   return lc_ceil_div(lc_mapped_extent(block->mapping, side), block->sides[side]);
 }
 
+static int64_t count_resident(const lc_block_tile *block, int64_t shared_bytes) {
+  const lc_mapping *mapping = block->mapping;
+  const lc_gpu *gpu = &mapping->options->device.gpu;
+  double grid = (double)block->splits * (double)count_tiles(block, LC_TILE_ROWS) *
+                (double)count_tiles(block, LC_TILE_LANES);
+  for (int i = 0; i < mapping->rank - 3; i++) {
+    grid *= (double)mapping->axes[i].extent;
+  }
+  const double room =
+      lc_fmin(gpu->shared_bytes_per_sm / ((double)shared_bytes + gpu->reserved_shared_bytes),
+              gpu->threads_per_sm / (double)(block->warps * LC_WARP_SIZE));
+  return (int64_t)lc_fmin(room, ceil(grid / gpu->sms));
+}
+
 void lc_plan_block(lc_block_tile *block) {
   lc_script *script = block->script;
   int64_t stage_bytes = 0;
@@ -81,6 +96,42 @@ void lc_plan_block(lc_block_tile *block) {
   while (rows % block->group) {
     block->group--;
   }
+  block->resident = count_resident(block, block->stages * stage_bytes);
+}
+
+// The dimension of the factor's buffer that the innermost summed axis indexes, or -1.
+static int find_channels(const lc_block_tile *block, const lc_item *producer, int factor) {
+  const lc_contraction *contraction = block->mapping->contraction;
+  const lc_contraction_axis *channels = &contraction->axes[contraction->rank - 1];
+  const lc_stage *stage = producer->stage;
+  const lc_access *store = stage->store->access;
+  int64_t stride = 1;
+  for (int i = stage->rank; store->buffer->rank == stage->rank && i-- > 0;) {
+    if (stride == channels->strides[factor] && store->buffer->shape[i] == channels->origin.extent) {
+      return lc_stage_axis(stage, store->indices[i]) == i ? i : -1;
+    }
+    stride *= store->buffer->shape[i];
+  }
+  return -1;
+}
+
+// Launches the factor's producer so that it stores the channels innermost.
+static void transpose_image(const lc_block_tile *block, lc_item *producer, int factor) {
+  lc_script *script = block->script;
+  const int channels = lc_script_is_stuck(script) ? -1 : find_channels(block, producer, factor);
+  if (channels < 0) {
+    return;
+  }
+  const lc_buffer *buffer = producer->stage->store->access->buffer;
+  const int rank = buffer->rank;
+  lc_new_axis axes[LC_MAX_RANK];
+  for (int i = 0; i < rank; i++) {
+    const int old = i == rank - 1 ? channels : i + (i >= channels);
+    axes[i] = (lc_new_axis){(uint64_t)1 << old, 1, buffer->shape[old]};
+  }
+  lc_script_lay_out(script, producer, axes, rank);
+  lc_script_transform(script, producer, axes, rank);
+  lc_launch_packing(script, producer);
 }
 
 // Gives the stage that fills the factor's tile.
@@ -88,13 +139,19 @@ static lc_item *choose_source(lc_block_tile *block, const lc_operands *operands,
   lc_script *script = block->script;
   lc_item *copy = operands->copies[factor];
   const bool is_constant = block->mapping->contraction->constant == factor;
-  if (is_constant) {
-    script->decisions[script->sketch->knobs[LC_SOURCE_KNOB + factor].first] = LC_PACKED;
+  const bool is_transposed =
+      block->mapping->contraction->has_channels_last && operands->producers[factor];
+  if (is_constant || is_transposed) {
+    script->decisions[script->sketch->knobs[LC_SOURCE_KNOB + factor].first] =
+        is_constant ? LC_PACKED : LC_PRODUCED;
   }
   const lc_source source = (lc_source)lc_script_value(
       script, LC_SOURCE_KNOB + factor, operands->producers[factor] ? LC_PRODUCED : LC_PACKED);
   block->sources[factor] = source;
   lc_script_inline(script, source == LC_PRODUCED ? NULL : operands->producers[factor]);
+  if (is_transposed) {
+    transpose_image(block, operands->producers[factor], factor);
+  }
   if (source != LC_PACKED) {
     lc_script_set_scope(script, copy, LC_SCOPE_SHARED, "shared.dyn");
     return copy;

@@ -38,10 +38,11 @@ typedef struct lc_block_tile {
   int64_t sides[3];  // The depth is that of one step.
   int64_t warps;
   // lc_plan_block:
-  int64_t splits;  // Blocks that share one tile's sum. A last kernel adds their parts up.
-  int64_t steps;   // Of one block.
-  int64_t stages;  // Steps that are in shared memory at a time.
-  int64_t group;   // Rows of tiles that consecutive blocks take, so that they meet in L2.
+  int64_t splits;    // Blocks that share one tile's sum. A last kernel adds their parts up.
+  int64_t steps;     // Of one block.
+  int64_t stages;    // Steps that are in shared memory at a time.
+  int64_t group;     // Rows of tiles that consecutive blocks take, so that they meet in L2.
+  int64_t resident;  // Blocks on one SM, as far as shared memory and the grid decide.
   bool is_swizzled[2];
   // lc_open_block:
   lc_source sources[2];

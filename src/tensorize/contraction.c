@@ -71,7 +71,7 @@ static bool list_axes(lc_arena *arena, const lc_stage *stage, const product *fou
     const int64_t divisor = find_divisor(found, axis);
     const lc_new_axis parts[] = {{(uint64_t)1 << i, divisor, axis->loop.extent / divisor},
                                  {(uint64_t)1 << i, 1, divisor}};
-    contraction->is_split |= divisor > 1;
+    contraction->is_rearranged |= divisor > 1;
     for (int j = 0; j < 2 && parts[j].extent > 1; j++) {
       if (contraction->rank == LC_MAX_CONTRACTION_RANK) {
         return false;
@@ -83,6 +83,21 @@ static bool list_axes(lc_arena *arena, const lc_stage *stage, const product *fou
     }
   }
   return true;
+}
+
+static uint64_t find_windows(const lc_stage *stage) {
+  uint64_t windows = 0;
+  for (int factor = 0; factor < 2; factor++) {
+    const lc_access *load = stage->loads.items[factor];
+    for (int dimension = 0; dimension < load->buffer->rank; dimension++) {
+      uint64_t used = 0;
+      for (int i = 0; i < stage->rank; i++) {
+        used |= (uint64_t)lc_index_uses(load->indices[dimension], stage->axes[i].loop) << i;
+      }
+      windows |= used & ~stage->reductions ? used & stage->reductions : 0;
+    }
+  }
+  return windows;
 }
 
 // Finds each axis's strides and class. The stage's axes must be exactly the contraction's.
@@ -103,6 +118,7 @@ static void classify(lc_arena *arena, const lc_stage *stage, lc_contraction *con
       }
     }
   }
+  contraction->windows = find_windows(stage);
   const uint64_t *indexing = contraction->indexing;
   contraction->classes[LC_OF_FIRST] = indexing[LC_RESULT] & indexing[0] & ~indexing[1];
   contraction->classes[LC_OF_SECOND] = indexing[LC_RESULT] & ~indexing[0] & indexing[1];
@@ -192,6 +208,33 @@ const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
   }
   classify(&scratch->arena, stages.items[contraction->stage]->stage, contraction);
   return contraction->classes[LC_SUMMED] ? NULL : "each of its sums has one term";
+}
+
+// Takes bit `first` of a group to the end, and moves those after it down.
+static uint64_t rotated(uint64_t group, int first, int rank) {
+  const uint64_t before = group & (((uint64_t)1 << first) - 1);
+  return before | (group >> (first + 1) << first) | (group >> first & 1) << (rank - 1);
+}
+
+bool lc_move_channels_last(const lc_contraction *contraction, lc_contraction *moved) {
+  const int rank = contraction->rank;
+  const uint64_t summed = contraction->classes[LC_SUMMED];
+  const int first = rank - __builtin_popcountll(summed);
+  if (first > rank - 2 || (summed & (((uint64_t)1 << first) - 1)) ||
+      contraction->windows != (summed & (summed - 1))) {
+    return false;
+  }
+  *moved = *contraction;
+  moved->is_rearranged = moved->has_channels_last = true;
+  for (int i = first; i < rank; i++) {
+    moved->axes[i] = contraction->axes[i + 1 < rank ? i + 1 : first];
+  }
+  moved->windows = rotated(contraction->windows, first, rank);
+  for (int i = 0; i < LC_OPERAND_COUNT; i++) {
+    moved->indexing[i] = rotated(contraction->indexing[i], first, rank);
+    moved->in_last_dimension[i] = rotated(contraction->in_last_dimension[i], first, rank);
+  }
+  return true;
 }
 
 double lc_group_extent(const lc_contraction *contraction, uint64_t group) {

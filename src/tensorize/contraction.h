@@ -35,10 +35,13 @@ typedef struct lc_contraction {
   // For each operand, the axes that appear in its indices, and those in its last index.
   uint64_t indexing[LC_OPERAND_COUNT];
   uint64_t in_last_dimension[LC_OPERAND_COUNT];
+  uint64_t windows;  // Summed axes that share an index of a factor with one that is not summed.
   lc_dtype dtypes[LC_OPERAND_COUNT];
   int constant;  // The factor that can be packed when the kernel is compiled, or -1.
-  // Some axis of the stage has become two.
-  bool is_split;
+  // Some axis of the stage has become two, or has moved.
+  bool is_rearranged;
+  // The summed axis that was the first is now the last, as a convolution's channels may be.
+  bool has_channels_last;
   bool starts_at_zero;
   bool is_spelled_plainly;  // As `sum + cast(a) * cast(b)`, which TVM matches to the letter.
 } lc_contraction;
@@ -47,6 +50,10 @@ typedef struct lc_contraction {
 // `scratch` is emptied, and names go in the kernel's arena.
 const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
                                 lc_contraction *contraction);
+
+// The same contraction with `has_channels_last`. False unless the summed axes are the last, there
+// are several, and the first of them is the only one that is no window over a factor.
+bool lc_move_channels_last(const lc_contraction *contraction, lc_contraction *moved);
 
 // Whether two blocks have the same name. A trace finds blocks by name, so it could not tell them
 // apart.

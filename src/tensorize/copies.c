@@ -13,6 +13,7 @@ enum {
   kParallelFrom = 4096,  // Elements, below which threads do not pay.
   kTasksPerThread = 8,
   kKernelThreads = 256,
+  kSectorBytes = 32,
 };
 
 typedef struct copy {
@@ -457,18 +458,7 @@ int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes
   return lc_dtypes[store->access->buffer->dtype].bytes == 1 && width < 4 ? 1 : width;
 }
 
-static lc_item *bind_threads(lc_script *script, lc_item *const *loops, int count) {
-  lc_item *threads = lc_script_fuse(script, loops, count);
-  if (!threads) {
-    return lc_schedule_stop(&script->schedule, LC_REJECTED);
-  }
-  lc_script_mark(script, lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
-                 LC_LOOP_BLOCK_X);
-  lc_script_mark(script, threads, LC_LOOP_THREAD_X);
-  return threads;
-}
-
-lc_item *lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes) {
+void lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes) {
   const int64_t width = most_bytes ? lc_gpu_vector_width(script, item, most_bytes) : 1;
   lc_items around;
   lc_script_loops(script, item, &around);
@@ -485,7 +475,14 @@ lc_item *lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes) {
     around.items[spatial - 1] = lc_script_split(script, &lanes, width);
     lc_script_mark(script, lanes, LC_LOOP_VECTOR);
   }
-  return bind_threads(script, around.items, spatial);
+  lc_item *threads = lc_script_fuse(script, around.items, spatial);
+  if (!threads) {
+    lc_schedule_stop(&script->schedule, LC_REJECTED);
+    return;
+  }
+  lc_script_mark(script, lc_script_split(script, &threads, lc_min(threads->extent, kKernelThreads)),
+                 LC_LOOP_BLOCK_X);
+  lc_script_mark(script, threads, LC_LOOP_THREAD_X);
 }
 
 // The loop along which the stage's main load is contiguous, or NULL.
@@ -498,8 +495,8 @@ static lc_item *find_source_run(const copy *state) {
   return NULL;
 }
 
-// To transpose, neighbouring threads read neighbouring elements, and each gathers a whole vector in
-// registers before it stores that.
+// To transpose, each thread gathers a vector in registers. Neighbouring threads store a whole
+// sector of those, and the next ones read the source's next elements.
 void lc_launch_packing(lc_script *script, lc_item *item) {
   copy state;
   if (!start(&state, script, item, NULL)) {
@@ -517,22 +514,34 @@ void lc_launch_packing(lc_script *script, lc_item *item) {
   if (loops.count < 2) {
     return;
   }
-  lc_item *lanes = loops.items[loops.count - 1];
+  lc_item **own = loops.items + loops.count - 2;
+  lc_item *along = own[0];
+  lc_item *lanes = own[1];
   const int bytes = lc_dtypes[store->stage->store->access->buffer->dtype].bytes;
-  loops.items[loops.count - 1] = loops.items[loops.count - 2];
-  loops.items[loops.count - 2] = lc_script_split(script, &lanes, LC_SCRATCH_VECTOR_BYTES / bytes);
-  lc_script_reorder(script, loops.items, loops.count);
-  lc_item *threads = bind_threads(script, loops.items, loops.count);
-  lc_script_compute_at(script, item, threads);
+  const int64_t width = LC_SCRATCH_VECTOR_BYTES / bytes;
+  const int64_t vectors = lc_gcd(lanes->extent / width, kSectorBytes / LC_SCRATCH_VECTOR_BYTES);
+  lc_item *across = lc_script_split(script, &lanes, width);
+  own[0] = lc_script_split(script, &along, lc_min(along->extent, kKernelThreads / vectors));
+  own[1] = lc_script_split(script, &across, vectors);
+  own[2] = along;
+  own[3] = across;
+  lc_script_reorder(script, loops.items, loops.count + 2);
+  lc_script_compute_at(script, item, across);
+  lc_script_mark(script, lc_script_fuse(script, loops.items, loops.count), LC_LOOP_BLOCK_X);
+  lc_script_mark(script, lc_script_fuse(script, own + 2, 2), LC_LOOP_THREAD_X);
   lc_script_mark(script, lanes, LC_LOOP_VECTOR);
   lc_script_loops(script, item, &loops);
   lc_script_mark(script, loops.count ? loops.items[loops.count - 1] : NULL, LC_LOOP_UNROLLED);
 }
 
+static bool is_launched(const lc_schedule *schedule, lc_item *item) {
+  return lc_is_grid_block(lc_child_holding(&schedule->root, item)->kind);
+}
+
 void lc_launch_others(lc_script *script, const lc_item *sum) {
   for (int i = 0; i < script->stages.count; i++) {
     lc_item *item = script->stages.items[i];
-    if (item->parent && item != sum) {
+    if (item->parent && item != sum && !is_launched(&script->schedule, item)) {
       const bool is_move =
           !lc_script_is_stuck(script) && can_be_wide(item->stage->store->operands[0]);
       lc_launch_stage(script, item, is_move ? LC_SCRATCH_VECTOR_BYTES : 0);

@@ -82,7 +82,8 @@ static void order_gpu_axes(lc_mapping *mapping) {
   const lc_contraction *contraction = mapping->contraction;
   const int of_lanes = mapping->lane_class;
   // Tensor cores can transpose only elements of 16 bits.
-  const bool is_depth_last = lc_dtypes[contraction->dtypes[0]].bytes == 1 ||
+  const bool is_depth_last = contraction->has_channels_last ||
+                             lc_dtypes[contraction->dtypes[0]].bytes == 1 ||
                              (lc_group_has_unit_stride(contraction, mapping->depth, of_lanes) &&
                               !lc_group_has_unit_stride(contraction, mapping->lanes, of_lanes));
   const bool is_depth_first =
@@ -190,6 +191,27 @@ static void map_summed_axes(enumeration *state) {
   }
 }
 
+// No vector can be read along a window, which starts anywhere. So the image is transposed by a
+// kernel of its own, and the sum runs over its channels innermost.
+static void map_channels_last(enumeration *state) {
+  const lc_contraction *contraction = state->model.contraction;
+  lc_contraction *moved = LC_NEW(state->arena, lc_contraction, 1);
+  if (!moved || !lc_move_channels_last(contraction, moved)) {
+    return;
+  }
+  const int64_t channels = moved->axes[moved->rank - 1].origin.extent;
+  if (channels * lc_dtypes[moved->dtypes[0]].bytes % LC_GPU_VECTOR_BYTES == 0) {
+    enumeration own = {state->arena, state->model, {0}};
+    own.model.contraction = moved;
+    for (int factor = 2; factor-- > 0; own.found.count = 0) {
+      map_factor(&own, factor);
+      if (own.found.count) {  // The last fuses each class whole.
+        lc_list_push(&state->found, state->arena, own.found.items[own.found.count - 1]);
+      }
+    }
+  }
+}
+
 static void enumerate(enumeration *state) {
   const lc_contraction *contraction = state->model.contraction;
   if (state->model.options->breadth == LC_WHOLE_MAPPING) {
@@ -202,6 +224,9 @@ static void enumerate(enumeration *state) {
   }
   map_factor(state, LC_OF_SECOND);
   map_factor(state, LC_OF_FIRST);
+  if (state->model.intrinsic->family == LC_MMA) {
+    map_channels_last(state);
+  }
   if (state->model.intrinsic->depth == 1) {
     map_shared_axes(state);
     map_summed_axes(state);

@@ -60,7 +60,7 @@ bool lc_is_padded(const lc_mapping *mapping, lc_tile tile, int operand) {
 static void fuse_groups(lc_script *script, const lc_mapping *mapping, lc_item *sum) {
   const lc_contraction *contraction = mapping->contraction;
   lc_new_axis axes[LC_MAX_CONTRACTION_RANK];
-  if (contraction->is_split) {
+  if (contraction->is_rearranged) {
     for (int i = 0; i < contraction->rank; i++) {
       axes[i] = contraction->axes[i].origin;
     }
@@ -68,8 +68,8 @@ static void fuse_groups(lc_script *script, const lc_mapping *mapping, lc_item *s
   }
   for (int i = 0; i < mapping->rank; i++) {
     const uint64_t group = mapping->axes[i].group;
-    axes[i] = (lc_new_axis){contraction->is_split ? group : 0, 1, mapping->axes[i].extent};
-    for (int j = 0; !contraction->is_split && j < contraction->rank; j++) {
+    axes[i] = (lc_new_axis){contraction->is_rearranged ? group : 0, 1, mapping->axes[i].extent};
+    for (int j = 0; !contraction->is_rearranged && j < contraction->rank; j++) {
       axes[i].sources |= group >> j & 1 ? contraction->axes[j].origin.sources : 0;
     }
   }

@@ -88,12 +88,11 @@ static inline lc_copy_style lc_copy_style_of(const lc_mapping *mapping, bool wal
 
 // Orders, vectorizes and unrolls a stage's own loops, and at the root runs them in parallel.
 void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style);
-// Makes the stage a GPU kernel of its own, and gives its loop over threads. Each thread takes a
-// vector of up to `most_bytes`.
-lc_item *lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes);
+// Makes the stage a GPU kernel of its own. Each thread takes a vector of up to `most_bytes`.
+void lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes);
 // The same for a stage that packs a factor, which may have to transpose it.
 void lc_launch_packing(lc_script *script, lc_item *item);
-// Does that for each of the kernel's stages that is left, but for the sum.
+// Does that for each of the kernel's stages that is not yet launched, but for the sum.
 void lc_launch_others(lc_script *script, const lc_item *sum);
 // The elements along its innermost loop that one instruction of a GPU can move.
 int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes);

@@ -111,7 +111,8 @@ static bool is_outranked(const lc_list *mappings, int number) {
   int better = 0;
   for (int i = 0; i < mappings->count; i++) {
     const lc_mapping *other = mappings->items[i];
-    if (other->tile_count && other->lane_class == mapping->lane_class) {
+    if (other->tile_count && other->lane_class == mapping->lane_class &&
+        other->contraction == mapping->contraction) {
       const double lead = priority_of(other) - priority;
       better += lead > 0 || (lead == 0 && i > number);
     }

@@ -8,6 +8,9 @@ static const int64_t kWarps[] = {1, 2, 4, 8};
 static const int64_t kFragments[] = {1, 2, 3, 4, 6, 8};
 static const int64_t kDepths[] = {1, 2, 4, 8};
 static const int64_t kNoOrYes[] = {0, 1};
+// A spill costs more than one block fewer on an SM.
+static const double kRegisterMargin = 1.1;
+enum { kLargestLaunchBound = 4 };  // The intrinsics have a variant for each.
 
 // The first two are each one for the rows, and one for the lanes.
 enum {
@@ -62,7 +65,8 @@ static void choose_shape(program *state) {
       lc_script_value(block->script, kAheadKnob, block->stages > 2 && shape->depth > 1);
 }
 
-static void check_registers(const program *state) {
+// Roughly the most that a thread needs.
+static double count_registers(const program *state) {
   enum { kOperandRegisters = 4 };
   const lc_block_tile *block = &state->block;
   const lc_intrinsic *intrinsic = block->mapping->intrinsic;
@@ -70,8 +74,22 @@ static void check_registers(const program *state) {
   const int64_t sums = fragments[0] * fragments[1] * 2 * lc_dtypes[intrinsic->sum].bytes;
   const int64_t operands =
       (fragments[0] + fragments[1]) * kOperandRegisters * (1 + state->loads_ahead);
+  return (double)(intrinsic->temporaries + sums + operands) + block->fetch_registers;
+}
+
+static void check_registers(const program *state) {
+  const lc_block_tile *block = &state->block;
   lc_check_warps(&block->script->schedule, block->mapping, (double)block->warps,
-                 (double)(intrinsic->temporaries + sums + operands) + block->fetch_registers);
+                 count_registers(state));
+}
+
+// The blocks on one SM among which ptxas is to share the registers out.
+static int choose_launch_bound(const program *state) {
+  const lc_block_tile *block = &state->block;
+  const double room =
+      block->mapping->options->device.gpu.registers_per_sm /
+      (kRegisterMargin * count_registers(state) * (double)(block->warps * LC_WARP_SIZE));
+  return (int)lc_max(lc_min(lc_min((int64_t)room, block->resident), kLargestLaunchBound), 1);
 }
 
 static void arrange_loops(program *state, const char *order) {
@@ -187,7 +205,7 @@ static void tensorize(const program *state, const char *order, lc_item *const *l
   }
   lc_item *sides[2];
   find_sides(script, lc_script_decompose(script, block->product, block->step_loop), sides);
-  lc_script_tensorize(script, sides[0], "%s.fill", name);
+  lc_script_tensorize(script, sides[0], "%s.fill.%d", name, choose_launch_bound(state));
   for (int factor = 0; factor < 2; factor++) {
     lc_script_tensorize(script, starts[factor], "%s.load.%s.%s.%s", name, axes[factor],
                         lc_dtypes[dtypes[factor]].text,

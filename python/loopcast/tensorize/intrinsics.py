@@ -3,7 +3,7 @@
 A trace names an intrinsic as `loopcast.RECORD.` and then:
 - on a CPU `FIRST.SECOND.N`: the factors' types as they are written, and which has the lanes;
 - for WMMA `fill`, `store`, `load.AXES` or `sum.AXES.N`, with m for rows, n for lanes, k for depth;
-- for `mma.sync` `fill`, `take`, `load.AXES.DTYPE.LAYOUT` or `sum.AXES.FIRST.N`.
+- for `mma.sync` `fill.BLOCKS`, `take`, `load.AXES.DTYPE.LAYOUT` or `sum.AXES.FIRST.N`.
 """
 
 import functools

@@ -6,6 +6,8 @@ indices are constant, nvcc allocates nothing for the rest. TVM's own intrinsics 
 scope, whose indices keep the thread's number, and so end up on the stack.
 """
 
+from collections.abc import Callable
+
 from loopcast.tensorize.bodies import Form, Tile, sum_of_product
 from loopcast.tensorize.records import Intrinsic
 
@@ -19,9 +21,15 @@ def _sides(intrinsic: Intrinsic, axes: str) -> dict[str, int]:
     return {axis: intrinsic.depth if axis == "k" else intrinsic.lanes for axis in axes}
 
 
-def _fill(intrinsic: Intrinsic) -> tuple[str, str]:
+def _fill(intrinsic: Intrinsic, resident: str) -> tuple[str, str]:
+    """It also tells ptxas how many blocks an SM is to hold. Left to guess, that spills for more."""
     zero = f"T.{intrinsic.sum}(0)"
-    body = [f"T.sblock_attr({{{_WRITES}}})", "for e in T.unroll(8):", f"    c[0, e] = {zero}"]
+    body = [
+        f"T.sblock_attr({{{_WRITES}}})",
+        f"with T.attr(0, 'tirx.launch_bounds_min_blocks_per_sm', {resident}):",
+        "    for e in T.unroll(8):",
+        f"        c[0, e] = {zero}",
+    ]
     form = Form([Tile("c", "mn", intrinsic.sum, "local")], _sides(intrinsic, "mn"), False)
     return form.functions(zero, body, is_strided=True)
 
@@ -87,7 +95,13 @@ def _sum(intrinsic: Intrinsic, axes: str, first: str, with_lanes: str) -> tuple[
     return form.functions(sum_of_product(tiles, dtypes), body, is_strided=True)
 
 
+_STEPS: dict[str, Callable[..., tuple[str, str]]] = {
+    "fill": _fill,
+    "take": _take,
+    "load": _load,
+    "sum": _sum,
+}
+
+
 def functions(intrinsic: Intrinsic, step: str, *variant: str) -> tuple[str, str]:
-    if variant:
-        return (_load if step == "load" else _sum)(intrinsic, *variant)
-    return (_fill if step == "fill" else _take)(intrinsic)
+    return _STEPS[step](intrinsic, *variant)

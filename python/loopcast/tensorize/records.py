@@ -50,7 +50,7 @@ class Intrinsic:
 
     def _mma_variants(self) -> Iterator[str]:
         is_bytes = self.factors[0].endswith("int8")  # They are neither transposed nor swizzled.
-        yield from ("fill", "take")
+        yield from ("take", "fill.1", "fill.2", "fill.3", "fill.4")
         for dtype in sorted({*self.factors}):
             for axes in ("mk", "nk") if is_bytes else ("mk", "nk", "km", "kn"):
                 yield f"load.{axes}.{dtype}.padded"
