@@ -39,7 +39,8 @@ endif()
 
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/nest/*.c src/schedule/*.c src/features/*.c src/features/*/*.c
-     src/model/*.c src/train/*.c src/tensorize/*.c src/search/*.c src/explain/*.c)
+     src/model/*.c src/train/*.c src/tensorize/*.c src/search/*.c src/explain/*.c
+     src/check/*.c src/cuda/*.c src/ptx/*.c)
 add_library(loopcast STATIC ${core_sources})
 target_include_directories(loopcast
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> 
@@ -49,7 +50,8 @@ target_link_libraries(loopcast PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 # The plain kernel's inner loop is so short that its speed otherwise depends on where it lands.
 set_source_files_properties(src/model/kernels.c PROPERTIES COMPILE_OPTIONS -falign-loops=64)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(src/model/kernels_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(src/model/kernels_avx2.c src/ptx/hot_avx2.c
+                              PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
 endif()
 include(cmake/install.cmake)
 

@@ -17,6 +17,7 @@ from loopcast.checking.reference import ADVICE, ONNXRUNTIME_TIMEOUT, Reference, 
 from loopcast.checking.source import Source
 from loopcast.checking.tolerance import Finding
 from loopcast.measure.executor import ORIGINAL_TIMEOUT, Executor
+from loopcast.measure.interpreter import UNJUDGED
 from loopcast.measure.worker import Job
 
 
@@ -34,6 +35,7 @@ class Verdict:
     seconds: float | None = None
     reference_seconds: float | None = None
     speedup: float | None = None
+    unjudged: str | None = None  # Why the interpreter can say nothing of it.
 
     @property
     def passed(self) -> bool:
@@ -84,7 +86,10 @@ class ModelCheck:
                 error, tolerance, **self._times(library, executor, threads) if timed else {}
             )
         except RunFailure as failure:
-            return Verdict(math.inf, 0.0, f"The library does not run: {failure}.")
+            unjudged = str(failure).partition(UNJUDGED)[2] or None
+            return Verdict(
+                math.inf, 0.0, f"The library does not run: {failure}.", unjudged=unjudged
+            )
 
     def first_difference(
         self, compile: Callable[[tvm.IRModule], Path], executor: Executor, threads: int

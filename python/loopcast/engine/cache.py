@@ -24,6 +24,7 @@ from loopcast.base.files import replacing
 from loopcast.base.versions import PINNED, VERSION
 from loopcast.engine.run import Run
 from loopcast.engine.trial import Trial
+from loopcast.engine.verify import Check
 from loopcast.formats.modules import identity_digest, identity_of
 from loopcast.measure.artifacts import new_artifact, remove_artifact
 from loopcast.measure.timing import Kernel
@@ -32,7 +33,7 @@ from loopcast.workloads.workload import Workload
 _FORMAT = 1
 # Past this, the entries that were used longest ago go. One takes about 50 kB.
 _MOST_BYTES = 1 << 28
-_TRIAL_FACTS = ("trace", "mapping", "missing_tile", "predicted_seconds", "error")
+_TRIAL_FACTS = ("trace", "mapping", "missing_tile", "predicted_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +73,7 @@ class KernelCache:
         hardware = {**run.machine.hardware, "clock_hz": None}
         settings = {**vars(run.settings), "network": _weights_digest(run)}
         facts = [_FORMAT, _installation(), str(run.target), hardware, settings, run.seed]
+        facts.append(run.checker and run.checker.name)
         self._context = json.dumps(facts, sort_keys=True)
 
     def __enter__(self) -> "KernelCache":
@@ -105,18 +107,19 @@ class KernelCache:
         if identity_of(tvm.ir.load_json(facts["module"])) != identity_of(workload.module):
             return None  # TVM's hash of a function has only 64 bits.
         kernel = Kernel(**facts["kernel"], path=library)
-        trial = Trial(workload, kernel=kernel, **facts["trial"])
+        trial = Trial(workload, kernel=kernel, check=Check(**facts["check"]), **facts["trial"])
         return Cached(trial, **facts["task"])
 
     def keep(self, workload: Workload, cached: Cached) -> None:
         kernel = cached.trial.kernel
-        files = [kernel.path.with_suffix(each) for each in (".so", ".o", ".cu")]
+        files = [kernel.path.with_suffix(each) for each in (".so", ".o", ".cu", ".log", ".gpu")]
         files = [each for each in files if each.exists()]
         facts = {
             "module": workload.serialized,
             "suffixes": [each.suffix for each in files],
             "kernel": {key: value for key, value in vars(kernel).items() if key != "path"},
             "trial": {key: getattr(cached.trial, key) for key in _TRIAL_FACTS},
+            "check": vars(cached.trial.check),
             "task": {key: value for key, value in vars(cached).items() if key != "trial"},
         }
         # An InputError is another run that is writing the same entry.

@@ -54,6 +54,7 @@ def describe_tasks(tasks: Sequence[Task]) -> list[Entries]:
     total, described = total_seconds(tasks) or 1, []
     for task in tasks:
         entry = {"name": task.name, "calls": task.demand.calls, **describe_task(task)}
+        entry["verified"] = task.is_verified
         entry["share"] = task.demand.calls * task.expected_seconds / total
         if task.choice:
             entry["predicted_seconds"] = task.choice.predicted_seconds

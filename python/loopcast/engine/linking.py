@@ -5,15 +5,11 @@ from pathlib import Path
 
 import tvm
 
-from loopcast.database.contents import Database
-from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
 from loopcast.formats.modules import identity_digest
-from loopcast.graph.apply import apply_database
 from loopcast.graph.link import Compiled, Linker, Packing
-from loopcast.graph.prepare import export
 from loopcast.graph.tasks import ModelKernel
 from loopcast.lowering.module import packing_symbol
 
@@ -32,8 +28,7 @@ class ModelLinker:
     def __init__(
         self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
     ) -> None:
-        self._prepared, self._kernels, self._run = prepared, kernels, run
-        self._linker = Linker(prepared, run.target, folder) if run.threads else None
+        self._kernels, self._linker = kernels, Linker(prepared, run.target, folder)
         self._compiled: dict[Trial, Compiled] = {}
 
     def _packing(self, choice: Trial) -> Packing | None:
@@ -46,16 +41,13 @@ class ModelLinker:
     def _compiled_form(self, choice: Trial) -> Compiled:
         if choice not in self._compiled:
             files = choice.kernel.symbol, choice.kernel.path.with_suffix(".o")
-            self._compiled[choice] = Compiled(*files, self._packing(choice))
+            on_device = choice.kernel.path.with_suffix(".gpu")
+            module = on_device.read_bytes() if on_device.exists() else b""
+            self._compiled[choice] = Compiled(*files, self._packing(choice), module)
         return self._compiled[choice]
 
     def link(self, tasks: Sequence[Task], library: Path) -> None:
         """`tasks` are those of its kernels, in their order."""
-        run = self._run
-        if self._linker is None:  # TVM keeps a GPU's code in a module, which is no object file.
-            file_choices(database := Database(), tasks, run.target)
-            applied = apply_database(self._prepared, database, run.target, run.approximates)
-            return export(applied.module, run.target, library)
         kernels = {
             callee: self._compiled_form(task.choice)
             for kernel, task in zip(self._kernels, tasks, strict=True)

@@ -54,7 +54,7 @@ class Engine:
         if budget.trials is None and budget.seconds is None:
             budget.trials = _LONE_TRIALS if self._is_lone else _TRIALS_A_TASK * len(self._open)
         # A run with trials needs each task's search and reference anyway.
-        is_cached = caches and budget.trials == 0 and run.executor
+        is_cached = caches and budget.trials == 0 and run.checker
         self._cache = stack.enter_context(KernelCache(run)) if is_cached else None
 
     def _batch(self) -> int:

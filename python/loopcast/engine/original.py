@@ -16,14 +16,16 @@ from tvm.target import Target
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
 from loopcast.engine.runnable import as_runnable, require_memory
-from loopcast.engine.verify import Untunable, Verifier, narrow_epsilon_of, tolerance
+from loopcast.engine.verify import Check, Untunable, Verifier, narrow_epsilon_of, tolerance
 from loopcast.lowering.marks import unmarked
+from loopcast.lowering.sampling import sampled
 from loopcast.lowering.widening import widened
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.measure.executor import ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.timing import SURVEY, Kernel, race, signature_of
 from loopcast.measure.trials import require_toolchain
+from loopcast.measure.worker import Job
 from loopcast.targets.hardware import baseline_cpu, cpu_target, target_threads
 from loopcast.workloads.program import Program
 from loopcast.workloads.values import unknowns
@@ -32,6 +34,9 @@ from loopcast.workloads.workload import Workload
 # A reference runs once. LLVM's first level takes a tenth of a second more than none, and saves
 # about a nanosecond an operation. Higher levels take twice that, and save nothing more.
 _OPERATIONS_WORTH_OPTIMIZING = 1e8
+# A GPU kernel's reference runs whole up to about so many operations, and a sample of it gets a
+# third as many. The interpreter has its own sample, so there a longer reference shows no more.
+_MOST_INTERPRETED_OPERATIONS, _MOST_GPU_OPERATIONS = 1e9, 1e10
 
 
 class Original:
@@ -50,7 +55,7 @@ class Original:
         self._library: Path | None = None
         # `run` finds these.
         self.reference = "unscheduled"
-        self.error = 0.0
+        self.check: Check | None = None  # Of the original itself, where that was needed.
         self.seconds: float | None = None
 
     def _build(self, module: tvm.IRModule, target: Target, unchecked: bool = False) -> Path:
@@ -86,6 +91,14 @@ class Original:
         return self._as_kernel(self.library)
 
     @property
+    def error(self) -> float:
+        return (self.check and self.check.error) or 0.0
+
+    def verify(self, verifier: Verifier) -> Check:
+        self.check = self.check or verifier.check(self.kernel)
+        return self.check
+
+    @property
     def call_timeout(self) -> float:
         return 1 + 3 * (self.seconds or math.inf)
 
@@ -100,16 +113,30 @@ class Original:
             target = Target(json.loads(str(target)) | {"opt-level": level})
         return self._build(module, target, unchecked=True)
 
-    def _verifier(self, library: Path, executor: Executor) -> Verifier:
+    def _verifier(self, library: Path, executor: Executor, sample: Job | None = None) -> Verifier:
         folder = self._stack.enter_context(
             tempfile.TemporaryDirectory(prefix="expected-", dir=scratch_folder())
         )
         where = target_threads(self.target), Path(folder), executor
         try:
-            return Verifier(self._as_kernel(library), self.counts, *where, library == self._library)
+            return Verifier(
+                self._as_kernel(library), self.counts, *where, library == self._library, sample
+            )
         except Untunable:
-            require_toolchain(self.target, executor)
+            require_toolchain(self.target, None if executor.interpreted else executor)
             raise
+
+    def _hasty_verifier(self, reference: tvm.IRModule, executor: Executor) -> Verifier:
+        most = _MOST_INTERPRETED_OPERATIONS if executor.interpreted else _MOST_GPU_OPERATIONS
+        partial = sampled(reference["main"]) if executor.gpu and self.operations > most else None
+        if partial is None:
+            return self._verifier(self._hasty_build(reference, executor), executor)
+        library = self._hasty_build(tvm.IRModule({"main": partial.function}), executor)
+        signature = self._as_kernel(library).signature
+        results = sum(math.prod(signature[position][1]) for position in partial.outputs)
+        elements = results * most / 3 / self.operations
+        sample = {"path": str(library), "outputs": partial.outputs, "elements": elements}
+        return self._verifier(library, executor, sample)
 
     def _time(self, executor: Executor) -> None:
         threads = target_threads(self.target)
@@ -125,16 +152,17 @@ class Original:
         is_narrow = widens and narrow_epsilon_of(self.counts)
         wide = widened(self._module["main"], as_reference=True) if is_narrow else None
         self.reference = "unscheduled" if wide is None else "widened"
-        self.error = 0.0
+        self.check = None
         if wide is None and self._is_timed and not executor.gpu:
             verifier = self._verifier(self.library, executor)
             self.seconds = verifier.reference_seconds
             return verifier
         reference = self._module if wide is None else tvm.IRModule({"main": wide})
-        verifier = self._verifier(self._hasty_build(reference, executor), executor)
-        if self._is_timed:
+        verifier = self._hasty_verifier(reference, executor)
+        is_timed = self._is_timed and not executor.interpreted
+        if is_timed:
             self._time(executor)
-        if self._is_timed or wide is not None:
-            self.error = verifier.error(self.kernel)
+        if is_timed or wide is not None:
+            self.verify(verifier)
             verifier.tolerance = tolerance(self.counts, self.error)
         return verifier

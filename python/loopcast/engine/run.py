@@ -7,6 +7,7 @@ from tvm.target import Target
 
 from loopcast.base.progress import Progress
 from loopcast.engine.budget import Budget
+from loopcast.lowering.cuda import missing_compiler
 from loopcast.measure.executor import Executor
 from loopcast.measure.machine import Machine
 from loopcast.search.searcher import Settings
@@ -43,12 +44,21 @@ class Run:
 
     @property
     def executor(self) -> Executor | None:
-        """None if the device is absent: then nothing is checked or timed."""
+        """None if the device is absent: then nothing is timed."""
         return self.machine.executor
 
     @property
+    def checker(self) -> Executor | None:
+        return self.machine.checker
+
+    @property
+    def unchecked_reason(self) -> str | None:
+        """Why nothing can be checked."""
+        return None if self.checker else missing_compiler()
+
+    @property
     def approximates(self) -> bool:
-        """A GPU's own math functions are fast already."""
+        """On a GPU, math functions are always CUDA's accurate ones."""
         return self.threads > 0 and not self.libm
 
     @property

@@ -16,7 +16,7 @@ from loopcast.engine.original import Original
 from loopcast.engine.run import Run
 from loopcast.engine.trial import Trial
 from loopcast.engine.variant import Variant
-from loopcast.engine.verify import Untunable, Verifier
+from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.formats.measurements import Measurement
 from loopcast.lowering.widening import has_narrow_sums, widened
 from loopcast.measure.executor import Executor
@@ -114,12 +114,16 @@ class Task:
         if self.original.error > verifier.tolerance and self.original.reference == "widened":
             # With no sums to blame, the rounding is what it means, as before a floor.
             verifier = self._try_wide_sums(executor) or self.original.run(executor, widens=False)
-        if (error := self.original.error) > verifier.tolerance:
-            fault = f"its default GPU schedule has a relative error of {error:.3g}"
+        self._require_right_original(verifier)
+        self.verifier = verifier
+
+    def _require_right_original(self, verifier: Verifier) -> None:
+        check = self.original.check
+        if failure := check and check.failure(verifier.tolerance):
+            fault = f"its default GPU schedule is wrong ({failure})"
             if self.demand.is_lone:  # In a model, the check of the whole decides.
                 raise VerificationError(f"{self.name} is not published, as {fault}.")
             raise Untunable(fault)
-        self.verifier = verifier
 
     def _propose(self, count: int, spent: float | None, arm: int = ANY_ARM) -> list[Trial]:
         """Arms are numbered through the variants. With any arm, the most promising one proposes."""
@@ -134,7 +138,7 @@ class Task:
         return best.propose(count, spent, ANY_ARM, is_needed)
 
     def _choose_untimed(self) -> None:
-        """The cost model's best that builds, and passes the check if there is a device."""
+        """The cost model's best that builds, and passes the check if there can be one."""
         for count in (0, _STAND_INS):
             self._waiting += self._propose(count, None) if count else []
             for trial in sorted(self._waiting, key=lambda each: each.predicted_seconds or 0):
@@ -153,8 +157,9 @@ class Task:
         return cached is not None
 
     def _start(self, count: int, spent: float | None) -> None:
+        if checker := self._run.checker:
+            self._run_original(checker)
         if executor := self._run.executor:
-            self._run_original(executor)
             self._take_up_rows(executor)
         if (count and self._is_raced) or not self._incumbents:
             self._waiting = self._propose(max(count, 1), spent)
@@ -173,7 +178,7 @@ class Task:
             if cache and not self.rows and self._restore(cache):
                 return
             self._start(count, spent)
-            if cache and not self.rows and self.choice and self.verifier:
+            if cache and not self.rows and self.choice and self.is_verified:
                 facts = self.variant.name, self.tolerance, self.reference, self.search
                 cache.keep(self.demand.workload, Cached(self.choice, *facts))
 
@@ -238,6 +243,12 @@ class Task:
             with self._contained():
                 self._choose_untimed()
 
+    def verify_original(self) -> None:
+        """On a GPU it has a schedule too, so it is checked before it is published."""
+        if self.verifier and self.verifier.executor.gpu:
+            self.original.verify(self.verifier)
+            self._require_right_original(self.verifier)
+
     def give_up(self, reason: str) -> None:
         """Keeps the original, whatever its trials say."""
         self.reason, self.is_closed = reason, True
@@ -295,6 +306,20 @@ class Task:
         if self.verdict and self.is_measured:
             return min(self.verdict.seconds, self.best_seconds or math.inf)
         return self.best_seconds or (self.choice and self.choice.predicted_seconds) or 0.0
+
+    @property
+    def check(self) -> Check | None:
+        """Of its choice, or else of its original."""
+        if self.choice:
+            return self.choice.check
+        is_its_reference = self.verifier and self.is_measured and not self.original.check
+        return Check(0.0) if is_its_reference else self.original.check
+
+    @property
+    def is_verified(self) -> bool:
+        return (
+            self.tolerance is not None and self.check is not None and self.check.error is not None
+        )
 
     @property
     def tolerance(self) -> float | None:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import Any
 
-from loopcast.engine.verify import Verifier
+from loopcast.engine.verify import Check, Verifier
 from loopcast.formats.outcome import Outcome
 from loopcast.measure.timing import Kernel
 from loopcast.workloads.workload import Workload
@@ -12,7 +12,7 @@ from loopcast.workloads.workload import Workload
 
 @dataclasses.dataclass(eq=False)
 class Trial:
-    """`outcome` is empty until it is timed or fails, and `error` is None until it is checked."""
+    """`outcome` is empty until it is timed or fails, and `check` is None until it is checked."""
 
     workload: Workload  # Its variant's.
     trace: str
@@ -21,17 +21,19 @@ class Trial:
     mapping: dict[str, Any] | None = None
     missing_tile: str | None = None  # Why its code does not show the mapping.
     predicted_seconds: float | None = None
-    error: float | None = None
+    check: Check | None = None
 
     @property
     def steps(self) -> Any:
         return json.loads(self.trace)
 
     def passes(self, verifier: Verifier) -> bool:
-        """It is checked only once. One that is wrong gets that as its outcome."""
-        if self.error is None and not self.outcome.failure:
-            self.error = verifier.error(self.kernel)
-            if self.error > verifier.tolerance:
-                detail = f"relative error {self.error:.3g}, tolerance {verifier.tolerance:.3g}"
+        """It is checked only once. One that is wrong gets that as its outcome.
+
+        One of which the interpreter can say nothing passes, and stays unverified.
+        """
+        if self.check is None and not self.outcome.failure:
+            self.check = verifier.check(self.kernel)
+            if detail := self.check.failure(verifier.tolerance):
                 self.outcome = Outcome(failure="wrong_result", detail=detail)
         return not self.outcome.failure

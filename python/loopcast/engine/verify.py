@@ -1,5 +1,6 @@
 """Checks a kernel's results against those of a reference. docs/checking.md has the rules."""
 
+import dataclasses
 import math
 import signal
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from loopcast.base.errors import ToolchainError
 from loopcast.lowering.widening import NARROW_EPSILONS
 from loopcast.measure.executor import LOCAL_CPU, ORIGINAL_TIMEOUT, Executor
+from loopcast.measure.interpreter import UNJUDGED
 from loopcast.measure.timing import Kernel
 from loopcast.measure.worker import Job
 from loopcast.targets.hardware import usable_cores
@@ -51,11 +53,29 @@ def _perform(job: Job, executor: Executor, timeout: float) -> Job:
     return reply
 
 
+@dataclasses.dataclass(frozen=True)
+class Check:
+    """`error` is infinite if the kernel does not run, and `fault` then says why.
+
+    It is None if the interpreter can say nothing of the kernel, and `fault` then says why not.
+    """
+
+    error: float | None
+    fault: str | None = None
+    compared: float = 1.0  # The share of the results.
+    report: Job = dataclasses.field(default_factory=dict)  # The interpreter's.
+
+    def failure(self, tolerance: float) -> str | None:
+        if self.error is None or self.error <= tolerance:
+            return None
+        return self.fault or f"relative error {self.error:.3g}, tolerance {tolerance:.3g}"
+
+
 class Verifier:
     """Runs `reference` once, and keeps its results in `folder`.
 
     It runs on the executor, or on this machine's CPU if that is a GPU. With `repeats`, a short
-    call is made twice, for the sake of `reference_seconds`.
+    call is made twice, for the sake of `reference_seconds`. For `sample`, see measure/outputs.py.
     """
 
     def __init__(
@@ -66,13 +86,15 @@ class Verifier:
         folder: Path,
         executor: Executor,
         repeats: bool,
+        sample: Job | None = None,
     ) -> None:
-        self._executor, self._threads = executor, threads
+        self.executor, self._threads = executor, threads
         self.tolerance = tolerance(counts)
         self._settings: Job = {
             "signature": reference.signature,
             "index_bound": reference.index_bound,
             "folder": str(folder),
+            "sample": sample and sample | {"timeout": ORIGINAL_TIMEOUT},
         }
         job = self._job("record", reference, threads or usable_cores())
         picks = not (_FLOATS.isdisjoint(counts.loaded_bytes) or {*counts.stored_bytes} <= _FLOATS)
@@ -88,7 +110,12 @@ class Verifier:
         own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
         return self._settings | own | {"scalars": kernel.scalars, "symbol": kernel.symbol}
 
-    def error(self, kernel: Kernel) -> float:
-        """To hold against `tolerance`. Infinite if the kernel does not run."""
+    def check(self, kernel: Kernel) -> Check:
         job = self._job("compare", kernel, self._threads)
-        return _perform(job, self._executor, 60 + 2 * self.reference_seconds).get("value", math.inf)
+        # The interpreter counts its own work, and stops by that.
+        timeout = ORIGINAL_TIMEOUT if self.executor.interpreted else 60 + 2 * self.reference_seconds
+        reply = _perform(job, self.executor, timeout)
+        if "value" in reply:
+            return Check(**reply["value"])
+        _, is_unjudged, reason = reply["detail"].partition(UNJUDGED)
+        return Check(None, reason) if is_unjudged else Check(math.inf, reply["detail"])

@@ -10,7 +10,7 @@ import tvm
 
 from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
 from loopcast.engine.verify import Untunable
-from loopcast.explaining.contest import Placing, hold_contest, speedup
+from loopcast.explaining.contest import Placing, absence_of, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model, require_outputs
@@ -94,7 +94,8 @@ def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, An
 def _rank(baseline: dict[str, Any], entries: list[dict[str, Any]], is_measured: bool) -> str | None:
     """Adds each entry's speed-ups and differences, and returns the name of the fastest."""
     key = "measured_seconds" if is_measured else "predicted_seconds"
-    fastest = min((each for each in entries if each[key]), key=lambda e: e[key], default=None)
+    runners = [each for each in entries if each[key] and not each["failure"]]
+    fastest = min(runners, key=lambda each: each[key], default=None)
     for entry in entries:
         for kind in ("predicted", "measured"):
             times = baseline[f"{kind}_seconds"], entry[f"{kind}_seconds"]
@@ -137,6 +138,7 @@ def compare(
     placings, reason = [Placing()] * len(accounts), None
     try:
         placings = hold_contest(reference, modules, explainer.machine)
+        reason = absence_of(explainer.machine) or None
     except Untunable as obstacle:
         reason = str(obstacle)
     names = [reference.name, *(each.name for each in subjects)]

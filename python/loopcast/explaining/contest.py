@@ -9,7 +9,7 @@ import tvm
 from tvm.s_tir import Schedule
 
 from loopcast.engine.original import Original
-from loopcast.engine.verify import Untunable, Verifier
+from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.executor import ORIGINAL_TIMEOUT
@@ -29,29 +29,43 @@ class Placing:
 
     measured_seconds: float | None = None
     verified: bool = False
+    verified_on: str | None = None
+    unverified_reason: str | None = None
     error: float | None = None
     failure: str | None = None
+
+
+def _placing(check: Check, verifier: Verifier) -> Placing:
+    if check.error is None:
+        return Placing(unverified_reason=check.fault)
+    error = check.error if math.isfinite(check.error) else None
+    if failure := check.failure(verifier.tolerance):
+        kind = "it does not run right" if check.fault else "its result is wrong"
+        return Placing(error=error, failure=f"{kind} ({failure})")
+    return Placing(verified=True, verified_on=verifier.executor.name, error=error)
 
 
 def _checked(built: Built, verifier: Verifier) -> Placing:
     if built.build.failure:
         return Placing(failure=f"it does not build ({built.build.failure.detail})")
-    error = verifier.error(built.kernel)
-    if error <= verifier.tolerance:
-        return Placing(verified=True, error=error)
-    if not math.isfinite(error):
-        return Placing(failure="it does not run, or its result is wrong beyond measure")
-    how = f"relative error {error:.3g}, tolerance {verifier.tolerance:.3g}"
-    return Placing(error=error, failure=f"its result is wrong ({how})")
+    return _placing(verifier.check(built.kernel), verifier)
+
+
+def absence_of(machine: Machine) -> str:
+    """As the end of a sentence."""
+    return machine.absence[:1].lower() + machine.absence[1:].removesuffix(".")
 
 
 def hold_contest(
     baseline: Workload, modules: Sequence[tvm.IRModule], machine: Machine
 ) -> list[Placing]:
-    """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run."""
-    executor, target = machine.executor, machine.targets[0]
+    """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run.
+
+    For an absent GPU they are checked, and not timed.
+    """
+    executor, target = machine.checker, machine.targets[0]
     if executor is None:
-        raise Untunable(machine.absence[0].lower() + machine.absence[1:].removesuffix("."))
+        raise Untunable(absence_of(machine))
     with contextlib.ExitStack() as stack:
         original = Original(baseline, target, stack)
         verifier = original.run(executor)
@@ -59,11 +73,14 @@ def hold_contest(
         builds = build_candidates(candidates, target, _BUILD_TIMEOUT)
         for each in builds:
             stack.callback(remove_artifact, each.build.path)
-        placings = [Placing(verified=original.error <= verifier.tolerance, error=original.error)]
+        own = original.verify(verifier) if executor.gpu else original.check
+        placings = [_placing(own or Check(0.0), verifier)]
         entrants: list[tuple[Placing, Kernel]] = [(placings[0], original.kernel)]
         for built in builds:
             placings.append(_checked(built, verifier))
             entrants += [(placings[-1], built.kernel)] if placings[-1].verified else []
+        if executor.interpreted:
+            return placings
         # A slow kernel's time matters as much here as the fastest's.
         effort = FINAL._replace(loser_seconds=FINAL.contender_seconds)
         kernels = [kernel for _, kernel in entrants]

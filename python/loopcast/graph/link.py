@@ -1,4 +1,4 @@
-"""Links a prepared model for a CPU from the objects of kernels that are built already."""
+"""Links a prepared model from the objects of kernels that are built already."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -28,6 +28,7 @@ class Compiled(NamedTuple):
     symbol: str
     object_file: Path
     packing: Packing | None
+    device_module: bytes = b""
 
 
 class Linker:
@@ -55,11 +56,18 @@ class Linker:
         table, objects = ConstantTable(), {each.object_file for each in kernels.values()}
         for key in [each for each in self._stored if each[1] and each[1] not in objects]:
             self._stored.pop(key).path.unlink()
-        caller = _Caller(self._module, kernels, lambda *which: table.lookup(self._store(*which)))
+
+        def lookup(constant: Any, kernel: Compiled | None) -> Any:
+            # TVM copies a GPU's constants to it, from the executable.
+            is_gpu = self._target.kind.name == "cuda"
+            return constant if is_gpu else table.lookup(self._store(constant.value, kernel))
+
+        caller = _Caller(self._module, kernels, lookup)
         for name, function in relax_functions(self._module):
             caller.builder_.update_func(name, caller.visit_expr(function))
         extras = [*sorted(objects), *table.write_sources(self._folder)]
-        export(caller.builder_.get(), self._target, library, extras)
+        on_device = {each.device_module: None for each in kernels.values() if each.device_module}
+        export(caller.builder_.get(), self._target, library, extras, [*on_device])
 
 
 @relax.expr_functor.mutator
@@ -85,7 +93,7 @@ class _Caller(relax.PyExprMutator):
             return call
         for position in callee.constants:
             is_packed = kernel and kernel.packing and kernel.packing.position == position
-            constant = self._lookup(arguments[position].value, kernel if is_packed else None)
+            constant = self._lookup(arguments[position], kernel if is_packed else None)
             arguments[position] = self.builder_.emit(constant)
         if kernel is None:
             operands = [call.args[0], relax.Tuple(arguments), *[*call.args][2:]]

@@ -21,6 +21,7 @@ from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize
 from loopcast.graph.operators import CPU_DEFINITIONS
 from loopcast.graph.simplify import simplify
+from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.widening import has_narrow_sums, widened
 
@@ -126,21 +127,39 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
-def export(module: tvm.IRModule, target: Target, path: Path, extras: Sequence[Path] = ()) -> None:
+def _compiled_imports(
+    executable: Any, target: Target, folder: Path, device_modules: Sequence[bytes]
+) -> Path:
+    try:
+        return DeviceCode(executable.mod, target).write_source(folder, device_modules)
+    except ValueError as error:
+        raise TvmError(str(error)) from error
+
+
+def export(
+    module: tvm.IRModule,
+    target: Target,
+    path: Path,
+    extras: Sequence[Path] = (),
+    device_modules: Sequence[bytes] = (),
+) -> None:
     """Compiles a lowered module, and links it with the objects and sources in `extras`.
 
     On a GPU, functions with no schedule get TVM's default one.
     """
+    is_gpu = target.kind.name == "cuda"
     passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
-    passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if target.kind.name == "cuda" else []
+    passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if is_gpu else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
     passes += [_with_host_code] if extras else []
-    with target:
+    with building_for(target):
         executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
+        imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)
         executable.export_library(
             str(path),
             addons=[*map(str, extras)],
             workspace_dir=objects,
+            fpack_imports=(lambda *_: str(imports)) if imports else None,
             options=["-Wl,--build-id=none"],  # It would hash all the weights.
         )

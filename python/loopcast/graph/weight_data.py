@@ -4,14 +4,13 @@ TVM would serialize them into the executable, which takes several copies of them
 many to load. Here the assembler includes their files, and loading the library maps them.
 """
 
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import tvm
 from tvm import relax
 
-from loopcast.lowering.tensors import view_of
+from loopcast.lowering.tensors import including, view_of
 
 _GETTER = "loopcast_constant"
 # What TVM's kernels assume of every tensor.
@@ -71,14 +70,10 @@ class ConstantTable:
         """For the compiler that links the library."""
         if not self._numbers:
             return []
-        # The linker puts this section last, so that code reaches its own data past 2 GB of it.
-        lines = ['.section .note.GNU-stack,"",%progbits', '.section .lrodata,"a",%progbits']
-        declarations, tensors = [], []
+        lines, declarations, tensors = [], [], []
         for each, number in self._numbers.items():
             name, dtype = f"{_GETTER}_{number}", tvm.DataType(each.dtype)
-            lines += [f".globl {name}", f".hidden {name}", f".balign {_ALIGNMENT}", f"{name}:"]
-            octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(each.path))
-            lines.append(f'.incbin "{octal}"')
+            lines += [*including(name, each.path, _ALIGNMENT), f".hidden {name}"]
             sizes = ", ".join(map(str, (*each.shape, 0)))
             declarations.append(f"extern const char {name}[];")
             declarations.append(f"static const int64_t shape_{number}[] = {{{sizes}}};")

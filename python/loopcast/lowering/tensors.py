@@ -1,7 +1,9 @@
-"""The memory of TVM's tensors. Their own `numpy` makes a copy, which weights are too large for."""
+"""Weights are too large to copy: the memory of TVM's tensors, and data that is linked as it is."""
 
 import ctypes
 import math
+import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,3 +18,17 @@ def view_of(tensor: tvm.runtime.Tensor) -> np.ndarray:
     memory: Any = (ctypes.c_char * (count * bits // 8)).from_address(tensor.data_ptr())
     memory.owner = tensor
     return np.frombuffer(memory, str(tensor.dtype)).reshape(tensor.shape)
+
+
+def including(symbol: str, path: Path, alignment: int) -> list[str]:
+    """Lines for the assembler, which make a file's bytes read-only data of a library."""
+    octal = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
+    # The linker puts this section last, so that code reaches its own data past 2 GB of it.
+    sections = ['.section .note.GNU-stack,"",%progbits', '.section .lrodata,"a",%progbits']
+    return [
+        *sections,
+        f".globl {symbol}",
+        f".balign {alignment}",
+        f"{symbol}:",
+        f'.incbin "{octal}"',
+    ]

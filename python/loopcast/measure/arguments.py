@@ -1,31 +1,48 @@
-"""Values for a kernel's arguments."""
+"""Arguments' values, and how results are compared. src/check/values.h has the rules."""
 
+import ctypes
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import tvm
+
+from loopcast.base.native import library
 
 # A [dtype, shape] pair for each argument.
 Signature = Sequence[Sequence[Any]]
 
 
-def random_array(dtype: str, size: int, seed: Any, index_bound: int, signed: bool) -> np.ndarray:
+def address_of(array: np.ndarray) -> ctypes.c_void_p:
+    assert array.flags.c_contiguous
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def _is_tiny_float(dtype: np.dtype) -> bool:
+    """The C library takes these as float32."""
+    return dtype.name.startswith("float") and dtype.itemsize == 1
+
+
+def draw_values(
+    values: np.ndarray, seed: int, index_bound: int, signed: bool, tied: bool = False
+) -> None:
     """Integers that may be indices stay below `index_bound`; 0 means that none is an index."""
-    random = np.random.default_rng(seed)
-    if dtype == "bool":
-        return random.random(size) < 0.5
-    if "int" not in dtype:
-        values = random.random(size, dtype=np.float64 if dtype == "float64" else np.float32)
-        return (2 * values - 1 if signed else 0.9 * values + 0.1).astype(dtype, copy=False)
-    limits = np.iinfo(dtype)
-    if index_bound:
-        highest = min(index_bound - 1, limits.max)
-        return random.integers(min(1, highest), highest, size, dtype=dtype, endpoint=True)
-    lowest = max(limits.min, -128) if signed else 0
-    integers = random.integers(lowest, min(limits.max, 255), size, dtype=dtype, endpoint=True)
-    return np.where(integers == 0, 1, integers)  # Any of them may be a divisor.
+    drawn = np.empty(values.shape, "float32") if _is_tiny_float(values.dtype) else values
+    style = seed, index_bound, signed, tied
+    library.draw_values(drawn.dtype.name, address_of(drawn), drawn.size, *style)
+    if drawn is not values:
+        values[...] = drawn
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    least = 0.0
+    if _is_tiny_float(expected.dtype):
+        least = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
+        actual, expected = actual.astype("float32"), expected.astype("float32")
+    arrays = address_of(actual), address_of(expected)
+    return library.relative_error(expected.dtype.name, *arrays, expected.size, least)
 
 
 class SharedArguments:
@@ -45,7 +62,7 @@ class SharedArguments:
         for position, (dtype, shape) in enumerate(signature):
             key = (position, dtype, math.prod(shape))
             if key not in self._storage:
-                values = random_array(dtype, key[2], position, index_bound, signed=False)
+                draw_values(values := np.empty(key[2], dtype), position, index_bound, signed=False)
                 self._storage[key] = tvm.runtime.tensor(values, self._device)
             views.append(self._storage[key]._create_view(shape))
         return views

@@ -8,8 +8,9 @@ from pathlib import Path
 from loopcast.base.cleanup import scratch_folder
 
 _FOLDER_PREFIX = "loopcast-build-"
-# What a build may leave beside its library: its objects, or the CUDA source.
-_BY_PRODUCTS = (".o", ".pack.o", ".cu")
+# What a build may leave beside its library: its objects; for CUDA also its source, the compiler's
+# log, and its device module as TVM serializes that.
+_BY_PRODUCTS = (".o", ".pack.o", ".cu", ".log", ".gpu")
 
 
 def new_artifact(threads: int) -> Path:

@@ -42,7 +42,7 @@ def build_all(
 ) -> list[Build]:
     """`prepacked` leaves out the repacking of `layout_free_buffers`, which changes their shapes.
 
-    A CPU kernel keeps its object (.o), in which it is named `symbol`, to be linked into a model.
+    A kernel keeps its object (.o), in which it is named `symbol`, to be linked into a model.
     An `unchecked` kernel trusts its arguments.
     """
     paths = [new_artifact(target_threads(target)) for _, target in inputs]

@@ -1,4 +1,4 @@
-"""What runs built kernels: this machine or a tracker's servers, on a CPU or a GPU."""
+"""What runs built kernels: this machine or a tracker's servers, or the PTX interpreter."""
 
 import collections
 import dataclasses
@@ -23,8 +23,17 @@ def blamed(reply: Job) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Executor:
+    """One that is `interpreted` gives results and no times. `shared_bytes` is its blocks' limit."""
+
     gpu: bool = False
     tracker: Tracker | None = None
+    interpreted: bool = False
+    shared_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        """As a summary's `verified_on` has it."""
+        return "interpreter" if self.interpreted else "device"
 
     def servers(self) -> int:
         return self.tracker.servers() if self.tracker else 1
@@ -54,7 +63,8 @@ class Executor:
         """All at once, each in a process or session of its own. A failure is some kernel's own."""
         jobs = [{**job, **vars(self), "timeout": timeout} for job in jobs]
         # Nothing may disturb a timing, and a GPU or an RPC server takes one job at a time.
-        is_alone = self != LOCAL_CPU or any(job.get("timed") for job in jobs)
+        is_shared = self == LOCAL_CPU or self.interpreted
+        is_alone = not is_shared or any(job.get("timed") for job in jobs)
         replies = shared_worker().run(jobs, timeout, max(len(jobs), usable_cores()), is_alone)
         return list(map(self._settle, jobs, replies))
 

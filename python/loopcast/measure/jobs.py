@@ -1,7 +1,8 @@
 """What the fork server's children do."""
 
-import importlib.util
-import os
+import contextlib
+import ctypes
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tvm.support.cc import create_shared
 from tvm.target import Target
 
 from loopcast.base.native import library
+from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.module import lowered, packing_symbol
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
@@ -31,17 +33,13 @@ _C_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
 
 def warm_up() -> None:
     """Pays once for LLVM's start-up and for TVM's lazy imports. It must not start CUDA."""
-    # TVM's default compiler, NVRTC, needs a package that TVM does not install.
-    if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
-        os.environ.setdefault("TVM_CUDA_COMPILE_MODE", "nvcc")
     tvm.tirx.build(load_workload("vecadd:n=8").module, "llvm")
     np.random.default_rng(0)
 
 
 def _compiled(module: tvm.IRModule, target: Target, unchecked: bool) -> tvm.runtime.Module:
     """The checks of its arguments are a third of a small function's code."""
-    context = tvm.transform.PassContext(config={"tirx.disable_assert": unchecked})
-    with target, context:  # The CUDA compiler reads its arch from the current target.
+    with building_for(target, **{"tirx.disable_assert": unchecked}):
         return tvm.tirx.build(module, target)
 
 
@@ -59,15 +57,19 @@ def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -
     create_shared(str(path), [*objects, *_C_LIBRARIES])
 
 
-def _build_for_gpu(module: tvm.IRModule, target: Target, path: Path) -> None:
+def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path) -> None:
     built = _compiled(module, target, False)
-    if target.kind.name == "cuda":
-        # TVM makes host code of it, which cannot read the GPU's memory. Of an empty one, none.
-        if not built.imports and "threadIdx" not in module.script():
-            raise ValueError("No loop is bound to GPU threads.")
-        source = "".join(each.inspect_source("cuda") for each in built.imports)
-        path.with_suffix(".cu").write_text(source)
-    built.export_library(str(path))
+    # TVM makes host code of it, which cannot read the GPU's memory. Of an empty one, none.
+    if not built.imports and "threadIdx" not in module.script():
+        raise ValueError("No loop is bound to GPU threads.")
+    code = DeviceCode(built, target)
+    built.write_to_file(host := str(path.with_suffix(".o")))
+    path.with_suffix(".cu").write_text(code.source)
+    path.with_suffix(".log").write_text(code.log)
+    # With one target, it has one device module at most.
+    path.with_suffix(".gpu").write_bytes(b"".join(code.modules))
+    with tempfile.TemporaryDirectory() as folder:
+        create_shared(str(path), [host, str(code.write_source(Path(folder))), *_C_LIBRARIES])
 
 
 def _build(job: Job) -> float:
@@ -77,8 +79,10 @@ def _build(job: Job) -> float:
         module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
     if target.kind.name == "llvm":
         _build_for_cpu(module, target, path, job)
+    elif target.kind.name == "cuda":
+        _build_for_cuda(module, target, path)
     else:
-        _build_for_gpu(module, target, path)
+        _compiled(module, target, False).export_library(str(path))
     return time.process_time() - start
 
 
@@ -103,6 +107,14 @@ def _describe(job: Job, link: Link) -> Job | None:
         "warp_size": device.warp_size,
         "l2_bytes": device.l2_cache_size_bytes,
     }
+
+
+def _driver_version() -> int:
+    """The latest CUDA that NVIDIA's driver serves, such as 12040 for 12.4; or 0 with no driver."""
+    version = ctypes.c_int(0)
+    with contextlib.suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
 
 
 def _race(job: Job, link: Link, board: np.ndarray) -> Job:
@@ -135,6 +147,8 @@ def perform(job: Job, board: np.ndarray) -> Any:
     with linked(job, board) as link:
         if job["kind"] == "describe":
             return _describe(job, link)
+        if job["kind"] == "driver":
+            return _driver_version()
         if job["kind"] == "race":
             return _race(job, link, board)
         if job["kind"] in MODEL_JOBS:

@@ -88,7 +88,7 @@ def linked(job: Job, board: np.ndarray) -> Iterator[Link]:
     link = (_RemoteLink if job["tracker"] else Link)(job, board)
     try:
         link.step(-1)
-        if job["kind"] != "describe" and not link.device.exist:
+        if job["kind"] != "describe" and not job["interpreted"] and not link.device.exist:
             raise RuntimeError("TVM finds no CUDA GPU")
         if job["threads"] and (started := link.function("runtime.NumThreads")()) != job["threads"]:
             raise RuntimeError(f"TVM's pool has {started} threads, not {job['threads']}")

@@ -4,9 +4,11 @@ import dataclasses
 import platform
 from typing import Any
 
+import tvm
 from tvm.target import Target
 
 from loopcast.base.errors import InputError, ToolchainError
+from loopcast.lowering.cuda import compiler_version, missing_compiler
 from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
@@ -19,6 +21,7 @@ from loopcast.targets.hardware import (
     usable_cores,
 )
 
+_LEAST_DRIVER = 13000
 _WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86_64" else {}
 
 
@@ -32,6 +35,15 @@ class Machine:
     executor: Executor | None
     absence: str = ""
 
+    @property
+    def checker(self) -> Executor | None:
+        """What gives a kernel's results: the executor, or for an absent GPU the interpreter."""
+        target = self.targets[0]
+        if self.executor or target.kind.name != "cuda" or missing_compiler():
+            return self.executor
+        shared_bytes = int(target.attrs["max_shared_memory_per_block"])
+        return Executor(gpu=True, interpreted=True, shared_bytes=shared_bytes)
+
     def require_executor(self, advice: str) -> Executor:
         if self.executor is None:
             raise ToolchainError(f"{self.absence} {advice} --rpc HOST:PORT --rpc-key KEY.")
@@ -42,6 +54,24 @@ def describe_executor(executor: Executor) -> Description | None:
     """None if it has no GPU. A child asks, so that CUDA never starts in this process."""
     executor.servers()
     return executor.run([{"kind": "describe", "threads": 0}], 60)[0]["value"]
+
+
+def why_no_gpu() -> str | None:
+    """If this machine has a driver, and TVM still finds no GPU."""
+    (reply,) = LOCAL_CPU.run([{"kind": "driver", "threads": 0}], 60)
+    if not (version := reply["value"]):
+        return None
+    if version < _LEAST_DRIVER:
+        return (
+            f"the NVIDIA driver here is for CUDA {version // 1000}.{version % 1000 // 10}, while "
+            "TVM needs one for CUDA 13 (580 or later). A bundle (--bundle) runs with this one"
+        )
+    if tvm.get_global_func("device_api.cuda", allow_missing=True) is None:
+        return (
+            "TVM cannot use the NVIDIA driver here, as it finds no libcudart.so.13. Install CUDA "
+            "13, and put its lib64 folder on LD_LIBRARY_PATH"
+        )
+    return None
 
 
 def _cpu(
@@ -80,13 +110,16 @@ def _gpu(settings: Description, device: Description | None, tracker: Tracker | N
     if device and device["arch"] != plain_arch:
         raise InputError(f"The target is {arch} and the device {device['arch']}. Give only one.")
     if found and found["arch"] == plain_arch:
+        if not tracker:  # A server can compile for itself.
+            compiler_version()
         require_toolchain(targets[0], executor)
         return Machine(targets, device or found, found, executor)
     present = f"the GPU is {found['name']} ({found['arch']})" if found else "TVM finds no CUDA GPU"
     if tracker:
         raise executor.unusable(f"the target is {arch}, and {present}")
     device = device or nearest_gpu(arch)
-    absence = f"The kernel is for {device['name']} ({arch}), and {present} here."
+    here = (not found and why_no_gpu()) or f"{present} here"
+    absence = f"The kernel is for {device['name']} ({arch}), and {here}."
     return Machine(targets, device, device, None, absence)
 
 

@@ -11,6 +11,7 @@ import tvm
 from tvm import relax
 
 from loopcast.measure.array_files import read_arrays, write_arrays
+from loopcast.measure.interpreter import InterpretedLibrary
 from loopcast.measure.link import Link
 from loopcast.measure.onnxruntime_job import onnxruntime_call
 from loopcast.measure.worker import Job
@@ -35,7 +36,12 @@ def _flattened(value: Any) -> list[np.ndarray]:
 class _Library:
     def __init__(self, job: Job, link: Link) -> None:
         self._device = link.device
-        self._machine = relax.VirtualMachine(link.load(job["path"]), link.device)
+        if job["interpreted"]:
+            loaded = InterpretedLibrary(job["path"], job["shared_bytes"])
+            self._machine = relax.VirtualMachine(loaded.module, link.device)
+            loaded.run_model(self._machine, lambda: link.step(0, job["timeout"]))
+        else:
+            self._machine = relax.VirtualMachine(link.load(job["path"]), link.device)
         tensors = [tvm.runtime.tensor(each, link.device) for each in read_arrays(job["inputs"])]
         self._machine.set_input("main", *tensors)
 

@@ -1,4 +1,9 @@
-"""Jobs that run a kernel once, to record its results or to compare them with recorded ones."""
+"""Jobs that run a kernel once, to record its results or to compare them with recorded ones.
+
+A job's "sample" has a reference that computes only chosen elements (lowering/sampling.py): its
+"path", its "outputs", and how many "elements" it is asked for. Then no result is recorded, and that
+reference runs again in each comparison.
+"""
 
 import math
 import time
@@ -7,29 +12,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import tvm
 
+from loopcast.base.native import library
 from loopcast.lowering.module import packing_symbol
 from loopcast.lowering.tensors import view_of
-from loopcast.measure.arguments import random_array
+from loopcast.measure.arguments import address_of, draw_values, relative_error
+from loopcast.measure.interpreter import NOT_RUN, SAMPLING, UNTOUCHED, WRITTEN, InterpretedLibrary
 from loopcast.measure.link import Link
 from loopcast.measure.worker import Job
 
-# Elements drawn or compared at a time, so that an argument is in memory only once.
+# Elements compared at a time, so that an argument is in memory only once.
 _CHUNK = 1 << 20
 # A first call also pays for the pages of its workspace. Only a long one is not repeated.
 _LONG_CALL = 1.0
-_TIED_LEVELS = 4
+# A record needs only enough of a sample to see whether the results are finite.
+_RECORDED_SHARE = 1 / 32
 
 
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[start : start + _CHUNK] for start in range(0, array.size, _CHUNK))
-
-
-def _is_float(array: np.ndarray) -> bool:
-    return array.dtype.kind not in "biu"
 
 
 class _Argument:
@@ -39,30 +42,26 @@ class _Argument:
         self.tensor = tvm.runtime.empty(shape, dtype)
         self.values = view_of(self.tensor).reshape(-1)
 
-    def fill(self, seed: int, index_bound: int, signed: bool, tied: bool) -> None:
-        for number, part in enumerate(_chunks(self.values)):
-            drawn = random_array(part.dtype.name, part.size, (seed, number), index_bound, signed)
-            if tied and _is_float(drawn):
-                drawn = np.ceil(_TIED_LEVELS * drawn.astype("float32")) / _TIED_LEVELS
-            part[:] = drawn
-
     def checksum(self) -> int:
         return zlib.crc32(self.values.view("uint8").data)
 
 
+def _drawn(job: Job, position: int, signed: bool, tied: bool) -> _Argument:
+    argument = _Argument(*job["signature"][position])
+    draw_values(argument.values, position, job["index_bound"], signed, tied)
+    return argument
+
+
 def _arguments(job: Job, signed: bool, tied: bool) -> list[_Argument]:
     """Outputs start out random as well, which shows elements that a kernel fails to write."""
-    arguments = [_Argument(*each) for each in job["signature"]]
-    for seed, each in enumerate(arguments):
-        each.fill(seed, job["index_bound"], signed, tied)
-    return arguments
+    return [_drawn(job, position, signed, tied) for position in range(len(job["signature"]))]
 
 
-def _call(function: Any, tensors: list[Any], link: Link) -> float:
-    start = time.perf_counter()
-    function(*tensors)
-    link.device.sync()
-    return time.perf_counter() - start
+def _with_scalars(job: Job, tensors: list[Any]) -> list[Any]:
+    passed = [*tensors]
+    for position, value in job["scalars"]:
+        passed.insert(position, value)
+    return passed
 
 
 def _run(job: Job, link: Link, arguments: list[_Argument]) -> float:
@@ -70,23 +69,54 @@ def _run(job: Job, link: Link, arguments: list[_Argument]) -> float:
     link.step(0)
     is_here = link.device == tvm.cpu()
     tensors = [each.tensor if is_here else each.tensor.copyto(link.device) for each in arguments]
-    library, passed = link.load(job["path"]), [*tensors]
-    function = library["main"]
+    module, passed = link.load(job["path"]), [*tensors]
+    function = module["main"]
     link.step(0, job["timeout"])
     if job["packed"]:
         position, (dtype, shape) = job["packed"]
         passed[position] = tvm.runtime.empty(shape, dtype, link.device)
-        library[packing_symbol(job["symbol"])](tensors[position], passed[position])
-    for position, value in job["scalars"]:
-        passed.insert(position, value)
-    seconds = _call(function, passed, link)
+        module[packing_symbol(job["symbol"])](tensors[position], passed[position])
+    start = time.perf_counter()
+    function(*_with_scalars(job, passed))
+    link.device.sync()
+    seconds = time.perf_counter() - start
     for tensor, each in () if is_here else zip(tensors, arguments, strict=True):
         tensor.copyto(each.tensor)
     return seconds
 
 
+def _run_sample(
+    sample: Job, link: Link, arguments: list[_Argument], states: dict[int, np.ndarray], share: float
+) -> dict[int, np.ndarray]:
+    """Gives for each output the places that were computed, among those whose state is known."""
+    masks, places = [], {}
+    for position in sample["outputs"]:
+        masks.append(mask := _Argument("uint8", [*arguments[position].tensor.shape]))
+        mask.values[:] = 0
+        # Elements that a kernel leaves as they were may be few, and are the likeliest to be wrong.
+        for state, part in ((WRITTEN, 1.0), (UNTOUCHED, 0.1)):
+            wanted = part * share * sample["elements"] / len(sample["outputs"])
+            among = address_of(states[position]), state, mask.values.size
+            library.choose_elements(*among, wanted, position, address_of(mask.values))
+        places[position] = np.flatnonzero(mask.values)
+    link.step(0, sample["timeout"])
+    tvm.runtime.load_module(sample["path"])["main"](*(each.tensor for each in arguments + masks))
+    return places
+
+
+def _record_sample(job: Job, link: Link, signed: bool, tied: bool) -> Job:
+    arguments, outputs = _arguments(job, signed, tied), job["sample"]["outputs"]
+    states = {each: np.full(arguments[each].values.size, WRITTEN, "uint8") for each in outputs}
+    places = _run_sample(job["sample"], link, arguments, states, _RECORDED_SHARE)
+    checksums = [None if n in outputs else each.checksum() for n, each in enumerate(arguments)]
+    is_finite = all(np.isfinite(arguments[n].values[at]).all() for n, at in places.items())
+    return {"seconds": 0.0, "checksums": checksums, "is_finite": is_finite}
+
+
 def _record_round(job: Job, link: Link, signed: bool, tied: bool) -> Job:
     """An argument that stays as it was needs only its checksum. The others go to files."""
+    if job["sample"]:
+        return _record_sample(job, link, signed, tied)
     arguments = _arguments(job, signed, tied)
     before = [each.checksum() for each in arguments]
     seconds, checksums, is_finite = _run(job, link, arguments), [], True
@@ -117,39 +147,71 @@ def record(job: Job, link: Link) -> Job:
     return {"seconds": rounds[0]["seconds"], "signed": signed, "checksums": checksums}
 
 
-def _relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """Against each element plus its neighbours' typical size, since sums cancel to near zero."""
-    if not _is_float(expected):
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    # Below this, a type's steps stop shrinking.
-    least = float(ml_dtypes.finfo(expected.dtype).smallest_normal)
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    gaps, sizes = np.abs(actual[finite] - expected[finite]), np.abs(expected[finite])
-    if not gaps.any():
-        return 0.0
-    # A median, because a few huge values, such as a mask's, must not excuse all the others.
-    typical = max(np.median(sizes[sizes > 0]) if sizes.any() else 0, least)
-    with np.errstate(over="ignore"):
-        return float(np.nan_to_num(gaps / (sizes + typical), nan=math.inf, posinf=math.inf).max())
+class _Round:
+    """One run of a kernel, and its `error`. `compared` is the share of its results that counted."""
+
+    def __init__(self, job: Job, link: Link, checksums: list[int | None], tied: bool) -> None:
+        self._job, self._link, self._tied = job, link, tied
+        self._arguments = _arguments(job, job["signed"], tied)
+        self._states: dict[int, np.ndarray] = {}
+        self.report: Job = {}
+        if job["interpreted"]:
+            self._interpret()
+        else:
+            _run(job, link, self._arguments)
+        outputs = [position for position, each in enumerate(checksums) if each is None]
+        pairs = self._sampled_pairs(outputs) if job["sample"] else self._pairs(outputs)
+        self.error, count = 0.0, 0
+        for actual, expected in pairs:
+            self.error, count = (
+                max(self.error, relative_error(actual, expected)),
+                count + actual.size,
+            )
+        total = sum(self._arguments[position].values.size for position in outputs)
+        self.compared = count / total if total else 1.0
+        for each, checksum in zip(self._arguments, checksums, strict=True):
+            if checksum is not None and each.checksum() != checksum:
+                self.error = math.inf
+
+    def _interpret(self) -> None:
+        job, arguments = self._job, self._arguments
+        self._link.step(0, job["timeout"])
+        loaded = InterpretedLibrary(job["path"], job["shared_bytes"])
+        self._states = {n: np.empty(each.values.size, "uint8") for n, each in enumerate(arguments)}
+        passed = _with_scalars(job, [each.tensor for each in arguments])
+        effort, states = job.get("effort", SAMPLING), [*self._states.values()]
+        self.report = loaded.call(loaded.module["main"], passed, effort, states, counts_banks=True)
+
+    def _pairs(self, outputs: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for position in outputs:
+            with _stored(self._job, position, self._tied).open("rb") as file:
+                for number, part in enumerate(_chunks(self._arguments[position].values)):
+                    expected = np.fromfile(file, part.dtype, part.size)
+                    if not self._states:
+                        yield part, expected
+                        continue
+                    is_known = self._states[position][number * _CHUNK :][:_CHUNK] != NOT_RUN
+                    yield part[is_known], expected[is_known]
+
+    def _sampled_pairs(self, outputs: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        fresh = [*self._arguments]
+        for position in outputs:
+            fresh[position] = _drawn(self._job, position, self._job["signed"], self._tied)
+            if position not in self._states:
+                is_changed = fresh[position].values != self._arguments[position].values
+                self._states[position] = UNTOUCHED + is_changed.view("uint8")
+        places = _run_sample(self._job["sample"], self._link, fresh, self._states, 1.0)
+        for position, at in places.items():
+            yield self._arguments[position].values[at], fresh[position].values[at]
 
 
-def _round_error(job: Job, link: Link, checksums: list[int | None], tied: bool) -> float:
-    arguments, worst = _arguments(job, job["signed"], tied), 0.0
-    _run(job, link, arguments)
-    for position, (each, checksum) in enumerate(zip(arguments, checksums, strict=True)):
-        if checksum is not None:
-            worst = worst if each.checksum() == checksum else math.inf
-            continue
-        with _stored(job, position, tied).open("rb") as file:
-            for part in _chunks(each.values):
-                worst = max(worst, _relative_error(part, np.fromfile(file, part.dtype, part.size)))
-    return worst
+def compare(job: Job, link: Link) -> Job:
+    """The largest relative "error" over all arguments, inputs included.
 
-
-def compare(job: Job, link: Link) -> float:
-    """The largest relative error over all arguments, inputs included."""
-    rounds = enumerate(job["checksums"])
-    return max(_round_error(job, link, checksums, tied=number > 0) for number, checksums in rounds)
+    Also the share of the results that were "compared", and the interpreter's "report".
+    """
+    results: list[Job] = []
+    for number, checksums in enumerate(job["checksums"]):
+        run = _Round(job, link, checksums, tied=number > 0)
+        results.append({"error": run.error, "compared": run.compared, "report": run.report})
+    return max(results, key=lambda each: each["error"])

@@ -62,12 +62,9 @@ def require_toolchain(target: tvm.target.Target, executor: Executor | None = Non
     module = default_schedule(load_workload("vecadd:n=8").module, target).mod
     (build,) = build_all([(module, target)], math.inf)
     if build.failure:
-        compilers = (
-            "nvcc and g++ are" if target.kind.name == "cuda" else "g++ or another C++ compiler is"
-        )
         raise ToolchainError(
             f"Nothing can be built here: {build.failure.detail} "
-            f"Check the target, and that {compilers} on the PATH."
+            "Check the target, and that g++ or another C++ compiler is on the PATH."
         )
     try:
         if executor:

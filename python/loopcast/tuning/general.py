@@ -44,6 +44,6 @@ def general_library(
     if build.failure:
         raise Untunable(f"its schedule does not build with its unknowns ({build.failure.detail})")
     kernel = Kernel(build.path, original.kernel.signature, scalars=binding.scalars)
-    if verifier and verifier.error(kernel) > verifier.tolerance:
+    if verifier and verifier.check(kernel).failure(verifier.tolerance):
         raise Untunable("its schedule is wrong once its sizes and scalars are arguments")
     return build.path

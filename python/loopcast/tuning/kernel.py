@@ -69,6 +69,16 @@ class _Publisher:
             self._general[key] = self._general_library(self._binding)
         return self._general[key]
 
+    def _verification(self, is_finished: bool) -> Summary:
+        task = self._task
+        if is_finished and not task.choice:
+            task.verify_original()
+        if not (task.is_verified and task.check):
+            reason = task.check.fault if task.check else self._run.unchecked_reason
+            return {"unverified_reason": reason}
+        entries = {"verified": True, "reference": task.reference, "tolerance": task.tolerance}
+        return entries | {"error": task.check.error, "compared": task.check.compared}
+
     def publish(self, is_finished: bool) -> Summary:
         task = self._task
         try:
@@ -87,9 +97,7 @@ class _Publisher:
         if seconds := entries["seconds"]:
             entries["gflops"] = task.original.operations / seconds / 1e9
             entries["speedup"] = entries["original_seconds"] / seconds
-        if task.tolerance is not None and (choice or seconds):
-            entries |= {"verified": True, "reference": task.reference, "tolerance": task.tolerance}
-            entries["error"] = choice.error if choice else task.original.error
+        entries |= self._verification(is_finished)
         return self._folder.publish(
             library, entries, lambda own: file_trials(own, task, self._run.target), is_finished
         )
@@ -108,7 +116,7 @@ def tune_kernel(workload: Workload, run: Run, folder: Folder, values: dict[str, 
     binding = bind_values(module, values) if values else None
     fixed = Workload(workload.name, binding.fixing(binding.constants) if binding else module)
     Program(fixed.module)  # It refuses what is past the limits of the analysis.
-    if run.executor:
+    if run.checker:
         require_memory(fixed)
     folder.begin(is_same)
     with contextlib.ExitStack() as stack:

@@ -39,6 +39,9 @@ from loopcast.wording.summaries import describe_reference
 
 # While trials go on, publishing better libraries takes at most this share of the time.
 _PUBLISHING_SHARE = 1 / 8
+# Some minutes' worth.
+_MOST_INTERPRETED_OPERATIONS = 2e11
+_TOO_LARGE = "its kernels were checked one by one, but the whole is too large to interpret"
 
 
 def _scratch(stack: contextlib.ExitStack) -> Path:
@@ -96,7 +99,7 @@ class _Publisher:
     def _blame(self) -> str:
         """Parts of the model are compiled in the same way, with no trials."""
         run = self._run
-        assert run.executor
+        assert run.checker
         run.progress.stage("Finding the first node that differs")
         with contextlib.ExitStack() as stack:
             changes = {"budget": Budget(0, None), "progress": Progress(quiet=True)}
@@ -107,14 +110,19 @@ class _Publisher:
                 build.engine.tune()
                 return build.link()
 
-            return self._check.first_difference(compile_part, run.executor, run.threads)
+            return self._check.first_difference(compile_part, run.checker, run.threads)
 
     def _checked(self, library: Path, is_timed: bool) -> Summary:
         check, run = self._check, self._run
-        if not run.executor:
-            return {}
+        operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
+        if not run.checker:
+            return {"unverified_reason": run.unchecked_reason}
+        if run.checker.interpreted and operations > _MOST_INTERPRETED_OPERATIONS:
+            return {"unverified_reason": _TOO_LARGE}
         run.progress.stage("Checking the model")
-        verdict = check.judge(library, run.executor, run.threads, timed=is_timed)
+        verdict = check.judge(library, run.checker, run.threads, is_timed and bool(run.executor))
+        if verdict.unjudged:
+            return {"unverified_reason": verdict.unjudged}
         if not verdict.passed:
             against = describe_reference(check.reference, check.reference_reason)
             earlier = " The folder keeps an earlier one, which passed another check."
@@ -123,9 +131,9 @@ class _Publisher:
                 f"{self._source.name} fails its check against {against}, so this library is not "
                 f"published. {verdict.failure} {self._blame()}{earlier}"
             )
-        operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
         return {
             "verified": True,
+            "compared": 1.0,
             "reference": check.reference,
             "reference_reason": check.reference_reason,
             "error": verdict.error,

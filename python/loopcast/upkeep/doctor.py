@@ -2,7 +2,6 @@
 
 import math
 import platform
-import shutil
 import statistics
 import subprocess
 from collections.abc import Callable
@@ -42,9 +41,9 @@ def _device() -> Finding:
     return "ok", f"{cpu['name']} ({cpu['mcpu']}), {usable_cores()} cores, {vectors}, {caches}"
 
 
-def _version_line(program: str, word: str = "") -> str:
+def _version_line(program: str) -> str:
     told = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace")
-    return next((line for line in told.stdout.splitlines() if word in line), "version unknown")
+    return next(iter(told.stdout.splitlines()), "version unknown")
 
 
 def _compiler() -> Finding:
@@ -56,18 +55,19 @@ def _compiler() -> Finding:
 
 
 def _cuda() -> Finding:
+    from loopcast.lowering.cuda import compiler_version, missing_compiler
     from loopcast.measure.executor import Executor
-    from loopcast.measure.machine import describe_executor, find_machine
+    from loopcast.measure.machine import describe_executor, find_machine, why_no_gpu
 
-    nvcc = shutil.which("nvcc")
-    compiler = f"nvcc: {_version_line(nvcc, 'release')}" if nvcc else "no nvcc"
     if not (gpu := describe_executor(Executor(gpu=True))):
-        return "absent", f"no GPU; {compiler}. --device NAME --trials 0 needs neither."
+        checks = missing_compiler() or f"With {compiler_version()}, the interpreter checks kernels."
+        why = why_no_gpu()
+        return ("warning", f"{why}. {checks}") if why else ("absent", f"no GPU. {checks}")
     try:
         find_machine("cuda", None, [None], None, None)  # It builds and runs a kernel.
     except ToolchainError as error:
         return "warning", f"{gpu['name']} is there, but: {error}"
-    return "ok", f"{gpu['name']} ({gpu['arch']}) runs a kernel; {compiler}"
+    return "ok", f"{gpu['name']} ({gpu['arch']}) runs a kernel; {compiler_version()}"
 
 
 class _Trial:

@@ -22,11 +22,16 @@ def describe_reference(reference: str, reason: str | None = None) -> str:
 
 def _verification(summary: dict[str, Any]) -> str:
     if not summary["verified"]:
-        return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: it has never run."
+        reason = (summary.get("unverified_reason") or "it has never run").removesuffix(".")
+        return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: {reason}."
     # The first release had one reference, and did not name it.
     reference = summary.get("reference", "unscheduled"), summary.get("reference_reason")
+    is_interpreted = summary.get("verified_on") == "interpreter"
+    where = " on the PTX interpreter, with no GPU," if is_interpreted else ""
+    share = summary.get("compared") or 1
+    sample = f", on a sample of {100 * share:.2g}% of its results" if share < 1 else ""
     return (
-        f"Verified against {describe_reference(*reference)}: "
+        f"Verified{where} against {describe_reference(*reference)}{sample}: "
         f"relative error {summary['error']:.2g}, tolerance {summary['tolerance']:.2g}."
     )
 
@@ -117,6 +122,7 @@ def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
     else:
         kept = "kept the original" + ("" if summary["measured"] else ", unmeasured")
         lines = [f"{summary['workload']}: {kept}, because {summary['reason']}; {effort}."]
+        lines += [] if summary["threads"] else [_verification(summary)]
     if summary.get("variant") == "wide sums":
         lines.append("It sums in float32, as the kernel's own narrow sums are far off.")
     if summary["values"] and summary["status"] != "original":

@@ -51,6 +51,8 @@ UNTUNABLE = {
     "while_loop": "passed its checks",
     "zero_extent": "no work",
 }
+# They lack values to run with, or have no work.
+UNCHECKABLE = {"scalar_param", "symbolic_dim", "zero_extent"}
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +67,9 @@ def predicted(tmp_path_factory):
 def test_the_choice_for_an_absent_gpu_is_marked_and_serves_stock_tvm(predicted):
     out, printed = predicted
     summary = json.loads((out / "summary.json").read_text())
-    assert (summary["status"], summary["verified"], summary["trials"]) == ("predicted", False, 0)
-    assert summary["seconds"] is None and "predicted" in printed and "unverified" in printed
+    assert (summary["status"], summary["verified"], summary["trials"]) == ("predicted", True, 0)
+    assert (summary["verified_on"], summary["compared"]) == ("interpreter", 1)
+    assert summary["seconds"] is None and "predicted" in printed and "PTX interpreter" in printed
     assert (summary["hardware"]["name"], summary["target"]["arch"]) == (A100, "sm_80")
     assert read_measurements([out]) == [] and (out / "module.so").exists()
     database = ms.database.JSONDatabase(work_dir=str(out))
@@ -145,7 +148,8 @@ def test_every_awkward_kernel_gets_a_library_for_a_gpu(tmp_path, name):
         assert summary["status"] == "original" and UNTUNABLE[name] in summary["reason"]
     else:
         assert summary["status"] == "predicted" and summary["reason"] is None
-    assert not summary["verified"] and (tmp_path / "module.so").exists()
+    assert summary["verified"] == (name not in UNCHECKABLE), summary["unverified_reason"]
+    assert (tmp_path / "module.so").exists()
     assert ("__global__" in (tmp_path / "kernel.cu").read_text()) == (name != "zero_extent")
 
 

@@ -11,7 +11,7 @@ from loopcast.engine.folder import Folder
 from loopcast.engine.verify import tolerance
 from loopcast.formats.measurements import read_measurements
 from loopcast.lowering.schedules import as_candidate
-from loopcast.measure.outputs import _relative_error
+from loopcast.measure.arguments import relative_error
 from loopcast.search.searcher import Proposal, Searcher
 from support import CASES, CPU, module_of, python, scratch_entries
 
@@ -152,11 +152,11 @@ def test_tolerance_follows_the_type_and_the_reduction():
 
 def test_errors_are_not_hidden_by_special_or_huge_values():
     expected = np.array([1, 2, 3, -1e30, np.nan], np.float32)
-    assert _relative_error(expected.copy(), expected) == 0
+    assert relative_error(expected.copy(), expected) == 0
     for place, value in [(0, 2), (1, np.nan), (2, np.inf), (4, 0)]:
         actual = expected.copy()
         actual[place] = value
-        assert _relative_error(actual, expected) > 0.1
+        assert relative_error(actual, expected) > 0.1
 
 
 def test_integer_divisors_are_never_zero(tmp_path):

@@ -1,0 +1,15 @@
+// What a library holds of its kernels, for the driver to load: machine code for the target, and the
+// PTX that it was made from. The driver compiles that for a later GPU, and the interpreter runs it.
+#ifndef LOOPCAST_CUDA_IMAGE_H
+#define LOOPCAST_CUDA_IMAGE_H
+
+#include "cuda/compiler.h"
+
+// Adds a fat binary, as `fatbinary --compress=false` writes it. From sm_100 on, that has more
+// fields for machine code, so the image is the PTX alone.
+void lc_cuda_write_image(const lc_cuda_code *code, const char *arch, lc_text *image);
+
+// The PTX in such an image, with `*length` set; or NULL.
+const char *lc_cuda_find_ptx(const char *image, size_t bytes, size_t *length);
+
+#endif
