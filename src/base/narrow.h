@@ -51,6 +51,19 @@ static inline float lc_float_of_half(uint32_t bits) {
   return lc_float_of_bits((tiny & is_tiny) | (normal & ~is_tiny) | (bits & 0x8000) << 16);
 }
 
+// lc_narrow_encode for float16 in the same way, to the nearest.
+static inline uint32_t lc_nearest_half(float value) {
+  const uint32_t bits = lc_bits_of_float(value);
+  const int32_t size = (int32_t)(bits & 0x7fffffff);
+  // Beside a half, a float's last place is a subnormal float16's, so the hardware rounds it.
+  const uint32_t tiny = lc_bits_of_float(lc_float_of_bits(size) + 0.5F) - lc_bits_of_float(0.5F);
+  const uint32_t normal = ((uint32_t)size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13;
+  const uint32_t is_tiny = -(uint32_t)(size < 0x38800000);
+  const uint32_t finite = (tiny & is_tiny) | ((normal < 0x7c00 ? normal : 0x7c00) & ~is_tiny);
+  const uint32_t is_nan = -(uint32_t)(size > 0x7f800000);
+  return ((finite | (bits >> 16 & 0x8000)) & ~is_nan) | (0x7fff & is_nan);
+}
+
 double lc_narrow_decode(lc_narrow_format format, uint32_t bits);
 // Rounds as the floating-point environment says.
 uint32_t lc_narrow_encode(lc_narrow_format format, double value);

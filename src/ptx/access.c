@@ -26,8 +26,9 @@ uint64_t lc_ptx_address(const lc_ptx_warp *warp, const lc_ptx_operand *operand, 
 static bool fault(lc_ptx_warp *warp, const lc_ptx_instruction *in, uint32_t stamp, const char *verb,
                   const place *at, const char *why) {
   static const char *const kNames[] = {"no", "shared", "local", "constant", "no", "global"};
-  lc_ptx_stop(warp, in, stamp, LC_PTX_FAULT, "a %s %s memory at byte %" PRId64 " %s", verb,
-              kNames[at->space], (int64_t)at->offset, why);
+  lc_ptx_stop(warp, in, stamp, why == lc_ptx_unknown_origin ? LC_PTX_UNJUDGED : LC_PTX_FAULT,
+              "a %s %s memory at byte %" PRId64 " %s", verb, kNames[at->space], (int64_t)at->offset,
+              why);
   return false;
 }
 
@@ -90,10 +91,8 @@ bool lc_ptx_write(lc_ptx_warp *warp, const lc_ptx_instruction *in, uint32_t stam
   place at;
   const char *why = locate(warp, stamp, address, bytes, &at);
   if (!why && (at.version ? at.version->launch != block->launch : at.space == LC_PTX_CONSTANT)) {
-    lc_ptx_stop(warp, in, stamp, LC_PTX_UNJUDGED, "it stores through a pointer of unknown origin");
-    return false;
-  }
-  if (!why && at.version) {
+    why = lc_ptx_unknown_origin;
+  } else if (!why && at.version) {
     why = lc_ptx_watch_global_write(warp, at.version, stamp, at.offset, bytes, data);
   } else if (!why && data && at.space == LC_PTX_SHARED) {
     why =

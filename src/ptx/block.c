@@ -183,6 +183,15 @@ static void run_collective(lc_ptx_warp *warp, const lc_ptx_instruction *in, uint
   }
 }
 
+static void fence_proxy(lc_ptx_warp *warp, const lc_ptx_instruction *in, uint32_t active) {
+  if (active != warp->live) {
+    lc_ptx_stop(warp, in, 0, LC_PTX_UNJUDGED, "only part of a warp runs a fence.proxy.async");
+  }
+  tick(warp, in);
+  warp->proxy.fenced = warp->block->clock;
+  warp->proxy.seen = warp->block->fence;
+}
+
 static void exit_lanes(lc_ptx_warp *warp, const lc_ptx_instruction *code, uint32_t lanes) {
   warp->live &= ~lanes;
   for (int i = 0; i < warp->path_count; i++) {  // They may have been waited for.
@@ -222,6 +231,8 @@ static void run_path(lc_ptx_warp *warp, const lc_ptx_instruction *code, lc_ptx_p
     } else if (in->operation == LC_PTX_EXIT) {
       exit_lanes(warp, code, active);
       return;
+    } else if (in->operation == LC_PTX_PROXY_FENCE) {
+      fence_proxy(warp, in, active);
     } else if (in->operation == LC_PTX_BARRIER ||
                (!is_forced && members_of(warp, in, active) & ~path.lanes)) {
       add_path(warp, (lc_ptx_path){path.at - 1, active, true});
@@ -272,6 +283,7 @@ static bool pass_barrier(lc_ptx_block *block, const lc_ptx_instruction *code) {
                     "threads wait at different barriers");
       }
       barrier = path->at;
+      warp->proxy.published = warp->proxy.fenced;
       *path = (lc_ptx_path){barrier + 1, path->lanes, false};
     }
   }
@@ -296,7 +308,9 @@ static void start(lc_ptx_block *block, bool is_footprint) {
     warp->live = LC_PTX_ALL_LANES >> (LC_PTX_LANES - lanes);
     warp->paths[0] = (lc_ptx_path){0, warp->live, false};
     warp->path_count = 1;
-    warp->copy_count = 0;
+    warp->copy_count = warp->products.count = warp->products.committed = 0;
+    warp->products.is_fenced = false;
+    warp->proxy = (lc_ptx_proxy){0};
     memset(warp->committed, 0, sizeof warp->committed);
     memcpy(warp->local, block->poison, is_footprint ? 0 : LC_PTX_LANES * block->local_stride);
     uint32_t rest = block->number;

@@ -55,7 +55,9 @@ lc_ptx_handler lc_ptx_general_handler(const lc_ptx_instruction *in) {
   if (in->operation < LC_PTX_LD) {
     return in->types[0].kind & LC_PTX_REAL ? lc_ptx_float : lc_ptx_integer;
   }
-  return in->operation >= LC_PTX_LDMATRIX ? lc_ptx_matrix : do_nothing;
+  return in->operation >= LC_PTX_WGMMA      ? lc_ptx_warpgroup
+         : in->operation >= LC_PTX_LDMATRIX ? lc_ptx_matrix
+                                            : do_nothing;
 }
 
 static bool has_avx2(void) {
@@ -86,6 +88,8 @@ static int64_t work_of(const lc_ptx_instruction *in) {
     case LC_PTX_MMA:
     case LC_PTX_WMMA:
       return (int64_t)shape[0] * shape[1] * shape[2] / kProductsPerWork;
+    case LC_PTX_WGMMA:  // Of which a warp has a quarter.
+      return (int64_t)shape[0] * shape[1] * shape[2] / kProductsPerWork / 4;
     case LC_PTX_BRA:
     case LC_PTX_EXIT:
     case LC_PTX_BARRIER:

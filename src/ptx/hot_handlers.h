@@ -63,6 +63,18 @@ static inline void commit(uint32_t *to, const uint32_t *values, uint32_t mask) {
 
 #define OUTCOME(p, q) (((p) < (q)) | ((p) == (q)) << 1 | ((p) > (q)) << 2)
 #define FLOAT(value) lc_bits_of_float(value)
+#define HALF(bits) lc_float_of_half(bits)
+
+// What the sum loses is kept as an odd last bit, so that rounding twice is as rounding once.
+static inline uint32_t fused_half(uint32_t a, uint32_t b, uint32_t c) {
+  const float product = HALF(a) * HALF(b);
+  const float sum = product + HALF(c);
+  const float part = sum - product;
+  const float lost = (product - (sum - part)) + (HALF(c) - part);
+  const uint32_t is_inexact = (lost < 0) | (lost > 0);
+  const uint32_t is_too_large = is_inexact & (FLOAT(lost) ^ FLOAT(sum)) >> 31;
+  return lc_nearest_half(lc_float_of_bits((FLOAT(sum) - is_too_large) | is_inexact));
+}
 
 NARROW(move, a)
 NARROW(add, a + b)
@@ -85,7 +97,13 @@ NARROW(compare_unsigned, (comparison & OUTCOME(a, b)) != 0)
 NARROW(compare_floats, (comparison & (OUTCOME(x, y) | (x != x || y != y) << 3)) != 0)
 NARROW(zero_extend_half, a & 0xffff)
 NARROW(pack_halves, (a & 0xffff) | b << 16)
-NARROW(widen_half, FLOAT(lc_float_of_half(a)))
+NARROW(widen_half, FLOAT(HALF(a)))
+NARROW(round_to_half, lc_nearest_half(x))
+NARROW(add_halves, lc_nearest_half(HALF(a) + HALF(b)))
+NARROW(subtract_halves, lc_nearest_half(HALF(a) - HALF(b)))
+NARROW(multiply_halves, lc_nearest_half(HALF(a) * HALF(b)))
+NARROW(fuse_halves, fused_half(a, b, c))
+NARROW(widen_bfloat, a << 16)
 NARROW(add_floats, FLOAT(x + y))
 NARROW(subtract_floats, FLOAT(x - y))
 NARROW(multiply_floats, FLOAT(x *y))
@@ -128,10 +146,11 @@ static lc_ptx_handler wide_handler(const lc_ptx_instruction *in) {
   }
 }
 
+static bool is_float(lc_ptx_type type, lc_ptx_kind kind, int bits) {
+  return type.kind == kind && type.bits == bits && type.count == 1;
+}
+
 static lc_ptx_handler float_handler(const lc_ptx_instruction *in) {
-  if (in->modifiers & ~(1ULL << lc_ptx_modifier_rn)) {
-    return NULL;
-  }
   switch (in->operation) {
     case LC_PTX_ADD:
       return add_floats;
@@ -148,7 +167,26 @@ static lc_ptx_handler float_handler(const lc_ptx_instruction *in) {
     case LC_PTX_SETP:
       return compare_floats;
     case LC_PTX_CVT:
-      return in->types[1].kind == LC_PTX_FLOAT && in->types[1].bits == 16 ? widen_half : NULL;
+      return is_float(in->types[1], LC_PTX_FLOAT, 16)    ? widen_half
+             : is_float(in->types[1], LC_PTX_BFLOAT, 16) ? widen_bfloat
+                                                         : NULL;
+    default:
+      return NULL;
+  }
+}
+
+static lc_ptx_handler half_handler(const lc_ptx_instruction *in) {
+  switch (in->operation) {
+    case LC_PTX_ADD:
+      return add_halves;
+    case LC_PTX_SUB:
+      return subtract_halves;
+    case LC_PTX_MUL:
+      return multiply_halves;
+    case LC_PTX_MAD:
+      return fuse_halves;
+    case LC_PTX_CVT:
+      return is_float(in->types[1], LC_PTX_FLOAT, 32) ? round_to_half : NULL;
     default:
       return NULL;
   }
@@ -229,7 +267,10 @@ static lc_ptx_handler choose_hot_handler(const lc_ptx_instruction *in) {
     return select_word;
   }
   if (type.kind & LC_PTX_REAL) {
-    return type.kind == LC_PTX_FLOAT && type.bits == 32 ? float_handler(in) : NULL;
+    return in->modifiers & ~(1ULL << lc_ptx_modifier_rn) ? NULL
+           : is_float(type, LC_PTX_FLOAT, 32)            ? float_handler(in)
+           : is_float(type, LC_PTX_FLOAT, 16)            ? half_handler(in)
+                                                         : NULL;
   }
   return integer_handler(in);
 }

@@ -6,7 +6,7 @@
 
 #include "ptx/program.h"
 
-enum { LC_PTX_MOST_THREADS = 1024, LC_PTX_WIDEST_ACCESS = 16 };
+enum { LC_PTX_MOST_THREADS = 1024, LC_PTX_WIDEST_ACCESS = 16, LC_PTX_MOST_PRODUCTS = 128 };
 
 #define LC_PTX_EACH_LANE(lane) for (int lane = 0; lane < LC_PTX_LANES; lane++)
 // Only the lanes in `mask`.
@@ -47,6 +47,29 @@ typedef struct lc_ptx_path {
   bool is_waiting;
 } lc_ptx_path;
 
+// A wgmma that has not been waited for.
+typedef struct lc_ptx_product {
+  const lc_ptx_instruction *in;
+  uint64_t descriptors[2];
+  uint32_t fence;  // The block's, when it was issued.
+  int32_t group;
+} lc_ptx_product;
+
+typedef struct lc_ptx_products {
+  lc_ptx_product in_flight[LC_PTX_MOST_PRODUCTS];
+  int count;
+  int32_t committed;
+  bool is_fenced;
+} lc_ptx_products;
+
+// wgmma sees a write to shared memory only after a fence.proxy.async: the writer's before a
+// barrier, or the reader's after it. These are clocks.
+typedef struct lc_ptx_proxy {
+  uint32_t fenced;     // At the warp's last such fence,
+  uint32_t published;  // at its last before the block's last barrier,
+  uint32_t seen;       // and at the block's last barrier before that fence.
+} lc_ptx_proxy;
+
 typedef struct lc_ptx_block lc_ptx_block;
 typedef struct lc_ptx_launch lc_ptx_launch;
 
@@ -63,6 +86,8 @@ struct lc_ptx_warp {
   int copy_count;
   int copy_capacity;
   int32_t committed[LC_PTX_LANES];  // Groups of copies.
+  lc_ptx_products products;
+  lc_ptx_proxy proxy;
 };
 
 struct lc_ptx_block {
@@ -198,6 +223,11 @@ bool lc_ptx_is_known_matrix(const lc_ptx_instruction *in);
 // Stores a fragment, or with no `values` only claims its place.
 void lc_ptx_store_fragment(lc_ptx_warp *warp, const lc_ptx_instruction *in, bool has_values);
 
+// warpgroups.c
+bool lc_ptx_is_known_warpgroup_product(const lc_ptx_instruction *in);
+// Has each use of a wgmma's sums check for its wait. `products` has a zero for each register.
+void lc_ptx_guard_sums(lc_ptx_kernel *kernel, uint64_t *products);
+
 // hot.c. A quicker handler for a common form, or NULL. The general one is its peer in tests.
 lc_ptx_handler lc_ptx_hot_handler(const lc_ptx_instruction *in);
 lc_ptx_handler lc_ptx_hot_handler_avx2(const lc_ptx_instruction *in);
@@ -218,5 +248,6 @@ LC_PTX_HANDLER(lc_ptx_atomic);
 LC_PTX_HANDLER(lc_ptx_copy_async);  // copies.c
 LC_PTX_HANDLER(lc_ptx_exchange);    // exchanges.c
 LC_PTX_HANDLER(lc_ptx_matrix);      // matrices.c
+LC_PTX_HANDLER(lc_ptx_warpgroup);   // warpgroups.c
 
 #endif

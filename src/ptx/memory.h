@@ -54,6 +54,8 @@ static inline uint64_t lc_ptx_buffer_address(int buffer) {
 }
 
 // versions.c
+// A reason that is no fault, but leaves the kernel unjudged.
+extern const char lc_ptx_unknown_origin[];
 // NULL if memory runs out. With `is_apart` it leaves the previous version as it is.
 lc_ptx_version *lc_ptx_version_create(lc_ptx_launch *launch, lc_ptx_version *previous,
                                       bool is_apart);

@@ -105,6 +105,8 @@ void lc_ptx_allocate(lc_ptx_names *names, lc_ptx_symbol symbol) {
 void lc_ptx_names_finish(lc_ptx_names *names) {
   lc_ptx_kernel *kernel = names->kernel;
   kernel->dynamic_begin = lc_ptx_aligned(kernel->dynamic_begin + kSharedGap, kDynamicAlignment);
+  // After static variables, a GPU aligns it no further than it is declared.
+  kernel->dynamic_begin += kernel->static_bytes ? names->dynamic_alignment % kDynamicAlignment : 0;
   kernel->constant_count = 2 * names->constants.count;
   kernel->constants = LC_NEW(&names->module->arena, lc_ptx_slot, kernel->constant_count);
   for (int slot = 0; kernel->constants && slot < kernel->constant_count; slot += 2) {
@@ -207,6 +209,7 @@ static bool take_name(lc_ptx_names *names, lc_ptx_cursor *cursor, lc_ptx_instruc
     return true;
   }
   const bool is_dynamic = symbol->space == LC_PTX_SHARED && !symbol->bytes;
+  names->dynamic_alignment = lc_max(names->dynamic_alignment, is_dynamic ? symbol->alignment : 0);
   *operand = is_dynamic ? constant_in(names->dynamic_slot) : constant(names, symbol->value);
   if (is_address && in->space == LC_PTX_GENERIC) {
     in->space = symbol->space;

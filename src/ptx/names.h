@@ -19,6 +19,7 @@ typedef struct lc_ptx_names {
   lc_map constant_slots;  // By value.
   lc_map placed;          // The module's shared variables that this kernel uses.
   int dynamic_slot;       // The constant that will hold where dynamic shared memory begins.
+  int64_t dynamic_alignment;
 } lc_ptx_names;
 
 // When memory runs out these do nothing, and the scratch arena's `failed` is set.

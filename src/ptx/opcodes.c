@@ -113,6 +113,12 @@ static const opcode kOpcodes[] = {
     {"wmma.mma", LC_PTX_WMMA, LC_PTX_FLOAT, 2, "DSSS", MATRIX "<layout> "},
     {"wmma.mma", LC_PTX_WMMA, INTEGER | REAL | LC_PTX_TF32, 4, "DSSS",
      MATRIX "<layout> satfinite "},
+    {"wgmma.mma_async", LC_PTX_WGMMA, INTEGER | REAL | LC_PTX_TF32, 3, "DSss?s?s?s?s",
+     " sync aligned <shape> satfinite "},
+    {"wgmma.fence", LC_PTX_WGMMA_FENCE, 0, 0, "", " sync aligned "},
+    {"wgmma.commit_group", LC_PTX_WGMMA_COMMIT, 0, 0, "", " sync aligned "},
+    {"wgmma.wait_group", LC_PTX_WGMMA_WAIT, 0, 0, "s", " sync aligned "},
+    {"fence.proxy.async", LC_PTX_PROXY_FENCE, 0, 0, "", " shared::cta "},
 };
 
 #define MODIFIER_NAME(name) #name,
@@ -306,7 +312,10 @@ bool lc_ptx_complete(lc_ptx_instruction *in) {
              in->space != LC_PTX_PARAMETER;
     case LC_PTX_COPY:
       return in->operands[2].is_constant;
+    case LC_PTX_WGMMA:
+      return lc_ptx_is_known_warpgroup_product(in);
     default:
-      return in->operation < LC_PTX_LDMATRIX || lc_ptx_is_known_matrix(in);
+      return in->operation < LC_PTX_LDMATRIX || in->operation > LC_PTX_WGMMA ||
+             lc_ptx_is_known_matrix(in);
   }
 }

@@ -92,6 +92,7 @@ static void write_footprint(lc_ptx_kernel *kernel, const bool *is_kept, const in
 
 static void prepare(lc_ptx_kernel *kernel, lc_arena *arena, lc_arena *scratch) {
   uint64_t *origins = LC_NEW(scratch, uint64_t, kernel->register_count);
+  uint64_t *products = LC_NEW(scratch, uint64_t, kernel->register_count);
   bool *is_kept = LC_NEW(scratch, bool, kernel->length);
   int *onward = LC_NEW(scratch, int, kernel->length);
   if (scratch->failed) {
@@ -109,6 +110,7 @@ static void prepare(lc_ptx_kernel *kernel, lc_arena *arena, lc_arena *scratch) {
     note_accesses(kernel, &kernel->code[at], origins);
     lc_ptx_choose_handler(&kernel->code[at]);
   }
+  lc_ptx_guard_sums(kernel, products);
   const bool has_footprint = lc_ptx_slice(kernel, scratch, is_kept, onward);
   lc_ptx_pack_registers(kernel, scratch);
   if (has_footprint) {

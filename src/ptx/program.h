@@ -61,11 +61,12 @@ typedef enum lc_ptx_operation {
   LC_PTX_LD, LC_PTX_ST, LC_PTX_ATOM, LC_PTX_COPY, LC_PTX_COMMIT, LC_PTX_WAIT, LC_PTX_NOTHING,
   LC_PTX_TRAP,
   // From here on, block.c decides when an instruction runs.
-  LC_PTX_BRA, LC_PTX_EXIT, LC_PTX_BARRIER, LC_PTX_ACTIVEMASK,
+  LC_PTX_BRA, LC_PTX_EXIT, LC_PTX_BARRIER, LC_PTX_PROXY_FENCE, LC_PTX_ACTIVEMASK,
   // These wait for the lanes that their last operand names,
   LC_PTX_WARP_BARRIER, LC_PTX_SHFL, LC_PTX_VOTE, LC_PTX_REDUX,
   // and these for the whole warp.
   LC_PTX_LDMATRIX, LC_PTX_STMATRIX, LC_PTX_MMA, LC_PTX_WMMA_LOAD, LC_PTX_WMMA_STORE, LC_PTX_WMMA,
+  LC_PTX_WGMMA, LC_PTX_WGMMA_FENCE, LC_PTX_WGMMA_COMMIT, LC_PTX_WGMMA_WAIT,
 } lc_ptx_operation;
 
 // The modifiers that change what an instruction does. Each is spelled as in PTX.
@@ -113,6 +114,7 @@ struct lc_ptx_instruction {
   uint16_t work;  // See lc_ptx_options.
   lc_ptx_operand guard;
   uint64_t modifiers;
+  uint64_t products;  // A wgmma has a bit of its own. Others have those whose sums they use.
   lc_ptx_type types[LC_PTX_MOST_TYPES];
   uint8_t groups[LC_PTX_MOST_GROUPS];  // How many operands each vector or pair has.
   uint8_t group_count;

@@ -22,8 +22,8 @@ static void find_lifetimes(lc_ptx_kernel *kernel, const bool *starts_stretch, li
       const lc_ptx_operand *operand = operand_of(in, i);
       if (operand) {
         lifetime *life = &lives[operand->slot];
-        // Under a guard, a destination may keep its old value.
-        const bool is_defined = i < in->writes && !in->is_guarded;
+        // Under a guard, a destination may keep its old value; and a wgmma adds to it.
+        const bool is_defined = i < in->writes && !in->is_guarded && in->operation != LC_PTX_WGMMA;
         life->is_lasting |= life->stretch ? life->stretch != stretch : !is_defined;
         life->stretch = stretch;
         life->last = at;

@@ -3,6 +3,7 @@
 
 #include "ptx/memory.h"
 
+const char lc_ptx_unknown_origin[] = "is through a pointer of unknown origin";
 static const char kOtherBlocksWrite[] = "races with another block's write";
 
 lc_ptx_version *lc_ptx_version_create(lc_ptx_launch *launch, lc_ptx_version *previous,
@@ -103,7 +104,7 @@ const char *lc_ptx_watch_global_read(lc_ptx_warp *warp, lc_ptx_version *version,
                                      uint64_t offset, int bytes) {
   const uint32_t own = warp->block->number + 1;
   if (version->launch->is_parallel) {
-    return "is through a pointer of unknown origin";
+    return lc_ptx_unknown_origin;
   }
   const uint64_t last = (offset + bytes - 1) >> version->shift;
   for (uint64_t granule = offset >> version->shift; granule <= last; granule++) {
