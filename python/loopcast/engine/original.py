@@ -55,7 +55,8 @@ class Original:
         self._library: Path | None = None
         # `run` finds these.
         self.reference = "unscheduled"
-        self.check: Check | None = None  # Of the original itself, where that was needed.
+        self.error = 0.0  # Of the definition against the reference.
+        self.check: Check | None = None  # Of its library, where that was needed.
         self.seconds: float | None = None
 
     def _build(self, module: tvm.IRModule, target: Target, unchecked: bool = False) -> Path:
@@ -89,10 +90,6 @@ class Original:
     @property
     def kernel(self) -> Kernel:
         return self._as_kernel(self.library)
-
-    @property
-    def error(self) -> float:
-        return (self.check and self.check.error) or 0.0
 
     def verify(self, verifier: Verifier) -> Check:
         self.check = self.check or verifier.check(self.kernel)
@@ -138,6 +135,13 @@ class Original:
         sample = {"path": str(library), "outputs": partial.outputs, "elements": elements}
         return self._verifier(library, executor, sample)
 
+    def _error_on_cpu(self, verifier: Verifier) -> float:
+        """The default GPU schedule has few blocks, each too long to be worth interpreting."""
+        partial = verifier.is_sampled and sampled(self._module["main"])
+        module = tvm.IRModule({"main": partial.function}) if partial else self._module
+        library = self._hasty_build(module, verifier.executor)
+        return verifier.check_on_cpu(self._as_kernel(library), bool(partial)).error or 0.0
+
     def _time(self, executor: Executor) -> None:
         threads = target_threads(self.target)
         (outcome,) = race([self.kernel], threads, SURVEY, ORIGINAL_TIMEOUT, executor=executor)
@@ -152,17 +156,18 @@ class Original:
         is_narrow = widens and narrow_epsilon_of(self.counts)
         wide = widened(self._module["main"], as_reference=True) if is_narrow else None
         self.reference = "unscheduled" if wide is None else "widened"
-        self.check = None
+        self.error, self.check = 0.0, None
         if wide is None and self._is_timed and not executor.gpu:
             verifier = self._verifier(self.library, executor)
             self.seconds = verifier.reference_seconds
             return verifier
         reference = self._module if wide is None else tvm.IRModule({"main": wide})
         verifier = self._hasty_verifier(reference, executor)
-        is_timed = self._is_timed and not executor.interpreted
-        if is_timed:
-            self._time(executor)
-        if is_timed or wide is not None:
-            self.verify(verifier)
-            verifier.tolerance = tolerance(self.counts, self.error)
+        if executor.interpreted:
+            self.error = 0.0 if wide is None else self._error_on_cpu(verifier)
+        elif self._is_timed or wide is not None:
+            if self._is_timed:
+                self._time(executor)
+            self.error = self.verify(verifier).error or 0.0
+        verifier.tolerance = tolerance(self.counts, self.error)
         return verifier

@@ -71,6 +71,13 @@ class Check:
         return self.fault or f"relative error {self.error:.3g}, tolerance {tolerance:.3g}"
 
 
+def _as_check(reply: Job) -> Check:
+    if "value" in reply:
+        return Check(**reply["value"])
+    _, is_unjudged, reason = reply["detail"].partition(UNJUDGED)
+    return Check(None, reason) if is_unjudged else Check(math.inf, reply["detail"])
+
+
 class Verifier:
     """Runs `reference` once, and keeps its results in `folder`.
 
@@ -110,12 +117,17 @@ class Verifier:
         own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
         return self._settings | own | {"scalars": kernel.scalars, "symbol": kernel.symbol}
 
+    @property
+    def is_sampled(self) -> bool:
+        return self._settings["sample"] is not None
+
     def check(self, kernel: Kernel) -> Check:
-        job = self._job("compare", kernel, self._threads)
         # The interpreter counts its own work, and stops by that.
         timeout = ORIGINAL_TIMEOUT if self.executor.interpreted else 60 + 2 * self.reference_seconds
-        reply = _perform(job, self.executor, timeout)
-        if "value" in reply:
-            return Check(**reply["value"])
-        _, is_unjudged, reason = reply["detail"].partition(UNJUDGED)
-        return Check(None, reason) if is_unjudged else Check(math.inf, reply["detail"])
+        job = self._job("compare", kernel, self._threads)
+        return _as_check(_perform(job, self.executor, timeout))
+
+    def check_on_cpu(self, kernel: Kernel, is_masked: bool) -> Check:
+        """One that `is_masked` computes chosen elements, as a sampled reference does."""
+        job = self._job("compare", kernel, usable_cores()) | {"is_masked": is_masked}
+        return _as_check(_perform(job, LOCAL_CPU, ORIGINAL_TIMEOUT))

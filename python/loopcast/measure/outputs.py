@@ -29,6 +29,8 @@ _CHUNK = 1 << 20
 _LONG_CALL = 1.0
 # A record needs only enough of a sample to see whether the results are finite.
 _RECORDED_SHARE = 1 / 32
+# A definition's own error, for which it is masked as the reference is, needs little more.
+_MASKED_SHARE = 1 / 8
 
 
 def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -104,9 +106,13 @@ def _run_sample(
     return places
 
 
+def _all_written(arguments: list[_Argument], outputs: list[int]) -> dict[int, np.ndarray]:
+    return {each: np.full(arguments[each].values.size, WRITTEN, "uint8") for each in outputs}
+
+
 def _record_sample(job: Job, link: Link, signed: bool, tied: bool) -> Job:
     arguments, outputs = _arguments(job, signed, tied), job["sample"]["outputs"]
-    states = {each: np.full(arguments[each].values.size, WRITTEN, "uint8") for each in outputs}
+    states = _all_written(arguments, outputs)
     places = _run_sample(job["sample"], link, arguments, states, _RECORDED_SHARE)
     checksums = [None if n in outputs else each.checksum() for n, each in enumerate(arguments)]
     is_finite = all(np.isfinite(arguments[n].values[at]).all() for n, at in places.items())
@@ -155,18 +161,21 @@ class _Round:
         self._arguments = _arguments(job, job["signed"], tied)
         self._states: dict[int, np.ndarray] = {}
         self.report: Job = {}
+        self._share = _MASKED_SHARE if job.get("is_masked") else 1.0
+        outputs = [position for position, each in enumerate(checksums) if each is None]
         if job["interpreted"]:
             self._interpret()
+        elif job.get("is_masked"):
+            self._states = _all_written(self._arguments, outputs)
+            own = job["sample"] | {"path": job["path"]}
+            _run_sample(own, link, self._arguments, self._states, self._share)
         else:
             _run(job, link, self._arguments)
-        outputs = [position for position, each in enumerate(checksums) if each is None]
         pairs = self._sampled_pairs(outputs) if job["sample"] else self._pairs(outputs)
         self.error, count = 0.0, 0
         for actual, expected in pairs:
-            self.error, count = (
-                max(self.error, relative_error(actual, expected)),
-                count + actual.size,
-            )
+            self.error = max(self.error, relative_error(actual, expected))
+            count += actual.size
         total = sum(self._arguments[position].values.size for position in outputs)
         self.compared = count / total if total else 1.0
         for each, checksum in zip(self._arguments, checksums, strict=True):
@@ -200,7 +209,7 @@ class _Round:
             if position not in self._states:
                 is_changed = fresh[position].values != self._arguments[position].values
                 self._states[position] = UNTOUCHED + is_changed.view("uint8")
-        places = _run_sample(self._job["sample"], self._link, fresh, self._states, 1.0)
+        places = _run_sample(self._job["sample"], self._link, fresh, self._states, self._share)
         for position, at in places.items():
             yield self._arguments[position].values[at], fresh[position].values[at]
 
