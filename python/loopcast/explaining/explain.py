@@ -11,7 +11,7 @@ from loopcast.base.files import write_text
 from loopcast.base.settings import require_at_least
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.advice import Advice, find_advice
-from loopcast.explaining.contest import Placing, hold_contest, speedup
+from loopcast.explaining.contest import Placing, absence_of, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model, require_outputs
@@ -63,7 +63,8 @@ def explain(
     found = find_advice(subject.module, explainer, advice)
     placings, reason = [Placing()] * (1 + len(found)), None
     try:
-        placings = _measure(subject, found, explainer) if measure else placings
+        if measure:
+            placings, reason = _measure(subject, found, explainer), absence_of(machine) or None
     except Untunable as obstacle:
         reason = str(obstacle)
     result = {"name": subject.name, **explainer.describe(), **account, **vars(placings[0])}

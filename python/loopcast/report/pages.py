@@ -101,7 +101,9 @@ def write_comparison(path: Path, result: Result) -> None:
     # On one scale with the baseline, a good schedule's bar would be too thin to see.
     bars = program.stacked_bars([(name, each["causes"]) for name, each in named], is_shared=False)
     sections = [
-        section("Times", table(["", *header], rows, range(2, 6))),
+        section(
+            "Times", table(["", *header], rows, range(2, len(header) + (header[-1] != "Check")))
+        ),
         *(
             _chart(f"Tuning of {each['label']}", charts.tuning_curve(each["history"], True))
             for each in entries[1:]

@@ -18,19 +18,22 @@ def machine(result: Result) -> str:
     return result["device"] + (f", {threads} thread{'s' * (threads > 1)}" if threads else "")
 
 
+def _obstacle(entry: Result) -> str:
+    if entry["failure"]:
+        return f"; not timed, as {entry['failure']}"
+    return f"; unverified: {entry['unverified_reason']}" if entry["unverified_reason"] else ""
+
+
 def times(entry: Result) -> str:
     predicted, measured = entry["predicted_seconds"], entry["measured_seconds"]
-    text = f"{duration(predicted)} predicted" + (
-        f", {duration(measured)} measured" if measured else ""
-    )
-    return text + (f"; not timed, as {entry['failure']}" if entry["failure"] else "")
+    text = f"{duration(predicted)} predicted"
+    return text + (f", {duration(measured)} measured" if measured else "") + _obstacle(entry)
 
 
 def gains(entry: Result) -> str:
     measured = entry["measured_speedup"]
     text = f"{entry['predicted_speedup']:.2f}x predicted"
-    text += f", {measured:.2f}x measured" if measured else ""
-    return text + (f"; not timed, as {entry['failure']}" if entry["failure"] else "")
+    return text + (f", {measured:.2f}x measured" if measured else "") + _obstacle(entry)
 
 
 def main_causes(account: Result) -> list[Result]:
@@ -66,13 +69,22 @@ def roofline(account: Result) -> str:
     )
 
 
+def _was_checked(result: Result) -> bool:
+    entries = [result.get("baseline", result), *result.get("schedules", [])]
+    return any(each["verified"] or each["failure"] or each["unverified_reason"] for each in entries)
+
+
 def caveats(result: Result) -> list[str]:
     lines = []
     if result.get("baseline", result)["estimated"]:
         lines.append("Its sizes or loops depend on data, so the counts are estimates.")
     if result["unmeasured_reason"]:
         reason = result["unmeasured_reason"]
-        lines.append(f"These are predictions only: nothing was checked or timed, as {reason}.")
+        lines.append(
+            f"The times are predictions, as {reason}. Results were checked on the PTX interpreter."
+            if _was_checked(result)
+            else f"These are predictions only: nothing was checked or timed, as {reason}."
+        )
     return lines
 
 
@@ -121,6 +133,12 @@ def explanation(result: Result) -> str:
     return printable(lines + ([] if result["advice"] is None else _advice(result["advice"])))
 
 
+def _check(entry: Result) -> str:
+    if entry["failure"]:
+        return f"FAILED: {entry['failure']}"
+    return "same result" if entry["verified"] else f"unverified: {entry['unverified_reason']}"
+
+
 def standings(result: Result) -> list[list[str]]:
     """A table, with its header."""
     rows = [["Schedule", "Predicted", "Speed-up", "Measured", "Speed-up", "Check"]]
@@ -129,9 +147,10 @@ def standings(result: Result) -> list[list[str]]:
         for kind in ("predicted", "measured"):
             seconds, gain = each[f"{kind}_seconds"], each.get(f"{kind}_speedup")
             row += [duration(seconds) if seconds else "", f"{gain:.2f}x" if gain else ""]
-        check = f"FAILED: {each['failure']}" if each["failure"] else "same result"
-        rows.append([*row, "the baseline" if each is result["baseline"] else check])
-    return rows if result["measured"] else [row[:3] for row in rows]
+        rows.append([*row, "the baseline" if each is result["baseline"] else _check(each)])
+    if result["measured"]:
+        return rows
+    return [row[:3] + row[5:] * _was_checked(result) for row in rows]
 
 
 def contrasts(result: Result) -> list[tuple[str, list[Result]]]:
@@ -146,7 +165,8 @@ def contrasts(result: Result) -> list[tuple[str, list[Result]]]:
 
 
 def comparison(result: Result) -> str:
-    lines = [f"On {machine(result)}:", *table(standings(result), {1, 2, 3, 4})]
+    numbers = {1, 2, 3, 4} if result["measured"] else {1, 2}
+    lines = [f"On {machine(result)}:", *table(standings(result), numbers)]
     lines += caveats(result)
     for title, changes in contrasts(result):
         rows = [[signed(each["seconds"]), each["term"], each["text"]] for each in changes]
