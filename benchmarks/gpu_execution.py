@@ -61,10 +61,11 @@ def sources(seed: int) -> Iterator[tuple[str, str, str]]:
 
 
 def checker_for(workload: Workload, device: str, stack: contextlib.ExitStack):
-    """As in `tune`, narrow sums that are far off by themselves are made wide."""
+    """As in `tune`, sums are made wide if they are in bfloat16, or are far off by themselves."""
     checker = Checker(workload, absent_gpu(device), stack)
-    function = workload.module["main"]
-    if checker.own_error > checker.verifier.tolerance and has_narrow_sums(function):
+    original, function = checker.original, workload.module["main"]
+    is_far_off = original.computes_in_bfloat16 or original.error > checker.verifier.tolerance
+    if is_far_off and has_narrow_sums(function):
         return checker_for(load_workload(widened(function)), device, stack)
     return workload, checker
 

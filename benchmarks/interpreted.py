@@ -45,8 +45,8 @@ class Checker:
     def __init__(self, workload: Workload, machine: Machine, stack: contextlib.ExitStack) -> None:
         assert machine.checker
         self._target, self._stack = machine.targets[0], stack
-        original = Original(workload, self._target, stack)
-        self.verifier, self.own_error = original.run(machine.checker), original.error
+        self.original = Original(workload, self._target, stack)
+        self.verifier = self.original.run(machine.checker)
 
     def build(self, programs: Sequence[Schedule | tvm.IRModule]) -> list[Built]:
         schedules = [each if isinstance(each, Schedule) else Schedule(each) for each in programs]

@@ -18,7 +18,9 @@ const char *lc_ptx_watch_read(const lc_ptx_warp *warp, lc_ptx_cell *cells, int c
                               uint32_t stamp) {
   const bool is_atomic = (stamp & LC_PTX_ATOMIC) == LC_PTX_ATOMIC;
   for (lc_ptx_cell *cell = cells; cell < cells + count; cell++) {
-    const char *race = race_with_write(warp, cell->wrote, stamp);
+    // A compiler widens the load of a variable's last elements to a whole vector.
+    const bool is_spare = cell > cells && cell->wrote == LC_PTX_NO_VARIABLE;
+    const char *race = is_spare ? NULL : race_with_write(warp, cell->wrote, stamp);
     if (race) {
       return race;
     }

@@ -4,6 +4,7 @@
 #include "features/cpu/vocabulary.h"
 #include "features/gpu/vocabulary.h"
 #include "model/network.h"
+#include "nest/hazards.h"
 #include "search/candidate.h"
 
 _Static_assert(sizeof(lc_block_row) + sizeof(lc_loop_row) <= LC_DESCRIPTOR_SIZE * sizeof(float) &&
@@ -130,7 +131,7 @@ lc_status lc_score(lc_scorer *scorer, const lc_search_options *options, lc_rando
     return LC_OK;
   }
   const lc_status status = verdict == LC_VALID ? lc_nest_finish(scorer->nest, error) : LC_INVALID;
-  *is_valid = status == LC_OK;
+  *is_valid = status == LC_OK && !(options->device.kind == LC_GPU && lc_nest_hazard(scorer->nest));
   ++*(*is_valid ? &scorer->counts.scored : &scorer->counts.rejected);
   if (!*is_valid) {
     return status == LC_INVALID ? LC_OK : status;

@@ -5,6 +5,7 @@
 
 #include "features/gpu/analysis.h"
 #include "nest/footprint.h"
+#include "nest/hazards.h"
 #include "tvm/device.h"
 #include "tvm/reader.h"
 
@@ -47,6 +48,12 @@ LC_EXPORT(destroy_nest, 1) {
 LC_EXPORT(fingerprint, 1) {
   *result = lc_ffi_int((int64_t)lc_nest_fingerprint(args[0].v_ptr));
   return LC_OK;
+}
+
+// (nest) -> text, or None
+LC_EXPORT(hazard, 1) {
+  const char *found = lc_nest_hazard(args[0].v_ptr);
+  return found ? lc_ffi_make_text(found, result) : LC_OK;
 }
 
 // (nest, with names) -> text

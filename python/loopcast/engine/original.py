@@ -91,6 +91,11 @@ class Original:
     def kernel(self) -> Kernel:
         return self._as_kernel(self.library)
 
+    @property
+    def computes_in_bfloat16(self) -> bool:
+        """Only a GPU does so. For a CPU, TVM turns that into float32."""
+        return self.target.kind.name == "cuda" and "bfloat16" in self.counts.operations
+
     def verify(self, verifier: Verifier) -> Check:
         self.check = self.check or verifier.check(self.kernel)
         return self.check
@@ -163,11 +168,12 @@ class Original:
             return verifier
         reference = self._module if wide is None else tvm.IRModule({"main": wide})
         verifier = self._hasty_verifier(reference, executor)
-        if executor.interpreted:
-            self.error = 0.0 if wide is None else self._error_on_cpu(verifier)
-        elif self._is_timed or wide is not None:
-            if self._is_timed:
-                self._time(executor)
+        is_timed = self._is_timed and not executor.interpreted
+        if is_timed:
+            self._time(executor)
+        if executor.interpreted and wide is not None and not self.computes_in_bfloat16:
+            self.error = self._error_on_cpu(verifier)
+        elif is_timed or wide is not None:
             self.error = self.verify(verifier).error or 0.0
         verifier.tolerance = tolerance(self.counts, self.error)
         return verifier

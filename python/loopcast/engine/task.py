@@ -110,7 +110,9 @@ class Task:
 
     def _run_original(self, executor: Executor) -> None:
         """A narrow kernel that is far from its own wide reference cannot be what to beat."""
-        verifier = self.original.run(executor)
+        # No tensor core sums in bfloat16, whose eight bits few sums survive.
+        verifier = self._try_wide_sums(executor) if self.original.computes_in_bfloat16 else None
+        verifier = verifier or self.original.run(executor)
         if self.original.error > verifier.tolerance and self.original.reference == "widened":
             # With no sums to blame, the rounding is what it means, as before a floor.
             verifier = self._try_wide_sums(executor) or self.original.run(executor, widens=False)

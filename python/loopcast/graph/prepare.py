@@ -152,7 +152,7 @@ def export(
     passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if is_gpu else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
     passes += [_with_host_code] if extras else []
-    with building_for(target):
+    with building_for(module, target):
         executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
         imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)

@@ -20,6 +20,7 @@ from tvm.target import Target
 
 from loopcast.base.errors import ToolchainError
 from loopcast.base.native import library
+from loopcast.formats.modules import nodes_of
 from loopcast.lowering.tensors import including, view_of
 
 _SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
@@ -60,13 +61,21 @@ def compile_source(source: str, arch: str) -> tuple[bytes, str]:
     return bytes(image), str(log)
 
 
+def _copies_asynchronously(module: tvm.IRModule, target: Target) -> bool:
+    """TVM's rules mark pipelines too, but their cp.async is misaligned, or fails to build."""
+    functions = [each for each in module.functions.values() if isinstance(each, tvm.tirx.PrimFunc)]
+    blocks = [block for each in functions for block in nodes_of(each, tvm.s_tir.SBlock)]
+    is_stock = any("meta_schedule.tiling_structure" in each.annotations for each in blocks)
+    number = int(str(target.arch).removeprefix("sm_").rstrip("af"))
+    return number >= _FIRST_WITH_ASYNC_COPIES and not is_stock
+
+
 @contextlib.contextmanager
-def building_for(target: Target, **config: Any) -> Iterator[None]:
+def building_for(module: tvm.IRModule, target: Target, **config: Any) -> Iterator[None]:
     """Around a build by TVM. `config` is for its passes."""
     with contextlib.ExitStack() as stack:
         if target.kind.name == "cuda":
-            number = int(str(target.arch).removeprefix("sm_").rstrip("af"))
-            config["tirx.use_async_copy"] = number >= _FIRST_WITH_ASYNC_COPIES
+            config["tirx.use_async_copy"] = _copies_asynchronously(module, target)
             stack.enter_context(_setting_environment)
             if _SOURCE_ONLY not in os.environ:
                 os.environ[_SOURCE_ONLY] = "1"

@@ -39,7 +39,7 @@ def warm_up() -> None:
 
 def _compiled(module: tvm.IRModule, target: Target, unchecked: bool) -> tvm.runtime.Module:
     """The checks of its arguments are a third of a small function's code."""
-    with building_for(target, **{"tirx.disable_assert": unchecked}):
+    with building_for(module, target, **{"tirx.disable_assert": unchecked}):
         return tvm.tirx.build(module, target)
 
 

@@ -11,6 +11,10 @@ from loopcast.search.searcher import Searcher, Settings
 from loopcast.search.sketches import Breadth, Sketches, Task
 from loopcast.targets.devices import Device
 from loopcast.targets.hardware import usable_cores
+from loopcast.workloads.program import Program
+
+# Of draws that replace those which the search would leave out too.
+_HAZARD_ROUNDS = 16
 
 
 def random_candidates(
@@ -18,8 +22,15 @@ def random_candidates(
 ) -> list[ms.MeasureCandidate]:
     """Independent draws, so some may be equal. Each is tried up to 100 times, until it is valid."""
     context = make_context(module, target, seed)
-    context.pre_tuning(count, count)
-    return list(context.generate_measure_candidates() or [])
+    context.pre_tuning(_HAZARD_ROUNDS * count, count)
+    found: list[ms.MeasureCandidate] = []
+    for _ in range(_HAZARD_ROUNDS):
+        drawn = [*(context.generate_measure_candidates() or [])]
+        safe = [each for each in drawn if target.kind.name == "llvm" or not Program(each).hazard]
+        found += safe
+        if len(safe) == len(drawn) or len(found) >= count:
+            break
+    return found[:count]
 
 
 def mapped_candidates(

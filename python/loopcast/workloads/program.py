@@ -66,6 +66,12 @@ class Program:
         """Equal for programs with the same canonical form."""
         return library.fingerprint(self._nest)
 
+    @property
+    def hazard(self) -> str | None:
+        """Why TVM would compile this GPU program wrongly, or not at all, if that is known."""
+        found = library.hazard(self._nest)
+        return found and str(found)
+
     def counts(self) -> Counts:
         *tables, longest_reduction, index_bound, exact = library.counts(self._nest)
         operations, loaded, stored = (

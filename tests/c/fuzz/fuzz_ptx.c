@@ -32,7 +32,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   trial *run = fresh_trial();
   char *text = malloc(size + 1);
   CHECK(text);
-  for (size_t i = 0; i < size; i++) {  // A digit is the likeliest damage to leave a kernel that runs.
+  for (size_t i = 0; i < size;
+       i++) {  // A digit is the likeliest damage to leave a kernel that runs.
     text[i] = (char)(data[i] < '\n' ? '0' + data[i] : data[i]);
   }
   run_text(text, size, &launch, 1, options, run);

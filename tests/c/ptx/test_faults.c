@@ -35,6 +35,8 @@ static const struct {
      "before the wait for a cp.async"},
     {"st.shared.u32 [%s+768], 1;", ""},
     {"st.shared.u32 [%s+772], 1;", "store to shared memory at byte 1152 is outside"},
+    {".shared .align 16 .b8 odd[12]; ld.shared.v4.u32 {%r0, %r1, %r2, %r3}, [odd];" STORE, ""},
+    {".shared .align 16 .b8 odd[12]; st.shared.v4.u32 [odd], {0, 0, 0, 0};" STORE, "is outside"},
     {"ld.shared.u32 %r0, [%s+-4];", "is outside every variable"},
     {"ld.global.u32 %r0, [%in+15872];", ""},
     {"ld.global.u32 %r0, [%in+15876];", "load from global memory at byte 16384 is out of bounds"},
