@@ -15,12 +15,18 @@ static lc_node *common_loop(lc_node *a, lc_node *b) {
   return a;
 }
 
-// The loops whose iterations keep their elements side by side in the buffer.
-static lc_loop_set spanned_loops(const lc_buffer *buffer) {
+// The loops whose iterations keep their elements side by side in the buffer. TVM lifts a thread
+// binding out of whatever holds it, so a thread's own buffer spans none.
+static lc_loop_set spanned_loops(const lc_buffer *buffer, const lc_node *user) {
   lc_loop_set loops = lc_loops_from(buffer->home->depth + 1);
   for (const lc_node *loop = buffer->home; loop->parent; loop = loop->parent) {
     if (buffer->scope == LC_SCOPE_SHARED && loop->loop.kind >= LC_LOOP_THREAD_X) {
       loops |= lc_loop_bit(loop);
+    }
+  }
+  LC_FOR_ENCLOSING(loop, user) {
+    if (buffer->scope == LC_SCOPE_LOCAL && lc_is_thread(loop->loop.kind)) {
+      loops &= ~lc_loop_bit(loop);
     }
   }
   return loops;
@@ -72,7 +78,6 @@ static bool is_same_origin(const lc_buffer *buffer, const lc_index *places, int 
 // `places` has a row of indices for each access, and gets this dimension's column shrunk.
 static int64_t shrink_dimension(lc_arena *arena, const lc_buffer *buffer, int dimension,
                                 lc_index *places) {
-  const lc_loop_set spanned = spanned_loops(buffer);
   lc_interval hull = {INT64_MAX, INT64_MIN};
   uint64_t first_origin = 0;
   bool origins_agree = true;
@@ -85,7 +90,7 @@ static int64_t shrink_dimension(lc_arena *arena, const lc_buffer *buffer, int di
   for (int i = 0; i < buffer->accesses.count; i++) {
     const lc_access *access = buffer->accesses.items[i];
     lc_index *place = &places[i * buffer->rank + dimension];
-    const uint64_t origin = drop_origin(arena, place, spanned);
+    const uint64_t origin = drop_origin(arena, place, spanned_loops(buffer, access->block));
     first_origin = i ? first_origin : origin;
     origins_agree &= origin == first_origin || is_same_origin(buffer, places, dimension, i);
     if (access->guards && has_plain_access && buffer->scope == LC_SCOPE_SHARED) {

@@ -69,7 +69,7 @@ int lc_sketch_add_knob(lc_sketch *sketch, lc_knob knob) {
 
 void lc_describe_knobs(const lc_sketch *sketch, lc_text *text) {
   const char *separator = "";
-  lc_text_add(text, "{");
+  lc_text_add(text, ",\"knobs\":{");
   for (const lc_knob *knob = sketch->knobs; knob < sketch->knobs + sketch->knob_count; knob++) {
     if (knob->name) {
       lc_text_add(text, "%s\"%s\":[", separator, knob->name);

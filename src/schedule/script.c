@@ -250,7 +250,8 @@ void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind) {
   }
   lc_text *text = begin(script, "Bind", &loop, 1);
   if (text) {
-    lc_text_add(text, "],[\"%s\"", lc_loop_kind_texts[kind]);
+    lc_text_add(text, "],[\"%s%s\"", lc_loop_kind_texts[kind],
+                kind == LC_LOOP_VIRTUAL_THREAD ? ".x" : "");
     end(script, text, NULL, 0);
   }
 }

@@ -130,7 +130,7 @@ void lc_open_decisions(const lc_sketch *sketch, int64_t *decisions);
 // These two draw a decision that is open, and mend one that does not fit as TVM would.
 void lc_settle_tiles(const lc_knob *knob, int64_t extent, lc_random *random, int64_t *tiles);
 void lc_settle_choice(const lc_knob *knob, lc_random *random, int64_t *choice);
-// Adds a JSON object with the values of each knob that has a name, in the knobs' order.
+// A `describe` that adds `knobs`: the values of each knob that has a name, in the knobs' order.
 void lc_describe_knobs(const lc_sketch *sketch, lc_text *text);
 // The prime factors of a positive number, with repeats. `primes` has room for 64.
 int lc_factorize(int64_t number, int64_t *primes);

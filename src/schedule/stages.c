@@ -141,14 +141,16 @@ static bool is_alone(const lc_item *top, const lc_item *item, const lc_access *a
   return true;
 }
 
-static bool is_only_reader(lc_schedule *schedule, const lc_item *item, const lc_access *load) {
-  LC_FOR_STAGES(other, &schedule->root) {
-    if (other != item && !lc_same_buffer(other->stage->store->access, load) &&
-        touches(other->stage, load)) {
-      return false;
-    }
+static bool reads(const lc_stage *stage, const lc_access *load) {
+  return !lc_same_buffer(stage->store->access, load) && touches(stage, load);
+}
+
+static bool is_first_reader(lc_schedule *schedule, const lc_item *item, const lc_access *load) {
+  lc_item *first = lc_next_stage(&schedule->root, &schedule->root);
+  while (first != item && !reads(first->stage, load)) {
+    first = lc_next_stage(&schedule->root, first);
   }
-  return true;
+  return first == item;
 }
 
 lc_item *lc_cache_read(lc_schedule *schedule, lc_item *item, int read, lc_scope scope,
@@ -156,12 +158,16 @@ lc_item *lc_cache_read(lc_schedule *schedule, lc_item *item, int read, lc_scope 
   const lc_access *load = lc_stage_read(item->stage, read);
   lc_item *top = lc_child_holding(&schedule->root, item);
   if (!load || !is_alone(top, item, load) ||
-      !(is_private || is_only_reader(schedule, item, load))) {
+      !(is_private || is_first_reader(schedule, item, load))) {
     return lc_schedule_stop(schedule, LC_UNSUPPORTED);
   }
   lc_buffer *source = lc_buffer_of(schedule, load);
   lc_buffer *cache = add_cache(schedule, source, scope);
-  lc_rewrite_stage(schedule, item->stage, &(lc_rewrite){.from = source, .to = cache});
+  LC_FOR_STAGES(reader, &schedule->root) {
+    if (reader == item || (!is_private && reads(reader->stage, load))) {
+      lc_rewrite_stage(schedule, reader->stage, &(lc_rewrite){.from = source, .to = cache});
+    }
+  }
   return add_copy(schedule, source, cache, top);
 }
 

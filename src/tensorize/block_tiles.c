@@ -30,8 +30,16 @@ static int position_of(const lc_mapping *mapping, int side) {
   return position;
 }
 
-int64_t lc_mapped_extent(const lc_mapping *mapping, int side) {
+static int64_t extent_of(const lc_mapping *mapping, int side) {
   return mapping->axes[position_of(mapping, side)].extent;
+}
+
+int64_t lc_most_units(const lc_mapping *mapping, int side, int64_t unit) {
+  int64_t units = 1;
+  while (units * unit < extent_of(mapping, side)) {
+    units *= 2;
+  }
+  return units;
 }
 
 void lc_spell_order(const lc_mapping *mapping, char order[4]) {
@@ -58,7 +66,7 @@ static shared_tile tile_of(const lc_block_tile *block, int factor) {
 }
 
 static int64_t count_tiles(const lc_block_tile *block, int side) {
-  return lc_ceil_div(lc_mapped_extent(block->mapping, side), block->sides[side]);
+  return lc_ceil_div(extent_of(block->mapping, side), block->sides[side]);
 }
 
 static int64_t count_resident(const lc_block_tile *block, int64_t shared_bytes) {
@@ -87,9 +95,12 @@ void lc_plan_block(lc_block_tile *block) {
   }
   const int64_t room = lc_count_stages_that_fit(&script->schedule, block->mapping, stage_bytes);
   const int64_t all_steps = count_tiles(block, LC_TILE_DEPTH);
-  block->splits = lc_script_value(script, LC_SPLITS_KNOB, all_steps / 2);
+  // Each part of a split sum would start from the constant again.
+  const bool can_split = block->mapping->contraction->starts_at_zero;
+  block->splits = lc_script_value(script, LC_SPLITS_KNOB, can_split ? all_steps / 2 : 1);
   block->steps = lc_ceil_div(all_steps, block->splits);
-  block->stages = lc_script_value(script, LC_STAGES_KNOB, lc_min(block->steps, room));
+  const int64_t most = lc_has_async_copies(block->mapping->intrinsic) ? room : lc_min(room, 2);
+  block->stages = lc_script_value(script, LC_STAGES_KNOB, lc_min(block->steps, most));
   const int64_t rows = count_tiles(block, LC_TILE_ROWS);
   block->group =
       lc_script_value(script, LC_GROUP_KNOB, count_tiles(block, LC_TILE_LANES) > 1 ? rows / 2 : 1);
@@ -312,6 +323,7 @@ static void fetch_factor(lc_block_tile *block, int factor) {
     const int offset = (int)(LC_ROW_OFFSET_BYTES / tile.element_bytes);
     lc_script_align_rows(script, fetch, 2 * offset, offset);
     if (row_bytes < LC_BANK_ROW_BYTES &&
+        tile.rows % (LC_BANK_ROW_BYTES / LC_GPU_VECTOR_BYTES) == 0 &&
         LC_WARP_SIZE * width * tile.element_bytes >= LC_BANK_ROW_BYTES) {
       interleave_rows(script, row_bytes, loops);
     }
@@ -347,7 +359,8 @@ void lc_pipeline_block(const lc_block_tile *block, lc_item *inner) {
     lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last - 1, last, last},
                        (int64_t[]){0, 1, 3, 2, 4}, 5, true);
   } else if (last) {
-    lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last}, in_turn, 3, true);
+    lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last}, in_turn, 3,
+                       lc_has_async_copies(block->mapping->intrinsic));
   }
 }
 

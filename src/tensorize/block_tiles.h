@@ -6,7 +6,7 @@
 // 1. calls lc_plan_block, and lc_open_block, which leaves it the tile's three loops;
 // 2. deals those out to warps and threads, and places the sums and the stage that stores them;
 // 3. calls lc_fetch_factors, and once a step's statements are all there, lc_pipeline_block.
-// warp_tiles.c is one.
+// warp_tiles.c and thread_tiles.c are such families.
 #ifndef LOOPCAST_TENSORIZE_BLOCK_TILES_H
 #define LOOPCAST_TENSORIZE_BLOCK_TILES_H
 
@@ -56,8 +56,8 @@ typedef struct lc_block_tile {
 } lc_block_tile;
 
 void lc_add_block_knobs(lc_sketch *sketch);
-// The extent of the mapping's rows, lanes or depth.
-int64_t lc_mapped_extent(const lc_mapping *mapping, int side);
+// The most units that a side of the tile may have: under twice as many as its extent needs.
+int64_t lc_most_units(const lc_mapping *mapping, int side, int64_t unit);
 // The mapping's own three axes in their order, with m for rows, n for lanes and k for depth.
 void lc_spell_order(const lc_mapping *mapping, char order[4]);
 

@@ -71,14 +71,23 @@ static double elements_of(const lc_buffer *buffer) {
   return elements;
 }
 
-// Finds the addresses and tests in terms of the loops as they are now.
-static void find_indices(copy *state) {
-  const lc_list *loads = &state->stage->loads;
+static int find_largest(const lc_list *loads) {
   int largest = 0;
   for (int i = 1; i < loads->count; i++) {
     const lc_access *pair[] = {loads->items[largest], loads->items[i]};
     largest = elements_of(pair[1]->buffer) > elements_of(pair[0]->buffer) ? i : largest;
   }
+  return largest;
+}
+
+const lc_access *lc_largest_load(const lc_stage *stage) {
+  return stage->loads.count ? stage->loads.items[find_largest(&stage->loads)] : NULL;
+}
+
+// Finds the addresses and tests in terms of the loops as they are now.
+static void find_indices(copy *state) {
+  const lc_list *loads = &state->stage->loads;
+  const int largest = find_largest(loads);
   state->addresses = state->tests = (lc_list){0};
   add_address(state, state->stage->store->access);
   for (int i = 0; i < loads->count; i++) {
@@ -443,6 +452,10 @@ static bool can_be_wide(const lc_expr *value) {
   return value->op == LC_OP_LOAD ||
          (value->op == LC_OP_BRANCH && value->operands[2]->op == LC_OP_CONSTANT &&
           can_be_wide(value->operands[1]));
+}
+
+bool lc_is_wide_move(const lc_stage *stage) {
+  return can_be_wide(stage->store->operands[0]);
 }
 
 int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes) {

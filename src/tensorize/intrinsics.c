@@ -1,5 +1,7 @@
 #include "tensorize/intrinsics.h"
 
+#include <stdlib.h>
+
 // Every instruction here is exact. `pmaddubsw` is left out, since it saturates a pair of products
 // to 16 bits.
 // clang-format off
@@ -42,9 +44,19 @@ const lc_intrinsic lc_intrinsics[] = {
      16, 16, 16, 255, 40, "", "wmma::mma_sync"},
     {"wmma_s8_s32", LC_WMMA, "72", {LC_INT8, LC_INT8}, LC_INT32, LC_OTHER,
      16, 16, 16, 255, 40, "", "wmma::mma_sync"},
+    // The tile is a warp's least, and the evidence a sum of products of what is in shared memory.
+    {"cuda_fma_async", LC_FMA, "80", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
+     4, 8, 8, 255, 24, "", "dyn_shmem.*\\] \\* .*dyn_shmem"},
+    {"cuda_fma", LC_FMA, "50", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
+     4, 8, 8, 255, 24, "", "dyn_shmem.*\\] \\* .*dyn_shmem"},
 };
 // clang-format on
 const int lc_intrinsic_count = sizeof lc_intrinsics / sizeof *lc_intrinsics;
+
+bool lc_has_async_copies(const lc_intrinsic *intrinsic) {
+  enum { kFirstArchitecture = 80 };
+  return strtol(intrinsic->needs, NULL, 10) >= kFirstArchitecture;
+}
 
 const lc_intrinsic *lc_choose_intrinsic(uint64_t available, const lc_dtype *factors, lc_dtype sum) {
   for (int i = 0; i < lc_intrinsic_count; i++) {

@@ -9,6 +9,7 @@ typedef enum lc_family {
   LC_VECTORS,  // A CPU's.
   LC_WMMA,     // fragments.c
   LC_MMA,      // warp_tiles.c
+  LC_FMA,      // thread_tiles.c
 } lc_family;
 
 // One instruction adds, to each of `rows` x `lanes` sums, `depth` products. On a CPU the row's
@@ -32,6 +33,14 @@ typedef struct lc_intrinsic {
 // The best come first.
 extern const lc_intrinsic lc_intrinsics[];
 extern const int lc_intrinsic_count;
+
+// Whether its programs are those of block_tiles.h.
+static inline bool lc_is_pipelined(const lc_intrinsic *intrinsic) {
+  return intrinsic->family >= LC_MMA;
+}
+
+// Whether every GPU that has it has cp.async too.
+bool lc_has_async_copies(const lc_intrinsic *intrinsic);
 
 // The first that takes these types, of those whose bits are set in `available`; or NULL.
 const lc_intrinsic *lc_choose_intrinsic(uint64_t available, const lc_dtype *factors, lc_dtype sum);

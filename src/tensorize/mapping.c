@@ -7,6 +7,8 @@
 
 enum { kMostSubsets = 2 * LC_MAX_CONTRACTION_RANK, kMostKnobs = 16 + LC_MAX_CONTRACTION_RANK };
 
+enum { kUnmappedSketches = 2 };
+
 typedef struct subsets {
   int count;
   uint64_t groups[kMostSubsets];
@@ -128,8 +130,7 @@ static subsets list_depths(const lc_mapping *model) {
   const lc_contraction *contraction = model->contraction;
   const uint64_t whole = contraction->classes[LC_SUMMED];
   const uint64_t summed = whole & contraction->indexing[0] & contraction->indexing[1];
-  if (model->intrinsic->family ==
-      LC_MMA) {  // A loop around a pipeline would drain it in each step.
+  if (lc_is_pipelined(model->intrinsic)) {  // A loop around a pipeline would drain it in each step.
     return (subsets){summed == whole, {whole}};
   }
   return model->intrinsic->depth > 1 ? subsets_of(summed) : singles_of(0);
@@ -224,7 +225,7 @@ static void enumerate(enumeration *state) {
   }
   map_factor(state, LC_OF_SECOND);
   map_factor(state, LC_OF_FIRST);
-  if (state->model.intrinsic->family == LC_MMA) {
+  if (lc_is_pipelined(state->model.intrinsic)) {
     map_channels_last(state);
   }
   if (state->model.intrinsic->depth == 1) {
@@ -243,20 +244,15 @@ static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
              lc_dtypes[dtypes[LC_RESULT]].text);
     return lc_arena_copy_text(arena, text);
   }
-  return model->intrinsic->depth == 1 || model->contraction->is_spelled_plainly
+  const bool is_matched = model->intrinsic->depth > 1 && model->intrinsic->family != LC_FMA;
+  return !is_matched || model->contraction->is_spelled_plainly
              ? NULL
              : "TVM matches an intrinsic only to `sum + cast(a) * cast(b)`, starting from zero";
 }
 
-static void make_sketch(const lc_kernel *kernel, const lc_mapping_options *options,
-                        lc_mapping *mapping, lc_sketch *sketch) {
-  *sketch = (lc_sketch){.kernel = kernel};
-  sketch->knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostKnobs);
-  if (!sketch->knobs) {
-    return;
-  }
-  if (!mapping) {
-    lc_sketch_rows(&options->device.cpu, sketch);
+static void sketch_mapping(lc_mapping *mapping, lc_sketch *sketch) {
+  if (mapping->intrinsic->family == LC_FMA) {
+    lc_sketch_thread_tiles(mapping, sketch);
   } else if (mapping->intrinsic->family == LC_MMA) {
     lc_sketch_warp_tiles(mapping, sketch);
   } else if (mapping->intrinsic->family == LC_WMMA) {
@@ -265,6 +261,48 @@ static void make_sketch(const lc_kernel *kernel, const lc_mapping_options *optio
     lc_sketch_partial_sums(mapping, sketch);
   } else {
     lc_sketch_register_tiles(mapping, sketch);
+  }
+}
+
+// The place for one more sketch, or NULL if memory has run out.
+static lc_sketch *start_sketch(const lc_kernel *kernel, lc_mappings *mappings) {
+  lc_knob *knobs = LC_NEW(&kernel->nest->arena, lc_knob, kMostKnobs);
+  if (!knobs || !mappings->sketches) {
+    return NULL;
+  }
+  lc_sketch *sketch = &mappings->sketches[mappings->sketch_count++];
+  *sketch = (lc_sketch){.kernel = kernel, .knobs = knobs};
+  return sketch;
+}
+
+// Whether the kernel has the form that the sketch needs, which no decision changes.
+static bool suits(const lc_sketch *sketch, lc_nest *scratch) {
+  enum { kDraws = 64 };
+  lc_random random = {0};
+  lc_application application = {.random = &random, .nest = scratch, .verdict = LC_PRUNED};
+  for (int draw = 0; draw < kDraws && application.verdict >= LC_PRUNED; draw++) {
+    int64_t decisions[LC_MAX_DECISIONS];
+    lc_open_decisions(sketch, decisions);
+    application.decisions = decisions;
+    if (lc_sketch_apply(sketch, &application, NULL) != LC_OK) {
+      return false;
+    }
+  }
+  return application.verdict == LC_VALID;
+}
+
+static void sketch_unmapped(const lc_kernel *kernel, lc_mappings *mappings, lc_nest *scratch) {
+  const lc_mapping_options *options = &mappings->options;
+  void (*const kinds[])(const lc_mapping_options *, lc_sketch *) = {lc_sketch_thread_rows,
+                                                                    lc_sketch_thread_vectors};
+  for (int i = 0; i < (options->device.kind == LC_CPU ? 1 : kUnmappedSketches); i++) {
+    lc_sketch *sketch = start_sketch(kernel, mappings);
+    if (sketch && options->device.kind == LC_CPU) {
+      lc_sketch_rows(&options->device.cpu, sketch);
+    } else if (sketch) {
+      kinds[i](options, sketch);
+      mappings->sketch_count -= !suits(sketch, scratch);
+    }
   }
 }
 
@@ -279,7 +317,6 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
   enumeration state = {
       arena, {.options = &mappings->options, .contraction = &mappings->contraction}, {0}};
   mappings->obstacle = lc_find_contraction(kernel, scratch, &mappings->contraction);
-  lc_nest_destroy(scratch);
   mappings->obstacle =
       mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
   if (!mappings->obstacle) {
@@ -289,14 +326,17 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
     mappings->count = state.found.count;
     mappings->obstacle = mappings->count ? NULL : "its axes do not fit those of the intrinsic";
   }
-  const bool has_rows = !state.found.count && options->device.kind == LC_CPU &&
-                        kernel->stages.count && !lc_has_twin_names(kernel);
-  const int count = state.found.count + has_rows;
-  mappings->sketches = LC_NEW(arena, lc_sketch, count);
-  for (int i = 0; mappings->sketches && i < count; i = ++mappings->sketch_count) {
-    make_sketch(kernel, &mappings->options, has_rows ? NULL : state.found.items[i],
-                &mappings->sketches[i]);
+  mappings->sketches = LC_NEW(arena, lc_sketch, (size_t)state.found.count + kUnmappedSketches);
+  for (int i = 0; i < state.found.count; i++) {
+    lc_sketch *sketch = start_sketch(kernel, mappings);
+    if (sketch) {
+      sketch_mapping(state.found.items[i], sketch);
+    }
   }
+  if (!state.found.count && kernel->stages.count && !lc_has_twin_names(kernel)) {
+    sketch_unmapped(kernel, mappings, scratch);
+  }
+  lc_nest_destroy(scratch);
   return arena->failed ? LC_OUT_OF_MEMORY(error) : LC_OK;
 }
 
@@ -322,6 +362,6 @@ void lc_describe_mapping(const lc_mapping *mapping, lc_text *text) {
 void lc_describe_mapped_sketch(const lc_sketch *sketch, lc_text *text) {
   lc_text_add(text, ",\"mapping\":{");
   lc_describe_mapping(sketch->state, text);
-  lc_text_add(text, "},\"knobs\":");
+  lc_text_add(text, "}");
   lc_describe_knobs(sketch, text);
 }

@@ -20,12 +20,12 @@ typedef enum lc_breadth {
   LC_WHOLE_MAPPING,      // Just the one that fuses each class of axes whole, as TVM's rule does.
 } lc_breadth;
 
-typedef struct lc_mapping_options {
+struct lc_mapping_options {
   uint64_t available;  // Bits by position in lc_intrinsics.
   lc_device device;
   lc_gpu_limits limits;
   lc_breadth breadth;
-} lc_mapping_options;
+};
 
 // What an axis of the mapped program does. The last three are the intrinsic's own axes. The others
 // stay loops around the tile: OUTER indexes both factors or neither, ROW_SIDE only the factor of
@@ -78,7 +78,7 @@ typedef struct lc_mappings {
   lc_contraction contraction;
   int enumerated;
   int count;
-  // One for each mapping, which is its state. With no mapping, a CPU gets the sketch by rows.
+  // One for each mapping, which is its state. With no mapping, those that need none.
   lc_sketch *sketches;
   int sketch_count;
   int64_t pruned[LC_RULE_COUNT];  // Pairs of a mapping and a tile.

@@ -2,9 +2,9 @@
 //
 // Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
 // gives operands copies of their own. Then comes one kind of loop nest: register_tiles.h or
-// partial_sums.c for CPUs, warp_tiles.c for tensor cores, or fragments.c for those before sm_80.
-// copies.c schedules the copies.
-// A kernel with no mapping gets the program of rows.c.
+// partial_sums.c for CPUs, block_tiles.h for GPUs, or fragments.c for tensor cores before sm_80.
+// copies.c schedules the copies. A kernel with no mapping gets the program of rows.c on a CPU, and
+// those of thread_rows.c and thread_vectors.c on a GPU.
 #ifndef LOOPCAST_TENSORIZE_PROGRAM_H
 #define LOOPCAST_TENSORIZE_PROGRAM_H
 
@@ -25,8 +25,11 @@ void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_warp_tiles(lc_mapping *mapping, lc_sketch *sketch);
-// The sketch borrows `cpu`.
+void lc_sketch_thread_tiles(lc_mapping *mapping, lc_sketch *sketch);
+// These borrow their first argument.
 void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch);
+void lc_sketch_thread_rows(const lc_mapping_options *options, lc_sketch *sketch);
+void lc_sketch_thread_vectors(const lc_mapping_options *options, lc_sketch *sketch);
 
 // `describe`, for the kinds whose state is an lc_mapping.
 void lc_describe_mapped_sketch(const lc_sketch *sketch, lc_text *text);
@@ -94,11 +97,20 @@ void lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes);
 void lc_launch_packing(lc_script *script, lc_item *item);
 // Does that for each of the kernel's stages that is not yet launched, but for the sum.
 void lc_launch_others(lc_script *script, const lc_item *sum);
+// The first load of the largest buffer that the stage reads, or NULL.
+const lc_access *lc_largest_load(const lc_stage *stage);
+// Whether the stage only moves elements, or pads them, so that TVM can take vectors of any width.
+bool lc_is_wide_move(const lc_stage *stage);
 // The elements along its innermost loop that one instruction of a GPU can move.
 int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes);
 // Deals a loop's iterations out to a block's threads, `width` at a time. Gives the loop over turns.
 lc_item *lc_deal_to_threads(lc_script *script, lc_item *loop, int64_t warps, int64_t width);
 // Shares a stage's own loops among a block's warps.
 void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64_t most_bytes);
+
+// vector_moves.c
+
+// Unrolls a stage's own loops in a GPU's thread, and takes the innermost in vectors if it can.
+void lc_write_out(lc_script *script, lc_item *item);
 
 #endif

@@ -19,6 +19,7 @@ enum {
   kIndependentSums = 8,  // Sums that hide a multiply-add's latency: 2 start a cycle, and take 4.
   kMappingsPerClass = 4,
   kMostWarps = 16,
+  kMostRegisters = 255,  // Of a GPU's thread.
 };
 
 static bool prunes(const lc_mapping *mapping) {
@@ -172,16 +173,18 @@ void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy) {
   require(schedule, !copy || copy->stage->tile_elements <= kLargestCopy, LC_RULE_CACHE);
 }
 
+void lc_check_threads(lc_schedule *schedule, const lc_mapping_options *options, double threads,
+                      double registers) {
+  require(schedule, threads <= (double)options->limits.threads, LC_RULE_WARPS);
+  const double room = lc_fmin(kMostRegisters, options->device.gpu.registers_per_sm / threads);
+  require(schedule, options->breadth == LC_UNPRUNED_MAPPINGS || registers <= room,
+          LC_RULE_REGISTERS);
+}
+
 void lc_check_warps(lc_schedule *schedule, const lc_mapping *mapping, double warps,
                     double registers) {
-  const double threads = warps * LC_WARP_SIZE;
-  require(schedule,
-          threads <= (double)mapping->options->limits.threads &&
-              (!prunes(mapping) || warps <= kMostWarps),
-          LC_RULE_WARPS);
-  const double room = lc_fmin(mapping->intrinsic->registers,
-                              mapping->options->device.gpu.registers_per_sm / threads);
-  require(schedule, !prunes(mapping) || registers <= room, LC_RULE_REGISTERS);
+  require(schedule, !prunes(mapping) || warps <= kMostWarps, LC_RULE_WARPS);
+  lc_check_threads(schedule, mapping->options, warps * LC_WARP_SIZE, registers);
 }
 
 int64_t lc_count_stages_that_fit(lc_schedule *schedule, const lc_mapping *mapping,

@@ -20,6 +20,7 @@
 typedef enum lc_rule { LC_RULES(LC_DECLARE_RULE) LC_RULE_COUNT } lc_rule;
 
 typedef struct lc_mapping lc_mapping;
+typedef struct lc_mapping_options lc_mapping_options;
 
 // Fills in each mapping's tiles, and leaves the list with those that are kept. `pruned` counts.
 void lc_prune_mappings(lc_list *mappings, lc_arena *arena, int64_t *pruned);
@@ -35,6 +36,8 @@ void lc_check_cache(lc_schedule *schedule, const lc_mapping *mapping, double blo
 void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy);
 
 // `registers` are those of one thread.
+void lc_check_threads(lc_schedule *schedule, const lc_mapping_options *options, double threads,
+                      double registers);
 void lc_check_warps(lc_schedule *schedule, const lc_mapping *mapping, double warps,
                     double registers);
 // In dynamic shared memory. The rule is that one does.

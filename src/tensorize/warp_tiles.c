@@ -11,6 +11,8 @@ static const int64_t kNoOrYes[] = {0, 1};
 // A spill costs more than one block fewer on an SM.
 static const double kRegisterMargin = 1.1;
 enum { kLargestLaunchBound = 4 };  // The intrinsics have a variant for each.
+// With more fragments of 16-bit sums, nvcc leaves their array on the stack.
+enum { kMostNarrowFragments = 16 };
 
 // The first two are each one for the rows, and one for the lanes.
 enum {
@@ -31,28 +33,21 @@ typedef struct program {
   lc_item *tile;       // The outermost of the intrinsic's loops.
 } program;
 
-static int64_t next_power_of_two(int64_t number) {
-  int64_t power = 1;
-  while (power < number) {
-    power *= 2;
-  }
-  return power;
-}
-
-// No side of the tile is made more than twice as long as its extent needs.
 static void choose_shape(program *state) {
   lc_block_tile *block = &state->block;
   const lc_intrinsic *intrinsic = block->mapping->intrinsic;
   lc_block_shape *shape = &state->shape;
   const int units[] = {intrinsic->rows, intrinsic->lanes, intrinsic->depth};
   for (int side = 0; side < 3; side++) {
-    const int64_t most =
-        next_power_of_two(lc_ceil_div(lc_mapped_extent(block->mapping, side), units[side]));
+    const int64_t most = lc_most_units(block->mapping, side, units[side]);
     if (side == LC_TILE_DEPTH) {
       shape->depth = lc_script_value(block->script, kDepthKnob, most);
       block->sides[side] = shape->depth * units[side];
     } else {
-      shape->fragments[side] = lc_script_value(block->script, kFragmentsKnob + side, most);
+      const bool is_limited = side == LC_TILE_LANES && intrinsic->sum == LC_FLOAT16;
+      const int64_t room = is_limited ? kMostNarrowFragments / shape->fragments[0] : most;
+      shape->fragments[side] =
+          lc_script_value(block->script, kFragmentsKnob + side, lc_min(most, room));
       shape->warps[side] =
           lc_script_value(block->script, kWarpsKnob + side, most / shape->fragments[side]);
       block->sides[side] = shape->warps[side] * shape->fragments[side] * units[side];

@@ -36,7 +36,7 @@ def random_candidates(
 def mapped_candidates(
     module: tvm.IRModule, target: tvm.target.Target, count: int, seed: int, device: Device = None
 ) -> list[ms.MeasureCandidate]:
-    """Random draws from each mapping onto an intrinsic in turn. Empty if there is no mapping."""
+    """Random draws from each of the sketches that C generates, in turn. There may be none."""
     sketches = Sketches(Task(module, target, [], 1), [], Breadth.PRUNED, device)
     candidates = []
     for number in range(seed, seed + count) if len(sketches) else ():

@@ -14,6 +14,8 @@ static const double kCodeCache = 4096;
 // Products that single warps issue reach 63% of an H100's 2,048 lanes (arXiv:2501.12084). The same
 // bound is assumed for later GPUs.
 static const double kMostWarpLanes = 0.63 * 2048;
+// What one pass over the banks can hand to a warp, however many lanes want the same words.
+static const double kDeliveredBytes = 256;
 
 typedef struct counter {
   lc_gpu_analysis *analysis;
@@ -161,8 +163,11 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
     state->counts[LC_GPU_GLOBAL_LINES] += own->count * own->request.lines;
     state->counts[LC_GPU_GLOBAL_SECTORS] += own->count * own->request.sectors;
   } else {
+    // In other kernels, the learned factors have taken this in.
+    const double bytes = own->request.lanes * width * lc_dtypes[buffer->dtype].bytes;
+    const double delivery = block->kernel->is_pooled ? bytes / kDeliveredBytes : 0;
     state->counts[access->is_store ? LC_GPU_SHARED_STORES : LC_GPU_SHARED_LOADS] +=
-        own->count * own->request.least_passes;
+        own->count * lc_fmax(own->request.least_passes, delivery);
     state->counts[LC_GPU_BANK_CONFLICTS] +=
         own->count * (own->request.passes - own->request.least_passes);
   }

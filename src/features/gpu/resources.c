@@ -39,6 +39,12 @@ double lc_gpu_array_registers(const lc_gpu_analysis *analysis, const lc_buffer *
   const lc_loop_set copies =
       analysis->blocks[user->id].virtual_threads & ~lc_loops_from(buffer->home->depth + 1);
   const double words = lc_buffer_bytes(buffer) / sizeof(float);
+  const lc_gpu_block *block = &analysis->blocks[user->id];
+  const lc_loop_set inside = lc_loops_from(buffer->home->depth + 1);
+  if (buffer->scope == LC_SCOPE_LOCAL && (block->threads & inside)) {  // It is dealt out in turns.
+    const lc_access *first = buffer->accesses.items[0];
+    return lc_iterations(user, block->own & inside & first->address_loops);
+  }
   return lc_iterations(user, copies) * (buffer->scope == LC_SCOPE_FRAGMENT
                                             ? words / analysis->device->warp_size
                                             : lc_fmax(words, (double)buffer->stored_elements));

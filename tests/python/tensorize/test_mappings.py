@@ -161,7 +161,7 @@ def square_of_a_matrix():
         ("gemm:m=1,n=1", AVX2, "axes do not fit"),
         ("gemm:dtype=float64", AVX2, "sums float64 times float64 into float64"),
         ("gemm", x86("nehalem"), "no intrinsic of this target"),
-        ("gemm", A100, "sums float32 times float32"),
+        ("gemm:dtype=int32", A100, "sums int32 times int32"),
         (f"gemv:{HALF}", A100, "axes do not fit"),
         (square_of_a_matrix(), AVX2, "one buffer"),
         (sum_from("a[i, j]"), AVX2, "start from a constant"),
