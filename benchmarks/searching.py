@@ -123,7 +123,7 @@ def rates(target: tvm.target.Target) -> str:
 def network(name: str) -> list[object]:
     target = cpu_target(threads=2)
     module = read_onnx(network_file(name), SHAPES.get(name, {}))
-    tasks = extract_kernels(prepare(module, target), is_cpu=True, approximate=True)
+    tasks = extract_kernels(prepare(module, target), approximate=True)
     tasks = [each for each in tasks if not each.obstacle]
     usual, longer = [], []
     for task in tasks:

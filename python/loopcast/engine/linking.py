@@ -12,6 +12,8 @@ from loopcast.formats.modules import identity_digest
 from loopcast.graph.link import Compiled, Linker, Packing
 from loopcast.graph.tasks import ModelKernel
 from loopcast.lowering.module import packing_symbol
+from loopcast.lowering.prepacking import host_packer, split_packing
+from loopcast.lowering.schedules import replay
 
 
 def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
@@ -29,12 +31,18 @@ class ModelLinker:
         self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
     ) -> None:
         self._kernels, self._linker = kernels, Linker(prepared, run.target, folder)
+        self._is_gpu = not run.threads
         self._compiled: dict[Trial, Compiled] = {}
 
     def _packing(self, choice: Trial) -> Packing | None:
         if (position := (kernel := choice.kernel).packed) is None:
             return None
-        pack = tvm.runtime.load_module(str(kernel.path))[packing_symbol(kernel.symbol)]
+        if self._is_gpu:
+            packing = split_packing(replay(choice.workload.serialized, choice.trace).mod["main"])
+            assert packing
+            pack = host_packer(packing)
+        else:
+            pack = tvm.runtime.load_module(str(kernel.path))[packing_symbol(kernel.symbol)]
         dtype, shape = kernel.signature[position]
         return Packing(position, dtype, shape, pack)
 

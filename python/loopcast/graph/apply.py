@@ -14,7 +14,7 @@ from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import callee_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
-from loopcast.lowering.prepacking import split_packing
+from loopcast.lowering.prepacking import host_packer, split_packing
 from loopcast.lowering.schedules import apply_steps
 
 
@@ -34,7 +34,7 @@ class _Scheduled:
     @functools.cached_property
     def _pack(self) -> Any:
         assert self.packing
-        return tvm.tirx.build(self.packing.pack.with_attr("global_symbol", "main"), "llvm")["main"]
+        return host_packer(self.packing)
 
     def packed(self, constant: Any) -> Any:
         assert self.packing

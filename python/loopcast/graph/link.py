@@ -31,6 +31,15 @@ class Compiled(NamedTuple):
     device_module: bytes = b""
 
 
+def _packed(tensor: Any, kernel: Compiled | None) -> Any:
+    """For the kernel, if one is given."""
+    if not (kernel and kernel.packing):
+        return tensor
+    packed = tvm.runtime.empty(kernel.packing.shape, kernel.packing.dtype)
+    kernel.packing.pack(tensor, packed)
+    return packed
+
+
 class Linker:
     """It keeps the weights' files in `folder`, so that a later link packs only what is new."""
 
@@ -42,13 +51,9 @@ class Linker:
         self._paths = (folder / f"constant-{number}" for number in itertools.count())
 
     def _store(self, tensor: Any, kernel: Compiled | None) -> Stored:
-        """Packed for the kernel, if one is given."""
         key = tensor.__chandle__(), kernel.object_file if kernel else None
         if key not in self._stored:
-            if kernel and (packing := kernel.packing):
-                tensor, plain = tvm.runtime.empty(packing.shape, packing.dtype), tensor
-                packing.pack(plain, tensor)
-            self._stored[key] = store(tensor, next(self._paths))
+            self._stored[key] = store(_packed(tensor, kernel), next(self._paths))
         return self._stored[key]
 
     def link(self, kernels: Mapping[Callee, Compiled], library: Path) -> None:
@@ -58,9 +63,9 @@ class Linker:
             self._stored.pop(key).path.unlink()
 
         def lookup(constant: Any, kernel: Compiled | None) -> Any:
-            # TVM copies a GPU's constants to it, from the executable.
-            is_gpu = self._target.kind.name == "cuda"
-            return constant if is_gpu else table.lookup(self._store(constant.value, kernel))
+            if self._target.kind.name == "cuda":  # TVM copies them to it, from the executable.
+                return relax.const(_packed(constant.value, kernel)) if kernel else constant
+            return table.lookup(self._store(constant.value, kernel))
 
         caller = _Caller(self._module, kernels, lookup)
         for name, function in relax_functions(self._module):

@@ -1,4 +1,4 @@
-"""Our own definitions of the operators whose stock ones do needless work on a CPU."""
+"""Our own definitions of the operators whose stock ones do needless work."""
 
 import functools
 from typing import Any
@@ -54,4 +54,4 @@ def _softmax(builder: Any, call: Any) -> Any:
     return builder.call_te(_softmax_of, call.args[0], call.attrs.axis, primfunc_name_hint="softmax")
 
 
-CPU_DEFINITIONS = {"relax.nn.conv2d": _conv2d, "relax.nn.softmax": _softmax}
+DEFINITIONS = {"relax.nn.conv2d": _conv2d, "relax.nn.softmax": _softmax}

@@ -19,13 +19,14 @@ from loopcast.base.errors import TvmError, gist, tvm_errors
 from loopcast.graph.bindings import BUILDING, calls_of, operator_of
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize
-from loopcast.graph.operators import CPU_DEFINITIONS
+from loopcast.graph.operators import DEFINITIONS
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.widening import has_narrow_sums, widened
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
+# On a GPU that makes a window's rows plain copies, which can be asynchronous.
 # TVM lowers a transposed convolution only with its channels first.
 _CHANNELS_LAST = {
     "relax.nn.conv2d": ["NHWC", "HWIO"],
@@ -97,10 +98,8 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
 
     If the caller keeps no reference to `module`, at most two copies of a weight are alive at once.
     """
-    is_cpu = target.kind.name == "llvm"
-    passes = [simplify, *_plain_operators(target), _fold_constants, simplify]
-    passes += [_channels_last] if is_cpu else []
-    passes += [functools.partial(legalize, own=CPU_DEFINITIONS if is_cpu else {})]
+    passes = [simplify, *_plain_operators(target), _fold_constants, simplify, _channels_last]
+    passes += [functools.partial(legalize, own=DEFINITIONS)]
     passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
     passes += [
         _fuse,

@@ -49,7 +49,7 @@ def _obstacle(function: tirx.PrimFunc) -> str | None:
     return "it only reshapes, which needs no kernel" if is_view else None
 
 
-def extract_kernels(module: tvm.IRModule, is_cpu: bool, approximate: bool) -> list[ModelKernel]:
+def extract_kernels(module: tvm.IRModule, approximate: bool) -> list[ModelKernel]:
     """In the order of their first calls."""
     kernels: dict[object, ModelKernel] = {}
     known: dict[Callee, ModelKernel] = {}
@@ -58,7 +58,7 @@ def extract_kernels(module: tvm.IRModule, is_cpu: bool, approximate: bool) -> li
         if (function := kernel_of(module, call)) is None:
             return
         if (callee := callee_of(call)) not in known:
-            own = marked(function, approximate and is_cpu, callee.constants if is_cpu else ())
+            own = marked(function, approximate, callee.constants)
             fresh = ModelKernel(Workload(callee.name, own), _obstacle(function["main"]))
             known[callee] = kernels.setdefault(identity_of(own), fresh)
             known[callee].callees.append(callee)

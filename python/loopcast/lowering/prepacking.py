@@ -2,7 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import tvm_ffi
 from tvm import s_tir, tirx
+from tvm.target import Target
 
 _PREPACKED = "loopcast.prepacked"
 
@@ -13,6 +15,17 @@ class Prepacking(NamedTuple):
     kernel: tirx.PrimFunc
     pack: tirx.PrimFunc
     position: int
+
+
+def _unbound(loop: Any) -> Any:
+    return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body)
+
+
+def host_packer(packing: Prepacking) -> Any:
+    """`pack` as a function of this process. A GPU's constants too are packed here."""
+    plain = tvm_ffi.structural_map(packing.pack, (tirx.For, _unbound))
+    host = Target({"kind": "llvm", "opt-level": 1})
+    return tirx.build(plain.with_attr("global_symbol", "main"), host)["main"]
 
 
 def _packing_block(statement: Any) -> Any:

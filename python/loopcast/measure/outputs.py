@@ -19,7 +19,14 @@ from loopcast.base.native import library
 from loopcast.lowering.module import packing_symbol
 from loopcast.lowering.tensors import view_of
 from loopcast.measure.arguments import address_of, draw_values, relative_error
-from loopcast.measure.interpreter import NOT_RUN, SAMPLING, UNTOUCHED, WRITTEN, InterpretedLibrary
+from loopcast.measure.interpreter import (
+    NOT_RUN,
+    SAMPLING,
+    UNTOUCHED,
+    WHOLE,
+    WRITTEN,
+    InterpretedLibrary,
+)
 from loopcast.measure.link import Link
 from loopcast.measure.worker import Job
 
@@ -187,9 +194,18 @@ class _Round:
         self._link.step(0, job["timeout"])
         loaded = InterpretedLibrary(job["path"], job["shared_bytes"])
         self._states = {n: np.empty(each.values.size, "uint8") for n, each in enumerate(arguments)}
-        passed = _with_scalars(job, [each.tensor for each in arguments])
-        effort, states = job.get("effort", SAMPLING), [*self._states.values()]
-        self.report = loaded.call(loaded.module["main"], passed, effort, states, counts_banks=True)
+        tensors = [each.tensor for each in arguments]
+        if job["packed"]:
+            position, (dtype, shape) = job["packed"]
+            pair = tensors[position], tvm.runtime.empty(shape, dtype)
+            loaded.call(loaded.module[packing_symbol(job["symbol"])], pair, WHOLE)
+            tensors[position] = pair[1]
+            self._states[position] = np.empty(math.prod(shape), "uint8")
+        passed = _with_scalars(job, tensors)
+        states = [*self._states.values()]
+        self.report = loaded.call(
+            loaded.module["main"], passed, SAMPLING, states, counts_banks=True
+        )
 
     def _pairs(self, outputs: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for position in outputs:

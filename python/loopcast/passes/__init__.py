@@ -52,7 +52,7 @@ def _pass(name: str, transform: Any) -> Pass:
 
 
 def _require_tasks(module: tvm.IRModule) -> None:
-    if not extract_kernels(module, False, False):
+    if not extract_kernels(module, False):
         raise InputError("The module calls no TIR function. Run loopcast.passes.Prepare first.")
 
 
@@ -96,7 +96,7 @@ def Tune(
             options = seed, libm, progress, scheduler._policy
             run = Run(Path(work_dir), machine, settings, budget, *options)
             stack.enter_context(writing_to(run.folder))
-            kernels = extract_kernels(module, run.threads > 0, run.approximates)
+            kernels = extract_kernels(module, run.approximates)
             engine = Engine(demands_of(kernels), run, stack, Path(reuse) if reuse else None)
             engine.tune()
             database = take_over(run.folder, progress)

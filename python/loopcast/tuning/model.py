@@ -41,7 +41,6 @@ from loopcast.wording.summaries import describe_reference
 _PUBLISHING_SHARE = 1 / 8
 # Some minutes' worth.
 _MOST_INTERPRETED_OPERATIONS = 2e11
-_TOO_LARGE = "its kernels were checked one by one, but the whole is too large to interpret"
 
 
 def _scratch(stack: contextlib.ExitStack) -> Path:
@@ -74,7 +73,7 @@ class _Build:
     def __init__(
         self, prepared: tvm.IRModule, run: Run, reuse: Path | None, stack: contextlib.ExitStack
     ) -> None:
-        kernels = extract_kernels(prepared, run.threads > 0, run.approximates)
+        kernels = extract_kernels(prepared, run.approximates)
         folder = _scratch(stack)
         calls = sum(each.calls for each in kernels)
         run.progress.line(f"The model has {len(kernels)} tasks, in {calls} calls.")
@@ -118,7 +117,9 @@ class _Publisher:
         if not run.checker:
             return {"unverified_reason": run.unchecked_reason}
         if run.checker.interpreted and operations > _MOST_INTERPRETED_OPERATIONS:
-            return {"unverified_reason": _TOO_LARGE}
+            own = [each.is_verified for each in self._tasks if not each.demand.obstacle]
+            passed = f"{sum(own)} of its {len(own)} kernels passed their own checks"
+            return {"unverified_reason": f"it is too large to interpret whole, though {passed}"}
         run.progress.stage("Checking the model")
         verdict = check.judge(library, run.checker, run.threads, is_timed and bool(run.executor))
         if verdict.unjudged:

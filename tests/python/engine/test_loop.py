@@ -19,7 +19,7 @@ from loopcast.engine.task import Demand
 from loopcast.engine.variant import Variant
 from loopcast.formats.outcome import Outcome
 from loopcast.graph.bindings import BUILDING
-from loopcast.graph.operators import CPU_DEFINITIONS
+from loopcast.graph.operators import DEFINITIONS
 from loopcast.graph.prepare import prepare
 from loopcast.graph.tasks import extract_kernels
 from loopcast.measure.builder import build_all
@@ -71,9 +71,7 @@ def test_a_float16_model_sums_in_float32(tmp_path):
 
 
 def test_a_failed_check_publishes_nothing_and_names_the_node(tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        CPU_DEFINITIONS, "relax.tanh", lambda b, call: b.call_te(topi.sin, *call.args)
-    )
+    monkeypatch.setitem(DEFINITIONS, "relax.tanh", lambda b, call: b.call_te(topi.sin, *call.args))
     graph = Graph()
     x = graph("Tanh", graph("Relu", graph.input("x", [4, 16])))
     model = graph.save(tmp_path / "m.onnx", graph("MatMul", x, graph.weight(16, 16)))
@@ -129,4 +127,4 @@ def test_two_threads_never_lower_operators_at_once(tmp_path):
         with BUILDING:
             started = pool.submit(prepare, module, CPU)
             assert not wait([started], timeout=1.5).done
-        assert extract_kernels(started.result(), True, True)
+        assert extract_kernels(started.result(), True)

@@ -42,7 +42,7 @@ print(kilobytes("VmHWM") - before, kilobytes("VmRSS") - before)
 def prepared_tasks(path, feed):
     module = prepare(read_onnx(path, {name: values.shape for name, values in feed.items()}), CPU)
     assert_matches_onnxruntime(tvm.compile(module, CPU), path, feed)
-    return [each for each in extract_kernels(module, True, True) if not each.obstacle]
+    return [each for each in extract_kernels(module, True) if not each.obstacle]
 
 
 def test_batch_norms_fold_and_images_stay_channels_last(tmp_path):

@@ -20,7 +20,7 @@ from small_models import (
     product_model,
     text_model,
 )
-from support import CASES, CPU, ROOT, cli, needs_no_gpu, python
+from support import CASES, CPU, ROOT, cli, python
 
 FEED = {"x": floats(24, 64)}
 
@@ -177,13 +177,6 @@ def test_outputs_that_could_verify_nothing_are_refused(tmp_path):
     negative = graph("Sub", graph.constant(-1), graph("Abs", graph.input("x", [4, 4])))
     with pytest.raises(loopcast.InputError, match="all NaN"):
         tune(graph.save(tmp_path / "m.onnx", graph("Sqrt", negative)), tmp_path, trials=0)
-
-
-@needs_no_gpu
-def test_an_absent_gpu_gets_an_unverified_library(tuned, tmp_path):
-    summary = loopcast.tune(tuned[0], out=tmp_path, trials=0, device="a100", quiet=True)
-    assert (summary["status"], summary["verified"], summary["hits"]) == ("predicted", False, 1)
-    assert b"__global__" in (tmp_path / "module.so").read_bytes()
 
 
 def test_options_for_models_are_refused_for_a_kernel(tmp_path):
