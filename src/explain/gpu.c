@@ -130,11 +130,12 @@ static const char *say_waves(const view *state) {
 
 static const char *say_overlap(const view *state) {
   const lc_gpu_kernel *kernel = state->block->kernel;
-  const int ahead = state->block->pipeline->loop.ahead;
+  const int stages = state->block->pipeline->loop.ahead + 1;
   return lc_say(state->account,
                 "With %d stages a copy has %.0f cycles to arrive, and takes about %.0f; the first "
                 "step always waits",
-                ahead + 1, ahead * kernel->step_cycles, kernel->copy_cycles);
+                stages, lc_gpu_steps_ahead(state->block) * kernel->step_cycles,
+                kernel->copy_cycles);
 }
 
 static const char *say_unhidden(const view *state) {
@@ -161,6 +162,8 @@ static const char *say_reason(const view *state, int term) {
       return say_wave_reuse(state, say_request(state, term));
     case LC_GPU_WAVES:
       return kernel->waves > 1 ? say_waves(state) : NULL;
+    case LC_GPU_PRODUCT_GAPS:
+      return "mma.sync cannot keep this GPU's tensor cores busy, as wgmma can";
     case LC_GPU_PIPELINE_WAITS:
       return say_overlap(state);
     case LC_GPU_GLOBAL_WAITS:

@@ -18,13 +18,16 @@ static lc_expr *widen(lc_schedule *schedule, const lc_stage *stage, const tile_l
   if (!tile || !element) {
     return NULL;
   }
+  lc_replacement ends[kMostTileLoops];
+  for (int i = 0; i < loops->count; i++) {
+    const lc_node *digit = loops->digits[i].loop;
+    ends[i] = (lc_replacement){digit, lc_index_constant(digit->loop.extent - 1)};
+  }
   for (int i = 0; i < access->buffer->rank; i++) {
     const lc_index place = lc_stage_place(schedule, stage, access->indices[i]);
-    tile[i] = 1;
-    for (int j = 0; j < loops->count; j++) {
-      const lc_node *digit = loops->digits[j].loop;
-      tile[i] += lc_index_scale_of(place, digit) * (digit->loop.extent - 1);
-    }
+    const lc_index first = lc_index_replace(schedule->arena, place, loops->digits, loops->count);
+    const lc_index last = lc_index_replace(schedule->arena, place, ends, loops->count);
+    tile[i] = 1 + lc_index_add(schedule->arena, last, -1, first).constant;
   }
   element->access->tile = tile;
   return element;

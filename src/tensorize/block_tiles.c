@@ -54,15 +54,19 @@ typedef struct shared_tile {
   int64_t rows;
   int64_t row_elements;
   int64_t element_bytes;
+  int64_t panel;  // If not 0, rows are cut to this length, and each panel's lie together.
 } shared_tile;
 
 static shared_tile tile_of(const lc_block_tile *block, int factor) {
   const lc_mapping *mapping = block->mapping;
   const int side = factor == (int)mapping->lane_class ? LC_TILE_LANES : LC_TILE_ROWS;
   const bool is_depth_last = position_of(mapping, LC_TILE_DEPTH) > position_of(mapping, side);
+  const int64_t bytes = lc_dtypes[mapping->contraction->dtypes[factor]].bytes;
+  // The two of wgmma's layouts that TVM can write: see tensorize/wgmma.py.
+  const int64_t panel = bytes == 1 ? LC_GPU_VECTOR_BYTES : LC_BANK_ROW_BYTES / bytes;
   return (shared_tile){block->sides[is_depth_last ? side : LC_TILE_DEPTH],
-                       block->sides[is_depth_last ? LC_TILE_DEPTH : side],
-                       lc_dtypes[mapping->contraction->dtypes[factor]].bytes};
+                       block->sides[is_depth_last ? LC_TILE_DEPTH : side], bytes,
+                       mapping->intrinsic->family == LC_WGMMA ? panel : 0};
 }
 
 static int64_t count_tiles(const lc_block_tile *block, int side) {
@@ -91,7 +95,9 @@ void lc_plan_block(lc_block_tile *block) {
     const int64_t row_bytes = tile.row_elements * tile.element_bytes;
     lc_check_banks(&script->schedule, row_bytes);
     block->is_swizzled[factor] = tile.element_bytes == 2 && tile.row_elements % kSwizzledRow == 0;
-    stage_bytes += tile.rows * (row_bytes + (block->is_swizzled[factor] ? 0 : LC_ROW_OFFSET_BYTES));
+    stage_bytes +=
+        tile.rows *
+        (row_bytes + (block->is_swizzled[factor] || tile.panel ? 0 : LC_ROW_OFFSET_BYTES));
   }
   const int64_t room = lc_count_stages_that_fit(&script->schedule, block->mapping, stage_bytes);
   const int64_t all_steps = count_tiles(block, LC_TILE_DEPTH);
@@ -101,6 +107,7 @@ void lc_plan_block(lc_block_tile *block) {
   block->steps = lc_ceil_div(all_steps, block->splits);
   const int64_t most = lc_has_async_copies(block->mapping->intrinsic) ? room : lc_min(room, 2);
   block->stages = lc_script_value(script, LC_STAGES_KNOB, lc_min(block->steps, most));
+  lc_check_stages(&script->schedule, block->mapping, block->stages);
   const int64_t rows = count_tiles(block, LC_TILE_ROWS);
   block->group =
       lc_script_value(script, LC_GROUP_KNOB, count_tiles(block, LC_TILE_LANES) > 1 ? rows / 2 : 1);
@@ -289,6 +296,27 @@ static void interleave_rows(lc_script *script, int64_t row_bytes, lc_item **loop
   lc_script_reorder(script, loops, 3);
 }
 
+// In panels of one vector, it is neighbouring rows that fill the banks. `loops` has the rows first
+// and their elements last, and gets two more.
+static void fill_by_panels(lc_script *script, int64_t panel, lc_item **loops) {
+  loops[2] = loops[0];
+  loops[0] = lc_script_split(script, &loops[2], LC_BANK_ROW_BYTES / LC_GPU_VECTOR_BYTES);
+  loops[1] = lc_script_split(script, &loops[3], panel);
+  lc_script_reorder(script, loops, 4);
+}
+
+static void cut_into_panels(lc_script *script, lc_item *fetch, int64_t panel) {
+  const lc_buffer *buffer = fetch->stage->store->access->buffer;
+  const int last = buffer->rank - 1;
+  lc_new_axis dimensions[LC_MAX_RANK];
+  for (int i = 0; i < last; i++) {
+    dimensions[i + (i == last - 1)] = (lc_new_axis){(uint64_t)1 << i, 1, buffer->shape[i]};
+  }
+  dimensions[last - 1] = (lc_new_axis){(uint64_t)1 << last, panel, buffer->shape[last] / panel};
+  dimensions[last + 1] = (lc_new_axis){(uint64_t)1 << last, 1, panel};
+  lc_script_lay_out(script, fetch, dimensions, last + 2);
+}
+
 // An earlier kernel's vectors must not be as wide as the fetch's: see LC_SCRATCH_VECTOR_BYTES.
 static int64_t choose_width(lc_script *script, lc_item *fetch, int64_t element_bytes) {
   const int64_t width = lc_gpu_vector_width(script, fetch, LC_GPU_VECTOR_BYTES);
@@ -317,8 +345,13 @@ static void fetch_factor(lc_block_tile *block, int factor) {
   }
   lc_item *loops[] = {around.items[around.count - 2], NULL, NULL, around.items[around.count - 1]};
   const int64_t row_bytes = tile.row_elements * tile.element_bytes;
+  if (tile.panel && tile.panel < tile.row_elements) {
+    cut_into_panels(script, fetch, tile.panel);
+  }
   if (block->is_swizzled[factor]) {
     lc_script_swizzle_rows(script, fetch);
+  } else if (tile.panel) {
+    fill_by_panels(script, tile.panel, loops);
   } else {
     const int offset = (int)(LC_ROW_OFFSET_BYTES / tile.element_bytes);
     lc_script_align_rows(script, fetch, 2 * offset, offset);
@@ -358,6 +391,9 @@ void lc_pipeline_block(const lc_block_tile *block, lc_item *inner) {
     lc_script_pipeline(block->script, inner, (int64_t[]){0, 0, 1}, in_turn, 3, false);
     lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last - 1, last, last},
                        (int64_t[]){0, 1, 3, 2, 4}, 5, true);
+  } else if (block->mapping->intrinsic->family == LC_WGMMA) {
+    lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last - 1, last},
+                       (int64_t[]){0, 1, 2, 3}, 4, true);
   } else if (last) {
     lc_script_pipeline(block->script, block->step_loop, (int64_t[]){0, 0, last}, in_turn, 3,
                        lc_has_async_copies(block->mapping->intrinsic));

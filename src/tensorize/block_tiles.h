@@ -6,7 +6,7 @@
 // 1. calls lc_plan_block, and lc_open_block, which leaves it the tile's three loops;
 // 2. deals those out to warps and threads, and places the sums and the stage that stores them;
 // 3. calls lc_fetch_factors, and once a step's statements are all there, lc_pipeline_block.
-// warp_tiles.c and thread_tiles.c are such families.
+// warp_tiles.c, warpgroup_tiles.c and thread_tiles.c are such families.
 #ifndef LOOPCAST_TENSORIZE_BLOCK_TILES_H
 #define LOOPCAST_TENSORIZE_BLOCK_TILES_H
 
@@ -66,7 +66,8 @@ void lc_plan_block(lc_block_tile *block);
 void lc_open_block(lc_block_tile *block);
 void lc_fetch_factors(lc_block_tile *block);
 // After its two fetches, a step must have one statement: or else a loop `inner` of two loads and a
-// statement that uses them, in which case each pass also loads for the next.
+// statement that uses them, in which case each pass also loads for the next. A wgmma is two
+// statements to TVM, of which the second waits for it a step later.
 void lc_pipeline_block(const lc_block_tile *block, lc_item *inner);
 // Adds to the transcript's notes, if there is one.
 void lc_note_block(const lc_block_tile *block);

@@ -44,6 +44,15 @@ const lc_intrinsic lc_intrinsics[] = {
      16, 16, 16, 255, 40, "", "wmma::mma_sync"},
     {"wmma_s8_s32", LC_WMMA, "72", {LC_INT8, LC_INT8}, LC_INT32, LC_OTHER,
      16, 16, 16, 255, 40, "", "wmma::mma_sync"},
+    // The narrowest instruction, four times along the depth. These are searched beside mma.sync's.
+    {"wgmma_f16_f32", LC_WGMMA, "90a", {LC_FLOAT16, LC_FLOAT16}, LC_FLOAT32, LC_OTHER,
+     64, 64, 64, 255, 40, "", "wgmma\\.mma_async"},
+    {"wgmma_bf16_f32", LC_WGMMA, "90a", {LC_BFLOAT16, LC_BFLOAT16}, LC_FLOAT32, LC_OTHER,
+     64, 64, 64, 255, 40, "", "wgmma\\.mma_async"},
+    {"wgmma_s8_s32", LC_WGMMA, "90a", {LC_INT8, LC_INT8}, LC_INT32, LC_OTHER,
+     64, 64, 128, 255, 40, "", "wgmma\\.mma_async"},
+    {"wgmma_u8s8_s32", LC_WGMMA, "90a", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
+     64, 64, 128, 255, 40, "", "wgmma\\.mma_async"},
     // The tile is a warp's least, and the evidence a sum of products of what is in shared memory.
     {"cuda_fma_async", LC_FMA, "80", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
      4, 8, 8, 255, 24, "", "dyn_shmem.*\\] \\* .*dyn_shmem"},

@@ -9,6 +9,7 @@ typedef enum lc_family {
   LC_VECTORS,  // A CPU's.
   LC_WMMA,     // fragments.c
   LC_MMA,      // warp_tiles.c
+  LC_WGMMA,    // warpgroup_tiles.c
   LC_FMA,      // thread_tiles.c
 } lc_family;
 

@@ -234,6 +234,26 @@ static void enumerate(enumeration *state) {
   }
 }
 
+// wgmma's least tile is too large for some products, so it never takes the place of mma.sync. Its
+// pipeline needs some steps to fill.
+static void enumerate_for_warpgroups(enumeration *state) {
+  const lc_contraction *contraction = state->model.contraction;
+  uint64_t available = 0;
+  for (int i = 0; i < lc_intrinsic_count; i++) {
+    available |= (uint64_t)(lc_intrinsics[i].family == LC_WGMMA) << i;
+  }
+  const lc_intrinsic *intrinsic =
+      lc_choose_intrinsic(available & state->model.options->available, contraction->dtypes,
+                          contraction->dtypes[LC_RESULT]);
+  const double depth = lc_group_extent(contraction, contraction->classes[LC_SUMMED]);
+  if (intrinsic && intrinsic != state->model.intrinsic &&
+      state->model.options->breadth != LC_WHOLE_MAPPING &&
+      depth > (LC_FEWEST_WARPGROUP_STAGES - 1) * intrinsic->depth) {
+    state->model.intrinsic = intrinsic;
+    enumerate(state);
+  }
+}
+
 static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
   const lc_dtype *dtypes = model->contraction->dtypes;
   model->intrinsic = lc_choose_intrinsic(model->options->available, dtypes, dtypes[LC_RESULT]);
@@ -253,6 +273,8 @@ static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
 static void sketch_mapping(lc_mapping *mapping, lc_sketch *sketch) {
   if (mapping->intrinsic->family == LC_FMA) {
     lc_sketch_thread_tiles(mapping, sketch);
+  } else if (mapping->intrinsic->family == LC_WGMMA) {
+    lc_sketch_warpgroup_tiles(mapping, sketch);
   } else if (mapping->intrinsic->family == LC_MMA) {
     lc_sketch_warp_tiles(mapping, sketch);
   } else if (mapping->intrinsic->family == LC_WMMA) {
@@ -321,6 +343,7 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
       mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
   if (!mappings->obstacle) {
     enumerate(&state);
+    enumerate_for_warpgroups(&state);
     mappings->enumerated = state.found.count;
     lc_prune_mappings(&state.found, arena, mappings->pruned);
     mappings->count = state.found.count;

@@ -25,6 +25,7 @@ void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_partial_sums(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_fragments(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_warp_tiles(lc_mapping *mapping, lc_sketch *sketch);
+void lc_sketch_warpgroup_tiles(lc_mapping *mapping, lc_sketch *sketch);
 void lc_sketch_thread_tiles(lc_mapping *mapping, lc_sketch *sketch);
 // These borrow their first argument.
 void lc_sketch_rows(const lc_cpu *cpu, lc_sketch *sketch);

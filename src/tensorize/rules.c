@@ -113,7 +113,7 @@ static bool is_outranked(const lc_list *mappings, int number) {
   for (int i = 0; i < mappings->count; i++) {
     const lc_mapping *other = mappings->items[i];
     if (other->tile_count && other->lane_class == mapping->lane_class &&
-        other->contraction == mapping->contraction) {
+        other->contraction == mapping->contraction && other->intrinsic == mapping->intrinsic) {
       const double lead = priority_of(other) - priority;
       better += lead > 0 || (lead == 0 && i > number);
     }
@@ -194,6 +194,11 @@ int64_t lc_count_stages_that_fit(lc_schedule *schedule, const lc_mapping *mappin
                               (int64_t)(gpu->shared_bytes_per_sm - gpu->reserved_shared_bytes));
   require(schedule, stage_bytes <= room, LC_RULE_SHARED_MEMORY);
   return room / stage_bytes;
+}
+
+void lc_check_stages(lc_schedule *schedule, const lc_mapping *mapping, int64_t stages) {
+  require(schedule, mapping->intrinsic->family != LC_WGMMA || stages >= LC_FEWEST_WARPGROUP_STAGES,
+          LC_RULE_LATENCY);
 }
 
 void lc_check_banks(lc_schedule *schedule, int64_t row_bytes) {

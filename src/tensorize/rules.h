@@ -4,8 +4,8 @@
 
 #include "schedule/schedule.h"
 
-// Name, text. The first four judge a mapping's tiles; the first also whole candidates, as do the
-// rest.
+// Name, text. The first four judge a mapping's tiles; the first two also whole candidates, as do
+// the rest.
 #define LC_RULES(X)                 \
   X(REGISTERS, "registers")         \
   X(LATENCY, "latency")             \
@@ -43,6 +43,9 @@ void lc_check_warps(lc_schedule *schedule, const lc_mapping *mapping, double war
 // In dynamic shared memory. The rule is that one does.
 int64_t lc_count_stages_that_fit(lc_schedule *schedule, const lc_mapping *mapping,
                                  int64_t stage_bytes);
+// While one step's wgmma starts, the last one's may still run, and the next one's factors arrive.
+enum { LC_FEWEST_WARPGROUP_STAGES = 3 };
+void lc_check_stages(lc_schedule *schedule, const lc_mapping *mapping, int64_t stages);
 // A tile's rows in shared memory must be such that they can be filled without bank conflicts.
 void lc_check_banks(lc_schedule *schedule, int64_t row_bytes);
 

@@ -36,8 +36,11 @@ lc_status lc_add_mappings(lc_space *space, lc_ffi_list_view request, lc_gpu_limi
 
 // () -> the records
 LC_EXPORT(intrinsics, 0) {
-  static const char *const families[] = {
-      [LC_VECTORS] = "vectors", [LC_WMMA] = "wmma", [LC_MMA] = "mma", [LC_FMA] = "fma"};
+  static const char *const families[] = {[LC_VECTORS] = "vectors",
+                                         [LC_WMMA] = "wmma",
+                                         [LC_MMA] = "mma",
+                                         [LC_WGMMA] = "wgmma",
+                                         [LC_FMA] = "fma"};
   lc_text text = {0};
   for (const lc_intrinsic *each = lc_intrinsics; each < lc_intrinsics + lc_intrinsic_count;
        each++) {

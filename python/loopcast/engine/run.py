@@ -41,6 +41,8 @@ class Run:
     def __post_init__(self) -> None:
         if self.budget.trials != 0:
             self.machine.require_executor(_NO_GPU_ADVICE)
+        settings = dataclasses.replace(self.settings, checked_on_device=self.executor is not None)
+        object.__setattr__(self, "settings", settings)
 
     @property
     def executor(self) -> Executor | None:

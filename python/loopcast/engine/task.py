@@ -19,6 +19,7 @@ from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.formats.measurements import Measurement
 from loopcast.lowering.widening import has_narrow_sums, widened
+from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import Executor
 from loopcast.measure.timing import Stopwatch
 from loopcast.search.searcher import ANY_ARM
@@ -140,10 +141,15 @@ class Task:
         return best.propose(count, spent, ANY_ARM, is_needed)
 
     def _choose_untimed(self) -> None:
-        """The cost model's best that builds, and passes the check if there can be one."""
+        """The cost model's best that builds, and passes the check if there can be one.
+
+        One that spills is taken only if its stand-ins do too.
+        """
         for count in (0, _STAND_INS):
             self._waiting += self._propose(count, None) if count else []
-            for trial in sorted(self._waiting, key=lambda each: each.predicted_seconds or 0):
+            ranked = sorted(self._waiting, key=lambda each: each.predicted_seconds or 0)
+            spilling = [each for each in ranked if uses_stack(each.kernel.path)]
+            for trial in [each for each in ranked if each not in spilling] + spilling * bool(count):
                 if trial.passes(self.verifier) if self.verifier else not trial.outcome.failure:
                     self.choice = trial
                     return

@@ -143,7 +143,8 @@ class DeviceCode:
             data = bytes(serialized)  # Its format, its kernels' signatures, and its code.
             if not missing_compiler():
                 source = next(each for each in sources if data.endswith(_counted(each.encode())))
-                image, log = compile_source(source, str(target.arch))
+                arch = "sm_90a" if "wgmma.mma_async" in source else str(target.arch)
+                image, log = compile_source(source, arch)
                 kernels = data.removeprefix(_counted(kind)).removesuffix(_counted(source.encode()))
                 data, self.log = _counted(b"cubin") + kernels + _counted(image), self.log + log
             self._imports.modules[place] = kind, data

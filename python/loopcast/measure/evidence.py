@@ -1,4 +1,4 @@
-"""Checks, in what the compiler made of it, that a mapping's program really is tensorized."""
+"""Checks, in what the compiler made of it, that a program is what the model took it for."""
 
 import re
 import shutil
@@ -45,6 +45,12 @@ def missing_tile(library: Path, mapping: dict[str, Any]) -> str | None:
     if shows_tile(code, mapping):
         return None
     return f"the compiler did not turn its tile into {mapping['intrinsic']}'s instructions"
+
+
+def uses_stack(library: Path) -> bool:
+    """Whether ptxas put any of a thread's values in memory. The model can only estimate that."""
+    log = library.with_suffix(".log")
+    return log.exists() and re.search(r"[1-9]\d* bytes stack frame", log.read_text()) is not None
 
 
 def explain_absence(search: dict[str, Any] | None, status: str) -> str:

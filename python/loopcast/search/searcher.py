@@ -29,6 +29,8 @@ class Settings:
     device: Device = None
     effort: float = 1.0
     mappings: Breadth | None = Breadth.PRUNED
+    # Whether a program is checked on its own device before it is chosen, as `wgmma`'s must be.
+    checked_on_device: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,9 @@ class Searcher:
     ) -> None:
         options = {"seed": seed % 2**53, "threads": task.threads, "effort": settings.effort}
         try:
-            self._sketches = Sketches(task, schedules, settings.mappings, settings.device)
+            self._sketches = Sketches(
+                task, schedules, settings.mappings, settings.device, settings.checked_on_device
+            )
             self._handle = library.create_search(
                 self._sketches.handle,
                 settings.network.handle,

@@ -56,7 +56,7 @@ def _postprocessor_names(task: Task) -> list[str]:
 
 
 class Sketches:
-    """TVM's sketches (`schedules`), then those that C generates: mappings, or a row-wise one."""
+    """TVM's sketches (`schedules`), then those that C generates: mappings, or those by rows."""
 
     def __init__(
         self,
@@ -64,6 +64,7 @@ class Sketches:
         schedules: Sequence[Schedule],
         breadth: Breadth | None = None,
         device: Device = None,
+        checked_on_device: bool = False,
     ) -> None:
         self._module, self._postprocs = task.module, task.postprocs
         is_checked = any(isinstance(each, ms.postproc.VerifyGPUCode) for each in task.postprocs)
@@ -73,7 +74,8 @@ class Sketches:
         limits = (int(task.target.attrs.get(key, 0)) for key in keys)
         request = None
         if breadth is not None:
-            request = [available(task.target), int(breadth), describe_device(device), task.target]
+            intrinsics = available(task.target, checked_on_device)
+            request = [intrinsics, int(breadth), describe_device(device), task.target]
         self.handle = library.create_space(
             self._module, self._traces, _postprocessor_names(task), *limits, request
         )

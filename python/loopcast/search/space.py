@@ -36,8 +36,13 @@ def random_candidates(
 def mapped_candidates(
     module: tvm.IRModule, target: tvm.target.Target, count: int, seed: int, device: Device = None
 ) -> list[ms.MeasureCandidate]:
-    """Random draws from each of the sketches that C generates, in turn. There may be none."""
-    sketches = Sketches(Task(module, target, [], 1), [], Breadth.PRUNED, device)
+    """Random draws from each of the sketches that C generates, in turn. There may be none.
+
+    They are for measuring on the device, so `wgmma`'s are among them.
+    """
+    sketches = Sketches(
+        Task(module, target, [], 1), [], Breadth.PRUNED, device, checked_on_device=True
+    )
     candidates = []
     for number in range(seed, seed + count) if len(sketches) else ():
         sketch = number % len(sketches)

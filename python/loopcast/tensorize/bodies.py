@@ -14,9 +14,12 @@ class Tile(NamedTuple):
     dtype: str
     scope: str = "global"
     alignment: int = 1  # Of its first element, in elements.
+    panel: int = 0  # If not 0, the last axis is cut to this length, and its parts come first.
 
     def element(self) -> str:
-        return f"{self.name}[{', '.join(self.axes)}]"
+        *others, last = self.axes
+        cut = [f"{last} // {self.panel}", *others, f"{last} % {self.panel}"]
+        return f"{self.name}[{', '.join(cut if self.panel else self.axes)}]"
 
 
 class Form(NamedTuple):
@@ -29,23 +32,30 @@ class Form(NamedTuple):
     sides: dict[str, int]
     accumulates: bool
 
-    def _region(self, tile: Tile) -> str:
-        return f"{tile.name}[{', '.join(f'0:{self.sides[axis]}' for axis in tile.axes)}]"
+    def _shape(self, tile: Tile) -> list[int]:
+        *others, last = shape = [self.sides[axis] for axis in tile.axes]
+        return [last // tile.panel, *others, tile.panel] if tile.panel else shape
+
+    def region(self, tile: Tile) -> str:
+        return f"{tile.name}[{', '.join(f'0:{side}' for side in self._shape(tile))}]"
 
     def _function(self, lines: Sequence[str], is_strided: bool) -> str:
         *read, written = self.tiles
         head = []
         for tile in self.tiles:
-            shape = [self.sides[axis] for axis in tile.axes]
+            shape = self._shape(tile)
             options = f"offset_factor={tile.alignment}, scope='{tile.scope}'"
             if is_strided:
-                head += [f"{tile.name}_row = T.int32()", f"{tile.name}_step = T.int32()"]
-                options += f", strides=[{tile.name}_row, {tile.name}_step]"
+                strides = [
+                    f"{tile.name}_{each}" for each in ("panel", "row", "step")[-len(shape) :]
+                ]
+                head += [f"{each} = T.int32()" for each in strides]
+                options += f", strides=[{', '.join(strides)}]"
             head += [
                 f"{tile.name} = T.match_buffer({tile.name}_, {shape}, '{tile.dtype}', {options})"
             ]
-        reads = ", ".join(map(self._region, [written] * self.accumulates + read))
-        block = [f"T.reads({reads})", f"T.writes({self._region(written)})", *lines]
+        reads = ", ".join(map(self.region, [written] * self.accumulates + read))
+        block = [f"T.reads({reads})", f"T.writes({self.region(written)})", *lines]
         body = [*head, "with T.sblock('root'):", *(f"    {line}" for line in block)]
         parameters = ", ".join(f"{tile.name}_: T.handle" for tile in self.tiles)
         return "\n    ".join([f"@T.prim_func(s_tir=True)\ndef main({parameters}):", *body])

@@ -3,7 +3,8 @@
 A trace names an intrinsic as `loopcast.RECORD.` and then:
 - on a CPU `FIRST.SECOND.N`: the factors' types as they are written, and which has the lanes;
 - for WMMA `fill`, `store`, `load.AXES` or `sum.AXES.N`, with m for rows, n for lanes, k for depth;
-- for `mma.sync` `fill.BLOCKS`, `take`, `load.AXES.DTYPE.LAYOUT` or `sum.AXES.FIRST.N`.
+- for `mma.sync` `fill.BLOCKS`, `take`, `load.AXES.DTYPE.LAYOUT` or `sum.AXES.FIRST.N`;
+- for `wgmma` the number of lanes, and then the same but for the loads.
 """
 
 import functools
@@ -16,20 +17,24 @@ from tvm.s_tir import TensorIntrin
 from tvm.target import Target
 
 from loopcast.formats.modules import INTRINSIC_PREFIX, named_in
-from loopcast.tensorize import bodies, mma
+from loopcast.tensorize import bodies, mma, wgmma
 from loopcast.tensorize.records import INTRINSICS, Intrinsic
 
 _BODIES: dict[str, Callable[..., tuple[str, str]]] = {
     "vectors": bodies.dot,
     "wmma": bodies.wmma,
     "mma": mma.functions,
+    "wgmma": wgmma.functions,
 }
 _registering = threading.Lock()
 
 
-def available(target: Target) -> int:
+def available(target: Target, checked_on_device: bool = False) -> int:
     """A bit mask of the intrinsics that the target has, in the order of INTRINSICS."""
-    return sum(each.runs_on(target) << bit for bit, each in enumerate(INTRINSICS.values()))
+    return sum(
+        (each.runs_on(target) and (checked_on_device or each.is_confirmed)) << bit
+        for bit, each in enumerate(INTRINSICS.values())
+    )
 
 
 def functions_of(name: str) -> tuple[tvm.tirx.PrimFunc, tvm.tirx.PrimFunc]:
@@ -62,7 +67,7 @@ def _register_records(intrinsics: Iterable[Intrinsic]) -> None:
 def register_usable(target: Target, dtypes: Collection[str]) -> None:
     """Registers the intrinsics that fit the target and these types. All would take seconds."""
     fitting = (each for each in INTRINSICS.values() if {*each.factors} <= {*dtypes})
-    _register_records(each for each in fitting if each.runs_on(target))
+    _register_records(each for each in fitting if each.runs_on(target) and each.is_confirmed)
 
 
 def register_intrinsics() -> None:

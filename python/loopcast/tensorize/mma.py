@@ -6,14 +6,14 @@ indices are constant, nvcc allocates nothing for the rest. TVM's own intrinsics 
 scope, whose indices keep the thread's number, and so end up on the stack.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from loopcast.tensorize.bodies import Form, Tile, sum_of_product
 from loopcast.tensorize.records import Intrinsic
 
 _PTX_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32"}
 # src/tvm/read_statement.c looks for these.
-_WRITES = "'loopcast.writes_fragment': 1"
+WRITES = "'loopcast.writes_fragment': 1"
 _READS = "'loopcast.reads_fragment': 1"
 
 
@@ -21,32 +21,37 @@ def _sides(intrinsic: Intrinsic, axes: str) -> dict[str, int]:
     return {axis: intrinsic.depth if axis == "k" else intrinsic.lanes for axis in axes}
 
 
-def _fill(intrinsic: Intrinsic, resident: str) -> tuple[str, str]:
+def fill(intrinsic: Intrinsic, resident: str, lanes: int = 16) -> tuple[str, str]:
     """It also tells ptxas how many blocks an SM is to hold. Left to guess, that spills for more."""
     zero = f"T.{intrinsic.sum}(0)"
     body = [
-        f"T.sblock_attr({{{_WRITES}}})",
+        f"T.sblock_attr({{{WRITES}}})",
         f"with T.attr(0, 'tirx.launch_bounds_min_blocks_per_sm', {resident}):",
-        "    for e in T.unroll(8):",
+        f"    for e in T.unroll({lanes // 2}):",
         f"        c[0, e] = {zero}",
     ]
-    form = Form([Tile("c", "mn", intrinsic.sum, "local")], _sides(intrinsic, "mn"), False)
+    form = Form([Tile("c", "mn", intrinsic.sum, "local")], {"m": 16, "n": lanes}, False)
     return form.functions(zero, body, is_strided=True)
 
 
-def _take(intrinsic: Intrinsic) -> tuple[str, str]:
-    """Copies two neighbouring sums, which the calling thread must hold, to an ordinary array.
+def held(lanes: int) -> str:
+    """Where among a thread's sums the pair `c` of a fragment is. Its number cancels out of this.
 
-    Of the thread's eight sums, pairs alternate between the tile's upper and lower half, and the
-    first four are of its left half. The thread's number cancels out of the indices.
+    Of each eight lanes, it has a pair in the fragment's upper half and then one in the lower.
     """
+    return f"(c.elem_offset % {lanes} // 8 * 4 + c.elem_offset // {lanes} % 16 // 8 * 2)"
+
+
+def own(lanes: int) -> str:
+    """The pair's element `e`."""
+    return f"c[0 - c.elem_offset // {lanes} % 16, {held(lanes)} + e - c.elem_offset % {lanes}]"
+
+
+def take(intrinsic: Intrinsic, lanes: int = 16, before: Sequence[str] = ()) -> tuple[str, str]:
+    """Copies two neighbouring sums, which the calling thread must hold, to an ordinary array."""
     tiles = [Tile(name, "0n", intrinsic.sum, "local") for name in "co"]
-    row, column = "(c.elem_offset // 16 % 16)", "(c.elem_offset % 16)"
-    body = [
-        f"T.sblock_attr({{{_READS}}})",
-        "for e in T.unroll(2):",
-        f"    o[0, e] = c[0 - {row}, {column} // 8 * 4 + {row} // 8 * 2 + e - {column}]",
-    ]
+    body = [f"T.sblock_attr({{{_READS}}})", *before]
+    body += ["for e in T.unroll(2):", f"    o[0, e] = {own(lanes)}"]
     return Form(tiles, {"0": 1, "n": 2}, False).functions(tiles[0].element(), body, True)
 
 
@@ -60,7 +65,7 @@ def _load(intrinsic: Intrinsic, axes: str, dtype: str, layout: str) -> tuple[str
         offset = f"lane % 16 * s_row + lane // 16 * {half}"
     else:
         offset = f"(lane // 16 * 8 + lane % 8) * s_row + lane % 16 // 8 * {half}"
-    marks = _WRITES + ", 'permuted_layout': 1" * (layout == "swizzled")
+    marks = WRITES + ", 'permuted_layout': 1" * (layout == "swizzled")
     places = f"a.data, a.elem_offset, s.access_ptr('r', ptr_type='{dtype}'), {offset}"
     is_transposed = axes[0] == "k"
     call = f"ldmatrix({is_transposed}, 4, '.b16', {places}, dtype='{dtype}')"
@@ -73,31 +78,38 @@ def _load(intrinsic: Intrinsic, axes: str, dtype: str, layout: str) -> tuple[str
     return Form(tiles, sides, False).functions(tiles[0].element(), body, is_strided=True)
 
 
+def operands(
+    intrinsic: Intrinsic, axes: str, first: str, with_lanes: str, scope: str
+) -> tuple[list[Tile], list[str]]:
+    """The factors as they are written, then the sums; and the factors' types. `b` has the lanes."""
+    dtypes = intrinsic.factors if first == intrinsic.factors[0] else intrinsic.factors[::-1]
+    a = Tile("a", axes.replace("n", ""), dtypes[1 - int(with_lanes)], scope)
+    b = Tile("b", axes.replace("m", ""), dtypes[int(with_lanes)], scope)
+    c = Tile("c", "mn", intrinsic.sum, "local")
+    return [a, b, c] if int(with_lanes) else [b, a, c], dtypes
+
+
 def _sum(intrinsic: Intrinsic, axes: str, first: str, with_lanes: str) -> tuple[str, str]:
     """One instruction for each half of the lanes."""
-    dtypes = intrinsic.factors if first == intrinsic.factors[0] else intrinsic.factors[::-1]
-    a = Tile("a", axes.replace("n", ""), dtypes[1 - int(with_lanes)], "local")
-    b = Tile("b", axes.replace("m", ""), dtypes[int(with_lanes)], "local")
-    c = Tile("c", "mn", intrinsic.sum, "local")
-    types = ", ".join(repr(_PTX_TYPES.get(each.dtype, each.dtype)) for each in (a, b, c))
+    tiles, dtypes = operands(intrinsic, axes, first, with_lanes, "local")
+    types = ", ".join(repr(_PTX_TYPES.get(each.dtype, each.dtype)) for each in sorted(tiles))
     places = (
         f"a.data, a.elem_offset, b.data, b.elem_offset + half * {intrinsic.depth // 4}, "
         "c.data, c.elem_offset + half * 4"
     )
     call = f"mma('m16n8k{intrinsic.depth}', 'row', 'col', {types}, {places}, False"
     body = [
-        f"T.sblock_attr({{{_WRITES}}})",
+        f"T.sblock_attr({{{WRITES}}})",
         "for half in T.unroll(2):",
         f"    T.evaluate(T.ptx_legacy.{call}, dtype='{intrinsic.sum}'))",
     ]
-    tiles = [a, b, c] if int(with_lanes) else [b, a, c]
     form = Form(tiles, _sides(intrinsic, axes), accumulates=True)
     return form.functions(sum_of_product(tiles, dtypes), body, is_strided=True)
 
 
 _STEPS: dict[str, Callable[..., tuple[str, str]]] = {
-    "fill": _fill,
-    "take": _take,
+    "fill": fill,
+    "take": take,
     "load": _load,
     "sum": _sum,
 }

@@ -31,6 +31,7 @@ typedef struct lc_gpu_kernel {
   double stage_steps;
   double stage_fetches;  // Global loads of one thread, in one step.
   bool is_pooled;        // It has tensor cores or asynchronous copies: see vocabulary.h.
+  bool has_warpgroups;   // Its products are wgmma's, which read shared memory themselves.
   double copy_cycles;    // That an asynchronous copy takes,
   double step_cycles;    // and that one step has other work for.
   double code;           // Instructions.
@@ -154,6 +155,11 @@ static inline bool lc_is_global(const lc_buffer *buffer) {
 
 static inline bool lc_is_private(const lc_buffer *buffer) {
   return buffer->scope == LC_SCOPE_LOCAL || buffer->scope == LC_SCOPE_FRAGMENT;
+}
+
+// The steps between the start of a copy and its use. A wgmma keeps its stage for one step more.
+static inline int lc_gpu_steps_ahead(const lc_gpu_block *block) {
+  return (int)lc_max(block->pipeline->loop.ahead - block->kernel->has_warpgroups, 1);
 }
 
 // The share of a block's loads from L2 that go on to memory.

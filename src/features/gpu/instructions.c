@@ -130,6 +130,10 @@ static void count_access(counter *state, const lc_access *access, lc_loop_set lo
   const int width = lc_is_private(buffer) ? 1 : access_width(block, access);
   own->in_body = body_accesses(state, access, width);
   own->count = own->in_body * passes(state, loops);
+  if (block->kernel->has_warpgroups && access->tile && buffer->scope == LC_SCOPE_SHARED &&
+      !(access->address_loops & block->threads)) {
+    own->count /= LC_SCHEDULERS;  // One read serves the tensor cores of a group's four warps.
+  }
   if (lc_is_private(buffer) && !state->analysis->in_local_memory[buffer->id]) {
     return;
   }
@@ -187,8 +191,10 @@ static void count_product(counter *state, const lc_expr *expr, lc_loop_set loops
   const double products =
       lc_matrix_operations(expr) / 2 * lc_iterations(state->node, state->block->own) / speed;
   state->counts[LC_GPU_TENSOR_CORE] += products;
-  state->counts[LC_GPU_PRODUCT_GAPS] +=
-      products * lc_fmax(state->analysis->device->tensor_lanes / kMostWarpLanes - 1, 0);
+  if (!state->block->kernel->has_warpgroups) {
+    state->counts[LC_GPU_PRODUCT_GAPS] +=
+        products * lc_fmax(state->analysis->device->tensor_lanes / kMostWarpLanes - 1, 0);
+  }
 }
 
 static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loops) {

@@ -78,7 +78,12 @@ static void find_pipeline(const lc_node *node, lc_gpu_block *block) {
   }
   block->kernel->is_pooled |= block->pipeline != NULL;
   for (int i = 0; i < node->block.exprs.count; i++) {
-    block->kernel->is_pooled |= ((const lc_expr *)node->block.exprs.items[i])->op == LC_OP_MATRIX;
+    const lc_expr *expr = node->block.exprs.items[i];
+    block->kernel->is_pooled |= expr->op == LC_OP_MATRIX;
+    for (int j = 0; expr->op == LC_OP_MATRIX && j < expr->count; j++) {
+      const lc_access *operand = expr->operands[j]->access;
+      block->kernel->has_warpgroups |= operand && operand->buffer->scope == LC_SCOPE_SHARED;
+    }
   }
 }
 

@@ -35,7 +35,7 @@ static void count_kernel(lc_gpu_kernel *kernel, lc_gpu_block *slowest, double cl
                         per_step * lc_fmax(pipes[LC_GPU_PIPE_l2], pipes[LC_GPU_PIPE_memory]);
   kernel->step_cycles = per_step * kernel->seconds;
   const double exposed =
-      lc_fmax(kernel->copy_cycles / slowest->pipeline->loop.ahead - kernel->step_cycles, 0);
+      lc_fmax(kernel->copy_cycles / lc_gpu_steps_ahead(slowest) - kernel->step_cycles, 0);
   slowest->work[LC_GPU_PIPELINE_WAITS] = passes * (kernel->copy_cycles + (steps - 1) * exposed);
 }
 

@@ -48,7 +48,7 @@ static double rounds_of_loads(const lc_gpu_analysis *analysis, const lc_node *no
     steps *= analysis->loops[loop->id].is_stage ? (double)loop->loop.extent : 1;
     is_loaded_ahead |= block->pipeline && loop->loop.ahead && !loop->loop.is_asynchronous;
   }
-  if (block->is_async_copy || is_loaded_ahead) {
+  if (block->is_async_copy || is_loaded_ahead || (block->kernel->has_warpgroups && !is_global)) {
     return 0;
   }
   if (block->kernel->is_pooled && !is_global && node->block.store && node->block.store->tile) {
