@@ -35,7 +35,7 @@ class Executed:
     spilled_bytes: int = 0
 
 
-def _most(pattern: str, log: str) -> int:
+def most_in(log: str, pattern: str) -> int:
     return max(map(int, re.findall(pattern, log)), default=0)
 
 
@@ -66,7 +66,7 @@ class Checker:
                 check.fault or check.failure(self.verifier.tolerance),
                 check,
                 path.with_suffix(".cu").read_text(),
-                _most(r"Used (\d+) registers", log),
-                _most(r"(\d+) bytes stack frame", log),
-                _most(r"(\d+) bytes spill stores", log),
+                most_in(log, r"Used (\d+) registers"),
+                most_in(log, r"(\d+) bytes stack frame"),
+                most_in(log, r"(\d+) bytes spill stores"),
             )

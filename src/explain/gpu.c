@@ -165,7 +165,7 @@ static const char *say_reason(const view *state, int term) {
     case LC_GPU_PRODUCT_GAPS:
       return "mma.sync cannot keep this GPU's tensor cores busy, as wgmma can";
     case LC_GPU_PIPELINE_WAITS:
-      return say_overlap(state);
+      return state->block->is_async_copy ? say_overlap(state) : say_unhidden(state);
     case LC_GPU_GLOBAL_WAITS:
       return say_unhidden(state);
     case LC_GPU_SPILLS:
