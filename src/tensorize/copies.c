@@ -110,7 +110,7 @@ static bool start(copy *state, lc_script *script, lc_item *item, const lc_item *
   state->stage = item->stage;
   state->element_bytes = 1;
   state->peeled = 0;
-  int first = under ? around.count : around.count - item->stage->rank;
+  int first = under ? around.count : (int)lc_max(around.count - item->stage->rank, 0);
   while (under && first > 0 && around.items[first - 1] != under) {
     first--;
   }
@@ -467,8 +467,10 @@ int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes
   const lc_expr *store = state.stage->store;
   const int64_t width = lc_gcd(choose_gpu_width(&state, most_bytes),
                                can_be_wide(store->operands[0]) ? 0 : kArithmeticWidth);
-  // TVM packs bytes into whole words only.
-  return lc_dtypes[store->access->buffer->dtype].bytes == 1 && width < 4 ? 1 : width;
+  // TVM packs bytes into whole words only, and only if they are integers.
+  const lc_dtype dtype = store->access->buffer->dtype;
+  const bool is_packed = width >= 4 && (dtype == LC_INT8 || dtype == LC_UINT8);
+  return lc_dtypes[dtype].bytes > 1 || is_packed ? width : 1;
 }
 
 void lc_launch_stage(lc_script *script, lc_item *item, int64_t most_bytes) {
