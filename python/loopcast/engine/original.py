@@ -15,9 +15,10 @@ from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
-from loopcast.engine.runnable import as_runnable, require_memory
+from loopcast.engine.memory import require_memory
 from loopcast.engine.verify import Check, Untunable, Verifier, narrow_epsilon_of, tolerance
 from loopcast.lowering.marks import unmarked
+from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.sampling import sampled
 from loopcast.lowering.widening import widened
 from loopcast.measure.artifacts import remove_artifact

@@ -252,10 +252,11 @@ class Task:
                 self._choose_untimed()
 
     def verify_original(self) -> None:
-        """On a GPU it has a schedule too, so it is checked before it is published."""
-        if self.verifier and self.verifier.executor.gpu:
-            self.original.verify(self.verifier)
-            self._require_right_original(self.verifier)
+        """One that is kept has a schedule too on a GPU, so it is checked before it is published."""
+        if self.verifier and self.verifier.executor.gpu and not self.choice:
+            with self._contained():
+                self.original.verify(self.verifier)
+                self._require_right_original(self.verifier)
 
     def give_up(self, reason: str) -> None:
         """Keeps the original, whatever its trials say."""
@@ -325,9 +326,8 @@ class Task:
 
     @property
     def is_verified(self) -> bool:
-        return (
-            self.tolerance is not None and self.check is not None and self.check.error is not None
-        )
+        error, tolerance = self.check.error if self.check else None, self.tolerance
+        return error is not None and tolerance is not None and error <= tolerance
 
     @property
     def tolerance(self) -> float | None:

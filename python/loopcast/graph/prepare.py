@@ -23,6 +23,7 @@ from loopcast.graph.operators import DEFINITIONS
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
+from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.widening import has_narrow_sums, widened
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
@@ -126,6 +127,15 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
+def _with_default_schedules(module: tvm.IRModule, target: Target) -> tvm.IRModule:
+    """Those that a task's original is checked with. TVM's own pass fails on two statements."""
+    for name, function in module.functions_items():
+        if isinstance(function, tvm.tirx.PrimFunc) and "tirx.is_scheduled" not in function.attrs:
+            bound = as_runnable(tvm.IRModule({"main": function}), target)["main"]
+            module[name] = bound.with_attr("tirx.is_scheduled", True)
+    return module
+
+
 def _compiled_imports(
     executable: Any, target: Target, folder: Path, device_modules: Sequence[bytes]
 ) -> Path:
@@ -148,7 +158,7 @@ def export(
     """
     is_gpu = target.kind.name == "cuda"
     passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
-    passes += [tvm.s_tir.transform.DefaultGPUSchedule()] if is_gpu else []
+    passes += [functools.partial(_with_default_schedules, target=target)] if is_gpu else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
     passes += [_with_host_code] if extras else []
     with building_for(module, target):

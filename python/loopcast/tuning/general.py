@@ -10,9 +10,9 @@ import tvm
 
 from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.engine.original import Original
-from loopcast.engine.runnable import as_runnable
 from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Untunable, Verifier
+from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.schedules import apply_steps
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
@@ -44,6 +44,8 @@ def general_library(
     if build.failure:
         raise Untunable(f"its schedule does not build with its unknowns ({build.failure.detail})")
     kernel = Kernel(build.path, original.kernel.signature, scalars=binding.scalars)
-    if verifier and verifier.check(kernel).failure(verifier.tolerance):
+    if verifier and (check := verifier.check(kernel)).error is None:
+        raise Untunable(f"its schedule cannot be checked with its unknowns ({check.fault})")
+    if verifier and check.failure(verifier.tolerance):
         raise Untunable("its schedule is wrong once its sizes and scalars are arguments")
     return build.path

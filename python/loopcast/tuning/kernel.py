@@ -11,10 +11,10 @@ from loopcast.database.contents import schedule_digest
 from loopcast.engine.entries import describe_task
 from loopcast.engine.folder import Folder, Summary
 from loopcast.engine.loop import Engine
+from loopcast.engine.memory import require_memory
 from loopcast.engine.original import Original
 from loopcast.engine.records import file_trials
 from loopcast.engine.run import Run
-from loopcast.engine.runnable import require_memory
 from loopcast.engine.task import WIDE_SUMS, Demand, Task
 from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Untunable
@@ -57,7 +57,8 @@ class _Publisher:
         if task.variant.name == WIDE_SUMS:
             binding = bind_values(tvm.IRModule({"main": widened(binding.function)}), binding.values)
         if task.choice:
-            return general_library(binding, task.choice, task.original, task.verifier, self._stack)
+            verifier = task.verifier if task.is_verified else None
+            return general_library(binding, task.choice, task.original, verifier, self._stack)
         unbound = Workload(task.name, binding.fixing({}))
         return Original(unbound, self._run.target, self._stack).library
 
@@ -71,7 +72,7 @@ class _Publisher:
 
     def _verification(self, is_finished: bool) -> Summary:
         task = self._task
-        if is_finished and not task.choice:
+        if is_finished:
             task.verify_original()
         if not (task.is_verified and task.check):
             reason = task.check.fault if task.check else self._run.unchecked_reason

@@ -157,6 +157,8 @@ class _Publisher:
     def publish(self, is_finished: bool) -> Summary:
         run, tasks = self._run, self._tasks
         self._require_a_schedule()
+        for task in tasks if is_finished else ():
+            task.verify_original()
         run.progress.stage("Linking the model")
         with _refusing(self._source.name):
             library = self._build.link()

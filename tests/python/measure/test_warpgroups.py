@@ -6,8 +6,8 @@ from tvm.s_tir import Schedule
 from mutants import Bench, replacing
 
 COLUMNS, DEPTH = 64, 128
-# Core matrices have 8 lines of SWIZZLE bytes. A line runs along the depth, or in a transposed factor
-# along its rows. Each of two steps brings 64 of the depth into the same tiles.
+# Core matrices have 8 lines of SWIZZLE bytes. A line runs along the depth, or in a transposed
+# factor along its rows. Each of two steps brings 64 of the depth into the same tiles.
 SOURCE = r"""
 typedef unsigned long long wide;
 __device__ unsigned place(int line, int byte, int lines) {
@@ -44,7 +44,8 @@ extern "C" __global__ void main_kernel(float* out, const short* weight, const sh
       const unsigned* own = (const unsigned*)(x + row * 128 + step * 64 + part * 16) + t % 4;
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
       asm volatile("{ .reg .pred p; setp.ne.b32 p, %34, 0;\n"
-          "wgmma.mma_async.sync.aligned.m64n64k16.f32.TYPE.TYPE {SUMS}, FIRST, %33, p, 1, 1, FLAGS; }"
+          "wgmma.mma_async.sync.aligned.m64n64k16.f32.TYPE.TYPE "
+          "{SUMS}, FIRST, %33, p, 1, 1, FLAGS; }"
           : EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)
           : "l"(describe(a, part)), "l"(describe(b, part)), "r"(step + part),
             "r"(own[0]), "r"(own[512]), "r"(own[4]), "r"(own[516]));

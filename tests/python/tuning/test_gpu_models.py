@@ -8,6 +8,7 @@ from onnx import TensorProto
 from tvm import topi
 
 import loopcast
+from loopcast.engine.variant import Variant
 from loopcast.graph.operators import DEFINITIONS
 from loopcast.tuning import model
 from small_models import Graph, image_model, product_model, text_model
@@ -68,3 +69,15 @@ def test_a_model_too_large_to_interpret_is_not_called_verified(tmp_path, monkeyp
     summary = tune(product_model(tmp_path / "m.onnx"), tmp_path / "out")
     assert (summary["verified"], summary["verified_on"]) == (False, None)
     assert "1 of its 1 kernels passed" in summary["unverified_reason"]
+
+
+def test_a_kernel_that_keeps_its_original_is_checked_and_linked_too(tmp_path, monkeypatch):
+    propose = Variant.propose
+
+    def propose_no_softmax(variant, *arguments):
+        return [] if "softmax" in variant.workload.name else propose(variant, *arguments)
+
+    monkeypatch.setattr(Variant, "propose", propose_no_softmax)
+    summary = tune(text_model(tmp_path / "m.onnx"), tmp_path / "out", shapes={"ids": [2, 7]})
+    (kept,) = [each for each in summary["tasks"] if each["status"] == "kept"]
+    assert "softmax" in kept["name"] and kept["verified"] and summary["verified"]

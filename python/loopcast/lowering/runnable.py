@@ -1,20 +1,13 @@
-"""What it takes to run a function as it is."""
+"""The least schedule with which a function runs."""
 
 import contextlib
-import math
-import os
-import resource
 
 import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-from loopcast.base.errors import InputError, TvmError, tvm_errors
+from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.lowering.stock_rules import default_schedule
-from loopcast.workloads.workload import Workload
-
-# A check holds the arguments, a copy of them, and one more of the largest.
-_COPIES_OF_ARGUMENTS = 4
 
 
 def _on_one_thread(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -53,24 +46,3 @@ def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule
         if "threadIdx" in bound.script():
             return bound
     return tvm.IRModule({"main": _on_one_thread(module["main"])})
-
-
-def _memory_bytes() -> float:
-    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
-
-
-def require_memory(workload: Workload) -> None:
-    types = (each.ty for each in workload.module["main"].params)
-    needed = sum(
-        tvm.DataType(str(each.dtype)).itemsize
-        * math.prod(size.value for size in each.shape if isinstance(size, tirx.IntImm))
-        for each in types
-        if isinstance(each, tirx.BufferType)
-    )
-    if needed > (most := _memory_bytes() / _COPIES_OF_ARGUMENTS):
-        raise InputError(
-            f"The arguments of {workload.name} take {needed / 1e9:,.1f} GB. The limit is a quarter "
-            f"of the memory here, {most / 1e9:.1f} GB. Tune a smaller size."
-        )
