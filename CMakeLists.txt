@@ -53,6 +53,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(src/model/kernels_avx2.c src/ptx/hot_avx2.c
                               PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
 endif()
+include(cmake/runner.cmake)
 include(cmake/install.cmake)
 
 if(LOOPCAST_TVM)
@@ -63,6 +64,7 @@ if(LOOPCAST_TVM)
   target_include_directories(loopcast_tvm PRIVATE src)
   target_link_libraries(loopcast_tvm PRIVATE loopcast tvm_ffi::shared)
   install(TARGETS loopcast_tvm LIBRARY DESTINATION loopcast COMPONENT python)
+  install(DIRECTORY ${runner_copy} DESTINATION loopcast COMPONENT python)
 endif()
 
 if(LOOPCAST_TESTS)

@@ -51,7 +51,9 @@ fuzz: .venv/tools
 	  tests/c/fuzz_$$name -max_total_time=$(FUZZ_SECONDS) -timeout=20 corpus/$$name || exit 1; \
 	done
 
+# The tests of bundles need the runner, and the stand-in for NVIDIA's driver.
 test-python: .venv/installed .venv/tools
+	$(call build_c,release)
 	$(BIN)/pytest -q --numprocesses $(JOBS) --dist worksteal
 
 lint: .venv/installed .venv/tools

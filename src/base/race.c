@@ -1,9 +1,11 @@
 #include "base/race.h"
 
 #include <math.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdlib.h>
+#include <time.h>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -19,6 +21,40 @@ static const double kCalmGauge = 1.12;
 static const double kLongCall = 1;
 static const double kClockResolution = 2e-8;
 enum { kPolishSweeps = 3, kContenderRounds = 3, kCalmStreak = 4 };
+
+double lc_now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+// Keeps the core's issue slots full, so that it slows down as soon as they are shared.
+static int gauge_task(int task, void *environment, void *slowest_ns) {
+  (void)task;
+  (void)environment;
+  const double start = lc_now();
+  uint64_t a = 0;
+  uint64_t b = 0;
+  uint64_t c = 0;
+#pragma GCC unroll 16
+  for (int i = 0; i < 1 << 16; i++) {
+    a += 1;
+    b += 1;
+    c += 1;
+    __asm__ volatile("nop; nop; nop" : "+r"(a), "+r"(b), "+r"(c));
+  }
+  const long ns = (long)(1e9 * (lc_now() - start));
+  long seen = 0;
+  while (seen < ns && !atomic_compare_exchange_weak((atomic_long *)slowest_ns, &seen, ns)) {
+  }
+  return 0;
+}
+
+double lc_read_gauge(lc_parallel_launch launch) {
+  atomic_long slowest_ns = 0;
+  launch(gauge_task, &slowest_ns, 0);
+  return 1e-9 * (double)slowest_ns;
+}
 
 static int compare_doubles(const void *left, const void *right) {
   const double a = *(const double *)left;

@@ -14,6 +14,14 @@
 
 #include "loopcast/status.h"
 
+// Seconds, on a clock that is never set.
+double lc_now(void);
+
+// As TVMBackendParallelLaunch, which runs a task on every thread of a pool if `tasks` is 0.
+typedef int (*lc_parallel_launch)(int (*task)(int, void *, void *), void *data, int tasks);
+// The gauge of a CPU: the time of the slowest thread.
+double lc_read_gauge(lc_parallel_launch launch);
+
 // Runs one kernel `calls` times and reports the total time.
 typedef lc_status (*lc_race_run)(void *context, int kernel, int64_t calls, double *seconds);
 

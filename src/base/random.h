@@ -2,6 +2,7 @@
 #ifndef LOOPCAST_BASE_RANDOM_H
 #define LOOPCAST_BASE_RANDOM_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 typedef struct lc_random {
@@ -14,6 +15,9 @@ static inline uint64_t lc_hash_mix(uint64_t hash, uint64_t value) {
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
   return bits ^ (bits >> 31);
 }
+
+// It shows damage, and is no defence against forgery.
+uint64_t lc_hash_bytes(const void *bytes, size_t count);
 
 uint64_t lc_random_next(lc_random *random);
 

@@ -44,6 +44,8 @@ static const char *const kOptions[] = {"--std=c++17", "--device-as-default-execu
                                        "--device-int128", "--disable-warnings",
                                        "--ptxas-options=-v"};
 
+enum { kFirstWithCache = 1209 };
+
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
 static void *open_in(const char *installation) {
@@ -165,9 +167,13 @@ lc_status lc_cuda_compile(const lc_cuda_compiler *compiler, const char *source, 
   }
   char architecture[64];
   snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", arch);
-  const char *options[1 + COUNT_OF(kOptions) + LC_MOST_CUDA_FOLDERS] = {architecture};
+  const char *options[2 + COUNT_OF(kOptions) + LC_MOST_CUDA_FOLDERS] = {architecture};
   memcpy(options + 1, kOptions, sizeof kOptions);
   int count = 1 + COUNT_OF(kOptions);
+  // For its cache, it would start the driver, which a process that forks later cannot use.
+  if (100 * compiler->major + compiler->minor >= kFirstWithCache) {
+    options[count++] = "--no-cache";
+  }
   for (int i = 0; i < compiler->include_count; i++) {
     options[count++] = compiler->includes[i];
   }

@@ -1,7 +1,5 @@
 // The timing loop over compiled TVM functions.
 #include <dlfcn.h>
-#include <stdatomic.h>
-#include <time.h>
 
 #include "base/race.h"
 #include "tvm/ffi.h"
@@ -10,50 +8,17 @@
 // crashed or hangs. The probes follow these entries. Keep in step with measure/jobs.py.
 enum { kBoardHeartbeat, kBoardKernel, kBoardProbes };
 
-// TVMBackendParallelLaunch, which runs a task on every thread of TVM's pool.
-typedef int (*parallel_launch)(int (*task)(int, void *, void *), void *data, int tasks);
-
 typedef struct kernel_set {
   lc_ffi_list_view functions;
   lc_ffi_list_view arguments;
   volatile double *board;
-  parallel_launch launch;
+  lc_parallel_launch launch;
 } kernel_set;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-// Keeps the core's issue slots full, so that it slows down as soon as they are shared.
-static int gauge_task(int task, void *environment, void *slowest_ns) {
-  (void)task;
-  (void)environment;
-  const double start = now();
-  uint64_t a = 0;
-  uint64_t b = 0;
-  uint64_t c = 0;
-#pragma GCC unroll 16
-  for (int i = 0; i < 1 << 16; i++) {
-    a += 1;
-    b += 1;
-    c += 1;
-    __asm__ volatile("nop; nop; nop" : "+r"(a), "+r"(b), "+r"(c));
-  }
-  const long ns = (long)(1e9 * (now() - start));
-  long seen = 0;
-  while (seen < ns && !atomic_compare_exchange_weak((atomic_long *)slowest_ns, &seen, ns)) {
-  }
-  return 0;
-}
 
 static double read_gauge(void *context) {
   const kernel_set *set = context;
-  atomic_long slowest_ns = 0;
   set->board[kBoardHeartbeat] += 1;
-  set->launch(gauge_task, &slowest_ns, 0);
-  return 1e-9 * (double)slowest_ns;
+  return lc_read_gauge(set->launch);
 }
 
 static lc_status run_kernel(void *context, int kernel, int64_t calls, double *seconds) {
@@ -62,14 +27,14 @@ static lc_status run_kernel(void *context, int kernel, int64_t calls, double *se
   const lc_ffi_list_view arguments = lc_ffi_as_list(&set->arguments.items[kernel]);
   set->board[kBoardKernel] = kernel;
   set->board[kBoardHeartbeat] += 1;
-  const double start = now();
+  const double start = lc_now();
   for (int64_t call = 0; call < calls; call++) {
     TVMFFIAny ignored = {0};
     if (TVMFFIFunctionCall(function, (TVMFFIAny *)arguments.items, arguments.count, &ignored)) {
       return LC_FOREIGN;
     }
   }
-  *seconds = now() - start;
+  *seconds = lc_now() - start;
   return LC_OK;
 }
 

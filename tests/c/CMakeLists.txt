@@ -32,3 +32,10 @@ endforeach()
 
 add_executable(explain_matmul ../../examples/c/explain_matmul.c)
 target_link_libraries(explain_matmul PRIVATE loopcast)
+
+# A stand-in for NVIDIA's driver, in a folder of its own for LD_LIBRARY_PATH.
+add_library(stand_in_driver SHARED stand_in/driver.c ../../src/bundle/files.c ../../src/bundle/read.c)
+target_include_directories(stand_in_driver PRIVATE ../../src)
+target_link_libraries(stand_in_driver PRIVATE loopcast)
+set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)

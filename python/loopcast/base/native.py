@@ -8,6 +8,14 @@ from loopcast.base.errors import InputError, ToolchainError
 from loopcast.base.versions import require_tvm
 
 
+def library_path() -> Path:
+    # An editable install spreads the package over two folders.
+    for folder in loopcast.__path__:
+        if (path := Path(folder) / "libloopcast_tvm.so").exists():
+            return path
+    raise ToolchainError("loopcast's C library is not built. Run: pip install .")
+
+
 def _load() -> Any:
     require_tvm()
     import tvm  # Registers the types that the library looks up.
@@ -16,12 +24,7 @@ def _load() -> Any:
     for kind in (InputError, ToolchainError):  # They keep their types on the way through TVM.
         tvm_ffi.register_error(kind.__name__, kind)
 
-    # An editable install spreads the package over two folders.
-    for folder in loopcast.__path__:
-        path = Path(folder) / "libloopcast_tvm.so"
-        if path.exists():
-            return tvm.runtime.load_module(str(path))
-    raise ToolchainError("loopcast's C library is not built. Run: pip install .")
+    return tvm.runtime.load_module(str(library_path()))
 
 
 library = _load()

@@ -13,6 +13,7 @@ from loopcast.base.versions import require_tvm
 from loopcast.cli.options import (
     WORKLOAD_HELP,
     AsJson,
+    BundleFolder,
     DeviceName,
     Rpc,
     RpcKey,
@@ -47,6 +48,7 @@ def collect(
     device: DeviceName = None,
     rpc: Rpc = None,
     rpc_key: RpcKey = None,
+    bundle: BundleFolder = None,
     weights: Weights = None,
     shard: Annotated[str, typer.Option(help="I/N: every Nth workload, from the Ith.")] = "1/1",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the sweep, and stop.")] = False,
@@ -64,6 +66,8 @@ def collect(
     sweep = settings_from(Sweep, (read_yaml(config) if config else {}) | flags)
     if dry_run and merge:
         raise InputError("--dry-run lists a sweep, so it does not go with --merge.")
+    if bundle and merge:
+        raise InputError("--merge joins measurements, so it does not go with --bundle.")
     if dry_run:
         plan = sweep.plan(shard)
         show(plan, summaries.plan(plan), as_json)
@@ -80,7 +84,7 @@ def collect(
         from loopcast.collecting.collect import collect as run
 
         with Progress() as progress:
-            added = run(sweep, sources, out, progress)
+            added = run(sweep, sources, out, progress, bundle)
         show(added, summaries.collection(added, out), as_json)
 
 

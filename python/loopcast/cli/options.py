@@ -24,6 +24,10 @@ DeviceName = Annotated[
 ]
 Rpc = Annotated[str | None, typer.Option(help="HOST:PORT of an RPC tracker, to measure through.")]
 RpcKey = Annotated[str | None, typer.Option(help="The key of the tracker's servers.")]
+BundleFolder = Annotated[
+    Path | None,
+    typer.Option(help="A folder to measure elsewhere. Run again to take its results in."),
+]
 Threads = Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")]
 Html = Annotated[Path | None, typer.Option(help="Also write a report, as one HTML file.")]
 TaskName = Annotated[

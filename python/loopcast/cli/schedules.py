@@ -9,6 +9,7 @@ from loopcast.base.interruption import print_result_with
 from loopcast.cli.options import (
     WORKLOAD_HELP,
     AsJson,
+    BundleFolder,
     DeviceName,
     Html,
     Rpc,
@@ -40,6 +41,7 @@ def tune(
     device: DeviceName = None,
     rpc: Rpc = None,
     rpc_key: RpcKey = None,
+    bundle: BundleFolder = None,
     weights: Weights = None,
     tensorize: Annotated[bool, typer.Option(help="Search mappings onto intrinsics too.")] = True,
     libm: Annotated[
@@ -71,7 +73,7 @@ def tune(
     from loopcast.workloads.values import parse_values
 
     options = given(trials=trials, time=time, threads=threads, target=target, device=device)
-    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, html=html)
+    options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, html=html, bundle=bundle)
     options |= given(shapes=parse_shapes(shape) if shape else None, inputs=inputs, reuse=reuse)
     options |= given(outputs=outputs, values=parse_values(value) if value else None)
     summary = run(workload, out=out, seed=seed, tensorize=tensorize, libm=libm, **options)

@@ -38,7 +38,7 @@ class Verdict:
 
     winner: Trial | None
     seconds: float
-    original_seconds: float
+    original_seconds: float | None  # None if it failed in a bundle.
     finalists: list[tuple[Trial, float]]
 
 
@@ -54,9 +54,9 @@ def _verified(trials: Sequence[Trial], verifier: Verifier, count: int, reach: fl
     return passed
 
 
-def _verdict(finalists: list[tuple[Trial, float]], original_seconds: float) -> Verdict:
+def verdict_on(finalists: list[tuple[Trial, float]], original_seconds: float | None) -> Verdict:
     best, seconds = min(finalists, key=lambda entry: entry[1], default=(None, math.inf))
-    if seconds * _LEAST_GAIN > original_seconds:
+    if original_seconds and seconds * _LEAST_GAIN > original_seconds:
         best, seconds = None, original_seconds
     return Verdict(best, seconds, original_seconds, finalists)
 
@@ -65,7 +65,7 @@ def standing(trials: Sequence[Trial], original: Original, verifier: Verifier) ->
     """Before the final, by the search's own times. The leader is verified all the same."""
     assert original.seconds
     leaders = _verified(trials, verifier, 1, math.inf)
-    return _verdict([(each, each.outcome.seconds or 0) for each in leaders], original.seconds)
+    return verdict_on([(each, each.outcome.seconds or 0) for each in leaders], original.seconds)
 
 
 def hold_final(
@@ -86,4 +86,4 @@ def hold_final(
             finalists.append((trial, outcome.seconds))
         else:
             trial.outcome = outcome
-    return _verdict(finalists, baseline.seconds or original.seconds)
+    return verdict_on(finalists, baseline.seconds or original.seconds)

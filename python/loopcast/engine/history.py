@@ -91,9 +91,7 @@ class History:
 
     def mark_failed(self, row: Measurement, outcome: Outcome) -> Measurement:
         """For a trial that had a time, and failed later: in its check, or in the final."""
-        failed = dataclasses.replace(
-            row, seconds=None, samples=[], failure=outcome.failure, failure_detail=outcome.detail
-        )
+        failed = row.with_outcome(outcome)
         with self._writing:
             rows = [
                 failed if (each.group, each.trace) == (row.group, row.trace) else each

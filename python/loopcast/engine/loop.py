@@ -8,6 +8,7 @@ from pathlib import Path
 from time import monotonic
 
 from loopcast.base.progress import duration
+from loopcast.engine.bundled import BundledTask, write_round
 from loopcast.engine.cache import KernelCache
 from loopcast.engine.history import History
 from loopcast.engine.parallel import map_in_threads
@@ -48,7 +49,9 @@ class Engine:
         history, budget = History(run, reuse), run.budget
         settings = dataclasses.replace(run.settings, network=history.adapted(run.settings.network))
         self._run = run = dataclasses.replace(run, settings=settings)
-        self.tasks = [Task(each, run, history, stack) for each in demands]
+        # Parts of a model are compiled with no trials, to find the one that is wrong.
+        kind = BundledTask if run.errand and budget.trials != 0 else Task
+        self.tasks = [kind(each, run, history, stack) for each in demands]
         self._open = [each for each in self.tasks if not each.is_closed]
         self._is_lone = any(each.is_lone for each in demands)
         if budget.trials is None and budget.seconds is None:
@@ -151,7 +154,9 @@ class Engine:
             budget.closing_seconds = max(budget.closing_seconds, seconds)
 
         self._open_tasks()
-        if self._open and budget.trials_left >= 1:
+        if bundled := [each for each in self._open if isinstance(each, BundledTask)]:
+            write_round(bundled, self._run)
+        elif self._open and budget.trials_left >= 1:
             timed_publish()
             self._spend_trials(timed_publish)
         for number, task in enumerate(self.tasks):

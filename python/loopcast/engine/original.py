@@ -54,6 +54,7 @@ class Original:
         self.counts = Program(self._module).counts()
         self.operations = sum(self.counts.operations.values())
         self._library: Path | None = None
+        self.reference_operations = math.inf  # A caller that needs a small sample may lower it.
         # `run` finds these.
         self.reference = "unscheduled"
         self.error = 0.0  # Of the definition against the reference.
@@ -131,6 +132,7 @@ class Original:
 
     def _hasty_verifier(self, reference: tvm.IRModule, executor: Executor) -> Verifier:
         most = _MOST_INTERPRETED_OPERATIONS if executor.interpreted else _MOST_GPU_OPERATIONS
+        most = min(most, self.reference_operations)
         partial = sampled(reference["main"]) if executor.gpu and self.operations > most else None
         if partial is None:
             return self._verifier(self._hasty_build(reference, executor), executor)

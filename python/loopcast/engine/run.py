@@ -2,10 +2,13 @@
 
 import dataclasses
 from pathlib import Path
+from typing import NamedTuple
 
 from tvm.target import Target
 
 from loopcast.base.progress import Progress
+from loopcast.bundles.folder import Bundle
+from loopcast.bundles.results import Results
 from loopcast.engine.budget import Budget
 from loopcast.lowering.cuda import missing_compiler
 from loopcast.measure.executor import Executor
@@ -19,6 +22,13 @@ _NO_GPU_ADVICE = (
 )
 
 
+class Errand(NamedTuple):
+    """A bundle that measures in the executor's place, and what has come back of it."""
+
+    bundle: Bundle
+    results: Results
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     folder: Path
@@ -29,6 +39,7 @@ class Run:
     libm: bool
     progress: Progress
     policy: str = "gain"
+    errand: Errand | None = None  # Then nothing is timed here.
 
     @property
     def target(self) -> Target:
@@ -39,7 +50,7 @@ class Run:
         return target_threads(self.target)
 
     def __post_init__(self) -> None:
-        if self.budget.trials != 0:
+        if self.budget.trials != 0 and not self.errand:
             self.machine.require_executor(_NO_GPU_ADVICE)
         settings = dataclasses.replace(self.settings, checked_on_device=self.executor is not None)
         object.__setattr__(self, "settings", settings)
@@ -47,7 +58,7 @@ class Run:
     @property
     def executor(self) -> Executor | None:
         """None if the device is absent: then nothing is timed."""
-        return self.machine.executor
+        return None if self.errand else self.machine.executor
 
     @property
     def checker(self) -> Executor | None:
@@ -56,7 +67,9 @@ class Run:
     @property
     def unchecked_reason(self) -> str | None:
         """Why nothing can be checked."""
-        return None if self.checker else missing_compiler()
+        if self.checker:
+            return None
+        return self.machine.absence if self.threads else missing_compiler()
 
     @property
     def approximates(self) -> bool:

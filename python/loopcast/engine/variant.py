@@ -23,6 +23,7 @@ from loopcast.measure.rows import make_row
 from loopcast.measure.trials import Built, build_candidates
 from loopcast.search.searcher import Proposal, Searcher
 from loopcast.search.space import make_searcher
+from loopcast.tensorize.intrinsics import available
 from loopcast.workloads.program import Program
 from loopcast.workloads.workload import Workload
 
@@ -43,6 +44,7 @@ class Variant:
     ) -> None:
         self.name, self.workload = name, workload
         self._symbol, self._run, self._stack = symbol, run, stack
+        self._settings = run.settings
         self.rows: dict[str, Measurement] = {}  # By trace. Those of earlier runs too.
         self.prospects: list[list[float]] = []
         self._searcher: Searcher | None = None
@@ -79,9 +81,16 @@ class Variant:
         run, rows = self._run, self.rows.values()
         # With an earlier run's seed, the chains would only find what is known.
         seed = run.seed + len(rows)
-        searcher = make_searcher(self.workload.module, run.target, seed, run.settings)
+        searcher = make_searcher(self.workload.module, run.target, seed, self._settings)
         searcher.exclude(Program(r.nest or replay(r.module, r.trace)).fingerprint for r in rows)
+        searcher.exclude(Program(each.candidate).fingerprint for each, _ in self._untold.values())
         return searcher
+
+    def admit_unconfirmed(self) -> None:
+        """From now on it also proposes what may be chosen only after a check on the device."""
+        if available(self._run.target, True) != available(self._run.target, False):
+            self._settings = dataclasses.replace(self._settings, checked_on_device=True)
+            self._searcher = None
 
     def _ask(self, question: Callable[[Searcher], list[Any]]) -> list[Any]:
         try:

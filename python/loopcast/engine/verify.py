@@ -64,6 +64,7 @@ class Check:
     fault: str | None = None
     compared: float = 1.0  # The share of the results.
     report: Job = dataclasses.field(default_factory=dict)  # The interpreter's.
+    is_from_bundle: bool = False
 
     def failure(self, tolerance: float) -> str | None:
         if self.error is None or self.error <= tolerance:
@@ -116,6 +117,14 @@ class Verifier:
         packed = None if kernel.packed is None else (kernel.packed, kernel.signature[kernel.packed])
         own = {"kind": kind, "path": str(kernel.path), "threads": threads, "packed": packed}
         return self._settings | own | {"scalars": kernel.scalars, "symbol": kernel.symbol}
+
+    @property
+    def settings(self) -> Job:
+        """What a job needs to know of the values, and of the reference's results."""
+        return self._settings
+
+    def perform_on_cpu(self, job: Job) -> Job:
+        return _perform(self._settings | job | {"threads": 0}, LOCAL_CPU, ORIGINAL_TIMEOUT)
 
     @property
     def is_sampled(self) -> bool:

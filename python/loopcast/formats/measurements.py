@@ -4,15 +4,19 @@ import dataclasses
 import functools
 import itertools
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from loopcast.base.errors import DataError, InputError, data_errors, gist
 from loopcast.base.files import replacing
+
+if TYPE_CHECKING:  # It imports TVM, which merging does without.
+    from loopcast.formats.outcome import Outcome
 
 FORMAT_VERSION = 1
 _FORMAT_KEY = b"loopcast.measurements"
@@ -21,6 +25,20 @@ _TUNING_FILES = ("summary.json", "module.so", "kernel.cu", "database_*", "intrin
 
 # The hardware of a log that was imported with no device. Such rows are not trained on or scored.
 UNKNOWN_HARDWARE = json.dumps({"name": "unknown"})
+# In the name of a device that makes its times up, as the tests' driver does.
+SIMULATED = "(simulated)"
+_REHEARSAL = "LOOPCAST_REHEARSAL"
+
+
+def refuse_simulated(devices: Iterable[str], path: Path) -> None:
+    """Made-up times, and what is learned from them, go only into a folder that is set aside."""
+    folder = os.environ.get(_REHEARSAL)
+    is_aside = folder and path.resolve().is_relative_to(Path(folder).resolve())
+    if not is_aside and any(SIMULATED in each for each in devices):
+        raise InputError(
+            f"These times are a simulated device's, and no measurements, so {path} is not "
+            f"written. To rehearse, write into a scratch folder, and name that in {_REHEARSAL}."
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -70,6 +88,12 @@ class Measurement:
         """Times compare only within a group: one workload, on one device and thread count."""
         return self.workload_digest, *self.device, self.threads
 
+    def with_outcome(self, outcome: "Outcome") -> "Measurement":
+        times: dict[str, Any] = {"seconds": outcome.seconds, "samples": [*outcome.samples]}
+        return dataclasses.replace(
+            self, **times, failure=outcome.failure, failure_detail=outcome.detail
+        )
+
 
 # Thousands of rows repeat each of these, and a module takes tens of kilobytes.
 _REPEATED = ["module"]
@@ -98,6 +122,7 @@ def write_measurements(path: Path, rows: Iterable[Measurement]) -> None:
         pq.ParquetWriter(partial, _SCHEMA, compression="zstd", compression_level=9) as writer,
     ):
         while group := list(itertools.islice(rows, _ROW_GROUP)):
+            refuse_simulated((row.hardware for row in group if row.seconds), path)
             columns = {name: [getattr(row, name) for row in group] for name in _SCHEMA.names}
             modules: dict[str, int] = {}
             indices = [modules.setdefault(text, len(modules)) for text in columns["module"]]

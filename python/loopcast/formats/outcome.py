@@ -23,6 +23,11 @@ class Outcome:
     def message(self) -> str | None:
         return self.failure and f"{self.failure}: {self.detail}"
 
+    def paired(self, reference: "Outcome", seconds: float | None) -> "Outcome":
+        """What it would have been, had the reference beside it taken `seconds`."""
+        scale = seconds / reference.seconds if seconds and reference.seconds else 1.0
+        return dataclasses.replace(self, samples=tuple(scale * each for each in self.samples))
+
     def to_tvm(self) -> ms.runner.RunnerResult:
         # TVM's database ranks by the mean of what it is given, which one disturbed sample spoils.
         return ms.runner.RunnerResult(self.seconds and [self.seconds], self.message)

@@ -55,6 +55,10 @@ def missing_compiler() -> str | None:
     return None
 
 
+def arch_for(source: str, target: Target) -> str:
+    return "sm_90a" if "wgmma.mma_async" in source else str(target.arch)
+
+
 def compile_source(source: str, arch: str) -> tuple[bytes, str]:
     """An image for the driver (src/cuda/image.h), and ptxas's report on each kernel."""
     image, log = library.compile_cuda(_packaged_toolkit(), source, arch)
@@ -134,17 +138,16 @@ class DeviceCode:
     `modules` has each device module's bytes, which can go into another library too.
     """
 
-    def __init__(self, built: tvm.runtime.Module, target: Target) -> None:
+    def __init__(self, built: tvm.runtime.Module, target: Target, compiles: bool = True) -> None:
         self._imports, sources = _Imports(built), _device_sources(built)
         self.source, self.log, self.modules = "".join(sources), "", []
         for place, (kind, serialized) in enumerate(self._imports.modules):
             if kind != b"cuda":
                 continue
             data = bytes(serialized)  # Its format, its kernels' signatures, and its code.
-            if not missing_compiler():
+            if compiles and not missing_compiler():
                 source = next(each for each in sources if data.endswith(_counted(each.encode())))
-                arch = "sm_90a" if "wgmma.mma_async" in source else str(target.arch)
-                image, log = compile_source(source, arch)
+                image, log = compile_source(source, arch_for(source, target))
                 kernels = data.removeprefix(_counted(kind)).removesuffix(_counted(source.encode()))
                 data, self.log = _counted(b"cubin") + kernels + _counted(image), self.log + log
             self._imports.modules[place] = kind, data

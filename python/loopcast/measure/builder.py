@@ -39,11 +39,13 @@ def build_all(
     workers: int | None = None,
     symbol: str = "main",
     unchecked: bool = False,
+    is_draft: bool = False,
 ) -> list[Build]:
     """`prepacked` leaves out the repacking of `layout_free_buffers`, which changes their shapes.
 
     A kernel keeps its object (.o), in which it is named `symbol`, to be linked into a model.
-    An `unchecked` kernel trusts its arguments.
+    An `unchecked` kernel trusts its arguments. A CUDA kernel that `is_draft` stays source, for
+    a bundle's runner to compile.
     """
     paths = [new_artifact(target_threads(target)) for _, target in inputs]
     builds: list[Build] = []
@@ -57,6 +59,7 @@ def build_all(
                 "path": str(path),
                 "symbol": symbol,
                 "unchecked": unchecked,
+                "is_draft": is_draft,
             }
             for (module, target), path in zip(inputs, paths, strict=True)
         ]

@@ -23,7 +23,7 @@ WHOLE = (math.inf, 0.0, math.inf)
 UNJUDGED = "unjudged: "
 
 
-def _use_host_memory() -> None:
+def use_host_memory() -> None:
     """TVM then takes this machine's memory for the GPU's, and loads no device module."""
 
     def no_module(_: bytes) -> tvm.runtime.Module:
@@ -38,7 +38,7 @@ class InterpretedLibrary:
     """After the first of these, the process cannot use a real GPU."""
 
     def __init__(self, path: str, shared_bytes: int) -> None:
-        _use_host_memory()
+        use_host_memory()
         self.module = tvm.runtime.load_module(path)
         self._handle, self._shared_bytes = library.open_interpreted(path), shared_bytes
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi.serialization
 from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 from tvm.support.cc import create_shared
 from tvm.target import Target
@@ -19,6 +20,7 @@ from loopcast.lowering.module import lowered, packing_symbol
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
+from loopcast.measure.bundle_jobs import BUNDLE_JOBS
 from loopcast.measure.link import Link, linked
 from loopcast.measure.model_job import MODEL_JOBS
 from loopcast.measure.rounds import time_rounds
@@ -57,12 +59,12 @@ def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -
     create_shared(str(path), [*objects, *_C_LIBRARIES])
 
 
-def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path) -> None:
-    built = _compiled(module, target, False)
+def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path, is_draft: bool) -> None:
+    built = _compiled(module, target, is_draft)
     # TVM makes host code of it, which cannot read the GPU's memory. Of an empty one, none.
     if not built.imports and "threadIdx" not in module.script():
         raise ValueError("No loop is bound to GPU threads.")
-    code = DeviceCode(built, target)
+    code = DeviceCode(built, target, compiles=not is_draft)
     built.write_to_file(host := str(path.with_suffix(".o")))
     path.with_suffix(".cu").write_text(code.source)
     path.with_suffix(".log").write_text(code.log)
@@ -74,13 +76,14 @@ def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path) -> None:
 
 def _build(job: Job) -> float:
     start, path, target = time.process_time(), Path(job["path"]), Target(job["target"])
-    module = lowered(tvm.ir.load_json(job["module"]), job["symbol"])
+    # TVM's own loader first rewrites the text in Python, in case an older version wrote it.
+    module = lowered(tvm_ffi.serialization.from_json_graph_str(job["module"]), job["symbol"])
     if job["prepacked"]:
         module = RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module)
     if target.kind.name == "llvm":
         _build_for_cpu(module, target, path, job)
     elif target.kind.name == "cuda":
-        _build_for_cuda(module, target, path)
+        _build_for_cuda(module, target, path, job["is_draft"])
     else:
         _compiled(module, target, False).export_library(str(path))
     return time.process_time() - start
@@ -153,4 +156,6 @@ def perform(job: Job, board: np.ndarray) -> Any:
             return _race(job, link, board)
         if job["kind"] in MODEL_JOBS:
             return MODEL_JOBS[job["kind"]](job, link)
+        if job["kind"] in BUNDLE_JOBS:
+            return BUNDLE_JOBS[job["kind"]](job, link)
         return {"record": outputs.record, "compare": outputs.compare}[job["kind"]](job, link)

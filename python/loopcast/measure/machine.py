@@ -44,9 +44,14 @@ class Machine:
         shared_bytes = int(target.attrs["max_shared_memory_per_block"])
         return Executor(gpu=True, interpreted=True, shared_bytes=shared_bytes)
 
+    def measured_on(self, hardware: Description | None) -> "Machine":
+        """Once a bundle's results have told what it ran on."""
+        return dataclasses.replace(self, device=hardware, hardware=hardware) if hardware else self
+
     def require_executor(self, advice: str) -> Executor:
         if self.executor is None:
-            raise ToolchainError(f"{self.absence} {advice} --rpc HOST:PORT --rpc-key KEY.")
+            ways = "--rpc HOST:PORT --rpc-key KEY, or with --bundle DIR"
+            raise ToolchainError(f"{self.absence} {advice} {ways}.")
         return self.executor
 
 
@@ -123,6 +128,11 @@ def _gpu(settings: Description, device: Description | None, tracker: Tracker | N
     return Machine(targets, device, device, None, absence)
 
 
+def _refuse_threads(threads: list[int | None]) -> None:
+    if any(count not in (None, 1) for count in threads):
+        raise InputError("--threads is for CPUs. A GPU kernel's threads are part of its schedule.")
+
+
 def find_machine(
     target: Any, device: Device, threads: list[int | None], rpc: str | None, rpc_key: str | None
 ) -> Machine:
@@ -137,6 +147,32 @@ def find_machine(
         raise InputError(f"The device {described['name']} is no {settings['kind']} device.")
     if settings["kind"] == "llvm":
         return _cpu(target, threads, described, tracker)
-    if any(count not in (None, 1) for count in threads):
-        raise InputError("--threads is for CPUs. A GPU kernel's threads are part of its schedule.")
+    _refuse_threads(threads)
     return _gpu(settings, described, tracker)
+
+
+def _runs_here(target: Target) -> bool:
+    features = tvm.target.codegen.llvm_get_cpu_features
+    is_native = str(target.attrs.get("mtriple", platform.machine())).startswith(platform.machine())
+    return is_native and {*features(target)} <= {*features(cpu_target())}
+
+
+def find_distant_machine(
+    target: Any, device: Device, threads: list[int | None], rpc: str | None
+) -> Machine:
+    """What a bundle is for. If this machine can run its code, that is its executor, for checks."""
+    if rpc:
+        raise InputError("--bundle and --rpc are two ways to measure elsewhere. Give only one.")
+    machine = find_machine(target, device, [1], None, None)
+    if machine.targets[0].kind.name == "cuda":
+        _refuse_threads(threads)
+        return machine
+    described = machine.device
+    fitting = described and foreign_cpu(target, described, 1).targets[0].attrs.get("mcpu")
+    there = {"mcpu": str(fitting or machine.hardware["mcpu"]), "cores": usable_cores()}
+    targets = [cpu_target(target, count, there) for count in threads]
+    mcpu = str(targets[0].attrs.get("mcpu", there["mcpu"]))
+    hardware = {**(described or machine.hardware), "mcpu": mcpu}
+    if _runs_here(targets[0]):
+        return Machine(targets, described, hardware, LOCAL_CPU)
+    return Machine(targets, described, hardware, None, f"This CPU cannot run code for {mcpu}.")

@@ -240,3 +240,23 @@ def compare(job: Job, link: Link) -> Job:
         run = _Round(job, link, checksums, tied=number > 0)
         results.append({"error": run.error, "compared": run.compared, "report": run.report})
     return max(results, key=lambda each: each["error"])
+
+
+def known_results(
+    job: Job, link: Link, number: int
+) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+    """Of one round's outputs: the position, places in it, and their values after and before."""
+    tied, sample = number > 0, job["sample"]
+    outputs = [position for position, each in enumerate(job["checksums"][number]) if each is None]
+    if sample:
+        arguments = _arguments(job, job["signed"], tied)
+        share = min(job["elements"] * len(outputs) / sample["elements"], 1.0)
+        places = _run_sample(sample, link, arguments, _all_written(arguments, outputs), share)
+    for position in outputs:
+        drawn = _drawn(job, position, job["signed"], tied).values
+        if sample:
+            at = places[position]
+            yield position, at, arguments[position].values[at], drawn[at]
+        else:
+            values = np.fromfile(_stored(job, position, tied), drawn.dtype)
+            yield position, np.arange(values.size), values, drawn

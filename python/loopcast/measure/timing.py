@@ -95,12 +95,6 @@ class _Heat:
         }
 
 
-def _paired(outcome: Outcome, reference: Outcome, seconds: float | None) -> Outcome:
-    """What `outcome` would have been, had the reference beside it taken `seconds`."""
-    scale = seconds / reference.seconds if seconds and reference.seconds else 1.0
-    return dataclasses.replace(outcome, samples=tuple(scale * each for each in outcome.samples))
-
-
 def race(
     kernels: Sequence[Kernel],
     threads: int,
@@ -121,7 +115,7 @@ def race(
     outcomes = heats[0].outcomes
     for heat in heats[1:]:
         beside, seconds = heat.outcomes.pop(common[0]), outcomes[common[0]].seconds
-        outcomes |= {i: _paired(each, beside, seconds) for i, each in heat.outcomes.items()}
+        outcomes |= {i: each.paired(beside, seconds) for i, each in heat.outcomes.items()}
     return [outcomes[i] for i in range(len(kernels))]
 
 
@@ -168,4 +162,4 @@ class Stopwatch:
         beside, *outcomes = race(
             [reference, *kernels], *settings, reference=0, executor=self._executor
         )
-        return [_paired(each, beside, seconds) for each in outcomes]
+        return [each.paired(beside, seconds) for each in outcomes]

@@ -43,10 +43,11 @@ def build_candidates(
     target: tvm.target.Target,
     timeout: float,
     symbol: str = "main",
+    is_draft: bool = False,
 ) -> list[Built]:
     """As `build_all` does. The caller removes the artifacts."""
     inputs = [(each.sch.mod, target) for each in candidates]
-    builds = build_all(inputs, timeout, symbol=symbol)
+    builds = build_all(inputs, timeout, symbol=symbol, is_draft=is_draft)
     if builds and all(build.failure for build in builds):
         require_toolchain(target)
     return [Built(*pair, symbol) for pair in zip(candidates, builds, strict=True)]

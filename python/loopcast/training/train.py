@@ -9,7 +9,7 @@ from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
 from loopcast.base.files import refuse_overwriting, replacing
 from loopcast.base.progress import Progress
-from loopcast.formats.measurements import input_files
+from loopcast.formats.measurements import input_files, refuse_simulated
 from loopcast.model.corpus import Corpus, Group, load_corpus
 from loopcast.model.metrics import compare, mean_of
 from loopcast.model.network import SHIPPED_WEIGHTS, Network
@@ -65,6 +65,7 @@ def train(recipe: Recipe, progress: Progress, config: Path | None = None) -> dic
     refuse_overwriting(outputs, [config, *starts, *input_files(map(Path, recipe.data))])
     corpus = load_corpus(recipe.data, progress)
     groups = [group for group in corpus.groups() if group.split_hash >= recipe.test]
+    refuse_simulated((group.device for group in groups), out)
     training = [group for group in groups if group.split_hash >= recipe.test + recipe.validation]
     validation = [group for group in groups if group.split_hash < recipe.test + recipe.validation]
     if not training:

@@ -74,10 +74,14 @@ class _Publisher:
         task = self._task
         if is_finished:
             task.verify_original()
+        if self._binding and not self._run.checker:  # A bundle has run it only for its values.
+            return {"unverified_reason": self._run.unchecked_reason}
         if not (task.is_verified and task.check):
             reason = task.check.fault if task.check else self._run.unchecked_reason
             return {"unverified_reason": reason}
         entries = {"verified": True, "reference": task.reference, "tolerance": task.tolerance}
+        if task.check.is_from_bundle and not self._binding:
+            entries["verified_on"] = "device"
         return entries | {"error": task.check.error, "compared": task.check.compared}
 
     def publish(self, is_finished: bool) -> Summary:
@@ -97,7 +101,7 @@ class _Publisher:
         }
         if seconds := entries["seconds"]:
             entries["gflops"] = task.original.operations / seconds / 1e9
-            entries["speedup"] = entries["original_seconds"] / seconds
+            entries["speedup"] = (entries["original_seconds"] or 0) / seconds or None
         entries |= self._verification(is_finished)
         return self._folder.publish(
             library, entries, lambda own: file_trials(own, task, self._run.target), is_finished

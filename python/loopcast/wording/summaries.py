@@ -107,10 +107,10 @@ def _model(summary: dict[str, Any], effort: str) -> list[str]:
 
 def _kernel(summary: dict[str, Any], effort: str) -> list[str]:
     if summary["status"] == "tuned":
+        gain = f"{summary['speedup']:.1f}x the original's speed, " if summary["speedup"] else ""
         lines = [
             f"{summary['workload']}: {duration(summary['seconds'])}, "
-            f"{summary['gflops']:.1f} GFLOP/s, "
-            f"{summary['speedup']:.1f}x the original's speed, after {effort}.",
+            f"{summary['gflops']:.1f} GFLOP/s, {gain}after {effort}.",
             _verification(summary),
         ]
     elif summary["status"] == "predicted":
@@ -139,6 +139,17 @@ def headline(summary: dict[str, Any]) -> list[str]:
     return lines if summary["finished"] else ["This is the best of an unfinished run.", *lines]
 
 
+def _bundle(state: dict[str, Any] | None) -> list[str]:
+    if not state or not state["waiting"]:
+        return [f"Nothing in the bundle {state['path']} is left to measure."] if state else []
+    script, results = (shlex.quote(str(Path(state["path"], name))) for name in ("run", "results"))
+    return [
+        f"{state['waiting']} of the bundle's {state['batches']} batches have no results yet. On "
+        f"the machine that it is for, run: sh {script}",
+        f"Then copy {results} back to the same place here, and give this command again.",
+    ]
+
+
 def tuning(summary: dict[str, Any], out: Path) -> str:
     library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
     lines = [*coverage_table(summary["tasks"]), ""] if summary.get("tasks") else []
@@ -151,7 +162,7 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     elif not is_model:
         use = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}"
     lines.append(f"Load {library} with tvm.runtime.load_module{use}.")
-    return printable(lines)
+    return printable([*lines, *_bundle(summary.get("bundle"))])
 
 
 def plan(sweep: dict[str, Any]) -> str:
@@ -159,8 +170,9 @@ def plan(sweep: dict[str, Any]) -> str:
     return "\n".join([*sweep["workloads"], total])
 
 
-def collection(added: dict[str, int], out: Path) -> str:
-    return f"Added {added['measurements']} measurements to {out}; {added['failures']} are failures."
+def collection(added: dict[str, Any], out: Path) -> str:
+    line = f"Added {added['measurements']} measurements to {out}; {added['failures']} are failures."
+    return "\n".join([line, *_bundle(added.get("bundle"))])
 
 
 def importing(report: dict[str, Any], out: Path) -> str:
