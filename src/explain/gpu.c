@@ -148,6 +148,37 @@ static const char *say_unhidden(const view *state) {
              : "No pipeline overlaps this copy with the arithmetic";
 }
 
+// The narrowest of the block's accesses to memory, if a vector would be wider.
+static const char *say_width(const view *state) {
+  const lc_access *narrowest = NULL;
+  double least = LC_WIDEST_ACCESS;
+  for (int i = state->node->first_access; i < state->node->access_end; i++) {
+    const lc_access *access = state->analysis->nest->accesses.items[i];
+    const lc_gpu_access *own = &state->analysis->accesses[i];
+    const double bytes = own->request.width * lc_dtypes[access->buffer->dtype].bytes;
+    if (!lc_is_private(access->buffer) && !access->tile && bytes < least) {
+      narrowest = access;
+      least = bytes;
+    }
+  }
+  return narrowest ? lc_say(state->account, "%s %g bytes at a time, where a vector has %d",
+                            lc_say_access(state->account, narrowest), least, LC_WIDEST_ACCESS)
+                   : NULL;
+}
+
+static const char *say_exchange(const view *state) {
+  const lc_block *block = &state->node->block;
+  const double threads =
+      block->accumulates ? lc_iterations(state->node, state->block->threads & ~block->store->loops)
+                         : 1;
+  return threads < 2 ? NULL
+                     : lc_say(state->account,
+                              "%g threads share each result, and pass their parts %s", threads,
+                              threads > state->analysis->device->warp_size
+                                  ? "between warps through shared memory"
+                                  : "by shuffles");
+}
+
 static const char *say_reason(const view *state, int term) {
   const lc_gpu_kernel *kernel = state->block->kernel;
   switch (term) {
@@ -162,6 +193,10 @@ static const char *say_reason(const view *state, int term) {
       return say_wave_reuse(state, say_request(state, term));
     case LC_GPU_WAVES:
       return kernel->waves > 1 ? say_waves(state) : NULL;
+    case LC_GPU_MEMORY_INSTRUCTIONS:
+      return say_width(state);
+    case LC_GPU_BARRIERS:
+      return say_exchange(state);
     case LC_GPU_PRODUCT_GAPS:
       return "mma.sync cannot keep this GPU's tensor cores busy, as wgmma can";
     case LC_GPU_PIPELINE_WAITS:

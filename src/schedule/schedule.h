@@ -43,6 +43,8 @@ typedef struct lc_stage {
 typedef struct lc_kernel {
   lc_nest *nest;
   lc_list stages;
+  // In an index as it was written, as a reshape has. TVM then finds looser regions than we do.
+  bool has_divisions;
 } lc_kernel;
 
 // What the stages under a loop use it for.

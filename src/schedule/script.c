@@ -236,6 +236,14 @@ void lc_script_reorder(lc_script *script, lc_item *const *loops, int count) {
   }
 }
 
+// TVM would take two loops with one tag for the same. Virtual threads nest two deep at most here.
+static const char *tag_suffix(const lc_item *loop) {
+  if (loop->kind != LC_LOOP_VIRTUAL_THREAD) {
+    return "";
+  }
+  return loop->parent->kind == LC_LOOP_VIRTUAL_THREAD ? ".y" : ".x";
+}
+
 void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind) {
   static const char *const names[] = {[LC_LOOP_PARALLEL] = "Parallel",
                                       [LC_LOOP_VECTOR] = "Vectorize",
@@ -250,8 +258,7 @@ void lc_script_mark(lc_script *script, lc_item *loop, lc_loop_kind kind) {
   }
   lc_text *text = begin(script, "Bind", &loop, 1);
   if (text) {
-    lc_text_add(text, "],[\"%s%s\"", lc_loop_kind_texts[kind],
-                kind == LC_LOOP_VIRTUAL_THREAD ? ".x" : "");
+    lc_text_add(text, "],[\"%s%s\"", lc_loop_kind_texts[kind], tag_suffix(loop));
     end(script, text, NULL, 0);
   }
 }

@@ -53,11 +53,11 @@ const lc_intrinsic lc_intrinsics[] = {
      64, 64, 128, 255, 40, "", "wgmma\\.mma_async"},
     {"wgmma_u8s8_s32", LC_WGMMA, "90a", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
      64, 64, 128, 255, 40, "", "wgmma\\.mma_async"},
-    // The tile is a warp's least, and the evidence a sum of products of what is in shared memory.
+    // The tile is a warp's least, and the evidence a sum of products of what came from shared memory.
     {"cuda_fma_async", LC_FMA, "80", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
-     4, 8, 8, 255, 24, "", "dyn_shmem.*\\] \\* .*dyn_shmem"},
+     4, 8, 8, 255, 24, "", "shared_dyn_local\\w*\\[.*\\] \\* "},
     {"cuda_fma", LC_FMA, "50", {LC_FLOAT32, LC_FLOAT32}, LC_FLOAT32, LC_OTHER,
-     4, 8, 8, 255, 24, "", "dyn_shmem.*\\] \\* .*dyn_shmem"},
+     4, 8, 8, 255, 24, "", "shared_dyn_local\\w*\\[.*\\] \\* "},
 };
 // clang-format on
 const int lc_intrinsic_count = sizeof lc_intrinsics / sizeof *lc_intrinsics;

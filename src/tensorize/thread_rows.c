@@ -114,8 +114,8 @@ static void hold_inputs(program *state, const lc_items *stages) {
     lc_item *item = stages->items[i];
     for (int read = 0; !lc_script_is_stuck(script) && lc_stage_read(item->stage, read); read++) {
       const lc_access *load = lc_stage_read(item->stage, read);
-      if (lc_buffer_of(&script->schedule, load)->scope == LC_SCOPE_PARAMETER &&
-          count_row_readers(state, load) > 1 && state->held.count < LC_MAX_LOOPS) {
+      if (lc_can_copy(script, load) && count_row_readers(state, load) > 1 &&
+          state->held.count < LC_MAX_LOOPS) {
         state->held.items[state->held.count++] =
             lc_script_cache(script, item, read, LC_SCOPE_LOCAL, "local");
       }
@@ -195,9 +195,9 @@ static void deal_out(const program *state, lc_item *item, const lc_items *loads,
   lc_script_compute_at(script, maker, threads);
   for (int i = 0; i < loads->count; i++) {
     lc_script_compute_at(script, loads->items[i], threads);
-    lc_write_out(script, loads->items[i]);
+    lc_write_out(script, loads->items[i], LC_GPU_VECTOR_BYTES);
   }
-  lc_write_out(script, maker);
+  lc_write_out(script, maker, LC_GPU_VECTOR_BYTES);
   lc_item *turns = lc_script_split(script, &threads, state->threads);
   lc_script_reorder(script, (lc_item *[]){threads, turns}, 2);
   lc_script_mark(script, threads, LC_LOOP_THREAD_X);

@@ -13,6 +13,9 @@ static const int64_t kDepths[] = {8, 16, 32};
 // A warp's threads along the rows and the lanes. Eight vectors are one pass over the banks.
 static const int64_t kWarpSides[] = {4, 8};
 enum { kVector = 4 };
+// Multiply-adds of one thread. A step is written out once for each stage, and takes seconds to
+// build.
+enum { kLongestStep = 1024 };
 
 // The first two are each one for the rows, and one for the lanes.
 enum { kSumsKnob = LC_BLOCK_KNOB_COUNT, kWarpsKnob = kSumsKnob + 2, kDepthKnob = kWarpsKnob + 2 };
@@ -23,6 +26,7 @@ typedef struct program {
   int64_t warps[2];
   int64_t runs[2];  // The sums that lie side by side.
   bool is_depth_last[2];
+  lc_item *load_loops[2];  // In each iteration of which a thread loads its next vectors.
 } program;
 
 static void choose_shape(program *state) {
@@ -39,13 +43,14 @@ static void choose_shape(program *state) {
     state->runs[side] = state->is_depth_last[side] ? 1 : lc_min(state->sums[side], kVector);
     block->sides[side] = state->warps[side] * kWarpSides[side] * state->sums[side];
   }
-  block->sides[LC_TILE_DEPTH] =
-      lc_script_value(block->script, kDepthKnob, lc_most_units(block->mapping, LC_TILE_DEPTH, 1));
+  const int64_t deepest = lc_min(lc_most_units(block->mapping, LC_TILE_DEPTH, 1),
+                                 kLongestStep / (state->sums[0] * state->sums[1]));
+  block->sides[LC_TILE_DEPTH] = lc_script_value(block->script, kDepthKnob, deepest);
   block->warps = state->warps[0] * state->warps[1];
   lc_plan_block(block);
 }
 
-// A vector along the depth serves four passes, and is held that long.
+// A vector along the depth serves four multiply-adds in a row, and is held that long.
 static void check_registers(const program *state) {
   const lc_block_tile *block = &state->block;
   int64_t registers = block->mapping->intrinsic->temporaries + state->sums[0] * state->sums[1];
@@ -58,10 +63,11 @@ static void check_registers(const program *state) {
 
 // Gives the loop over a warp's threads.
 static lc_item *arrange_loops(program *state) {
-  enum { kVirtual = 0, kWarp = 2, kThread = 4, kStep = 6, kRun = 8, kCount = 10 };
+  enum { kVirtual = 0, kWarp = 2, kThread = 4, kStep = 6, kPass = 7, kRun = 9, kCount = 11 };
   lc_block_tile *block = &state->block;
   lc_script *script = block->script;
-  lc_item *loops[kCount] = {[kStep] = block->step_loop, block->loops[LC_TILE_DEPTH]};
+  lc_item *loops[kCount] = {[kStep] = block->step_loop, [kPass + 1] = block->loops[LC_TILE_DEPTH]};
+  loops[kPass] = lc_script_split(script, &loops[kPass + 1], kVector);
   for (int side = 0; side < 2; side++) {
     lc_item **own = loops + side;
     own[kRun] = block->loops[side];
@@ -71,7 +77,10 @@ static lc_item *arrange_loops(program *state) {
   }
   lc_script_reorder(script, loops, kCount);
   lc_item *threads = lc_script_fuse(script, loops + kThread, 2);
-  lc_script_mark(script, lc_script_fuse(script, loops + kVirtual, 2), LC_LOOP_VIRTUAL_THREAD);
+  for (int side = 0; side < 2; side++) {
+    lc_script_mark(script, loops[kVirtual + side], LC_LOOP_VIRTUAL_THREAD);
+    state->load_loops[side] = loops[kPass + !state->is_depth_last[side]];
+  }
   lc_script_mark(script, lc_script_fuse(script, loops + kWarp, 2), LC_LOOP_THREAD_Y);
   lc_script_mark(script, threads, LC_LOOP_THREAD_X);
   for (int i = kStep + 1; i < kCount; i++) {
@@ -92,7 +101,13 @@ static void write_program(lc_script *script, const void *sketch_state) {
   lc_open_block(block);
   lc_item *threads = arrange_loops(&state);
   lc_script_reverse_compute_at(script, block->store, threads);
-  lc_write_out(script, block->store);
+  lc_write_out(script, block->store, LC_GPU_VECTOR_BYTES);
+  for (int factor = 0; factor < 2; factor++) {
+    lc_item *load = lc_script_cache(script, block->product, factor, LC_SCOPE_LOCAL, "local");
+    lc_script_compute_at(script, load, state.load_loops[factor == (int)mapping->lane_class]);
+    // nvcc joins these into vectors. If TVM did, it would fail to fill the tile asynchronously.
+    lc_write_out(script, load, 0);
+  }
   lc_fetch_factors(block);
   check_registers(&state);
   lc_script_decompose(script, block->product, block->step_loop);

@@ -46,7 +46,9 @@ static void find_stages(program *state) {
     lc_item *item = script->stages.items[i];
     lc_items consumers;
     lc_consumers_of(&script->schedule, item, &consumers);
-    if (item->stage->reductions) {
+    if (item != state->last && item->stage->store->access->buffer->scope == LC_SCOPE_PARAMETER) {
+      fits = false;
+    } else if (item->stage->reductions) {
       fits = !state->sum && lc_last_long_axis(item->stage, true) >= 0;
       state->sum = item;
       position = i;
@@ -133,7 +135,7 @@ static void sort_loops(lc_script *script, lc_item *item, const lc_item *top, own
 static void place_all(lc_script *script, const lc_items *stages, lc_item *loop) {
   for (int i = 0; i < stages->count; i++) {
     lc_script_compute_at(script, stages->items[i], loop);
-    lc_write_out(script, stages->items[i]);
+    lc_write_out(script, stages->items[i], LC_GPU_VECTOR_BYTES);
   }
 }
 
@@ -203,12 +205,13 @@ static void write_program(lc_script *script, const void *sketch_state) {
   lc_item *partial = state.parts > 1 ? share_sum(&state, &passing) : state.sum;
   lc_items loads[2];
   load_operands(&state, partial, &loads[0]);
-  load_operands(&state, passing ? NULL : epilogue, &loads[1]);
+  const bool is_move = !state.sum && state.last->stage->store->operands[0]->access;
+  load_operands(&state, passing || is_move ? NULL : epilogue, &loads[1]);
   lc_script_set_scope(script, state.padding, LC_SCOPE_LOCAL, "local");
   loads[0].items[loads[0].count] = state.padding;
   loads[0].count += state.padding != NULL;
   lc_script_set_scope(script, epilogue ? state.sum : NULL, LC_SCOPE_LOCAL, "local");
-  const bool is_direct = epilogue && (passing || state.run == 1);
+  const bool is_direct = epilogue && (passing || is_move || state.run == 1);
   lc_item *store =
       is_direct ? epilogue : lc_script_cache(script, state.last, -1, LC_SCOPE_LOCAL, "local");
   lc_items loops;
@@ -216,7 +219,8 @@ static void write_program(lc_script *script, const void *sketch_state) {
   if (!loops.count) {
     return;
   }
-  const int64_t width = is_direct ? 1 : lc_gpu_vector_width(script, store, LC_GPU_VECTOR_BYTES);
+  const int64_t width =
+      is_direct && !is_move ? 1 : lc_gpu_vector_width(script, store, LC_GPU_VECTOR_BYTES);
   const int count = lc_last_long_axis(store->stage, false) + 1;
   lc_item *run = loops.items[count - 1];
   lc_item *top = loops.items[count - 1] = lc_script_split(script, &run, state.run);
@@ -225,7 +229,7 @@ static void write_program(lc_script *script, const void *sketch_state) {
   }
   if (epilogue && !is_direct) {
     lc_script_compute_at(script, epilogue, top);
-    lc_write_out(script, epilogue);
+    lc_write_out(script, epilogue, LC_GPU_VECTOR_BYTES);
   }
   place_all(script, &loads[1], top);
   lc_item *parts = passing ? place_parts(&state, passing, top, run) : NULL;

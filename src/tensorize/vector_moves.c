@@ -93,6 +93,11 @@ int64_t lc_widest_run(lc_script *script, int64_t most) {
   return lc_gcd(most, LC_GPU_VECTOR_BYTES / bytes);
 }
 
+bool lc_can_copy(const lc_script *script, const lc_access *load) {
+  return lc_buffer_of(&script->schedule, load)->scope == LC_SCOPE_PARAMETER &&
+         !script->sketch->kernel->has_divisions;
+}
+
 static int count_readers(const lc_schedule *schedule, const lc_access *load) {
   int count = 0;
   LC_FOR_STAGES(item, &schedule->root) {
@@ -109,8 +114,8 @@ void lc_load_into_registers(lc_script *script, lc_item *item, int axis, lc_items
     if (!load) {
       return;
     }
-    if (lc_buffer_of(schedule, load)->scope == LC_SCOPE_PARAMETER &&
-        lc_reads_along(item->stage, load, axis) && count_readers(schedule, load) == 1) {
+    if (lc_can_copy(script, load) && lc_reads_along(item->stage, load, axis) &&
+        count_readers(schedule, load) == 1) {
       copies->items[copies->count++] = lc_script_cache(script, item, read, LC_SCOPE_LOCAL, "local");
     }
   }
@@ -137,8 +142,8 @@ lc_item *lc_unroll_turns(lc_script *script, lc_item *loop) {
   return loop;
 }
 
-void lc_write_out(lc_script *script, lc_item *item) {
-  const int64_t width = item ? lc_gpu_vector_width(script, item, LC_GPU_VECTOR_BYTES) : 1;
+void lc_write_out(lc_script *script, lc_item *item, int64_t most_bytes) {
+  const int64_t width = item ? lc_gpu_vector_width(script, item, most_bytes) : 1;
   lc_items loops;
   lc_script_loops(script, item, &loops);
   const int first = loops.count ? loops.count - item->stage->rank : 0;

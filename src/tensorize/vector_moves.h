@@ -17,6 +17,8 @@ bool lc_mainly_reads_along(const lc_stage *stage, int axis);
 // The most elements, up to `most`, that fill one vector of the narrowest buffer in global memory.
 int64_t lc_widest_run(lc_script *script, int64_t most);
 
+// Whether the buffer is an argument, of which TVM would copy just what a thread needs.
+bool lc_can_copy(const lc_script *script, const lc_access *load);
 // Gives the stage a copy in registers of each global buffer that it alone reads, along the axis.
 void lc_load_into_registers(lc_script *script, lc_item *item, int axis, lc_items *copies);
 // Unrolls a loop over a run of elements. With a `width` over 1, it goes by vectors that wide.

@@ -56,6 +56,8 @@ static lc_expr *read_binary(lc_reader *reader, TVMFFIAny expr) {
   lc_expr *right = lc_read_expr(reader, binary.right);
   // Index arithmetic has no type, and is most of what there is to read.
   const bool is_index = left && right && left->op == LC_OP_INDEX && right->op == LC_OP_INDEX;
+  reader->has_divided |= is_index && (binary.op == LC_OP_DIV || binary.op == LC_OP_MOD ||
+                                      binary.op == LC_OP_FLOOR_DIV || binary.op == LC_OP_FLOOR_MOD);
   return lc_expr_binary(reader->nest, binary.op, is_index ? LC_INT64 : dtype_of(expr), left, right);
 }
 

@@ -121,6 +121,7 @@ lc_status lc_read_kernel(TVMFFIAny source, lc_kernel *kernel, const char **obsta
   lc_reader reader = {.nest = kernel->nest};
   lc_read_parameters(&reader, function);
   const bool is_plain = read_stages(&reader, LC_GET(function, FUNCTION, body), kernel);
+  kernel->has_divisions = reader.has_divided;
   *obstacle =
       is_plain ? NULL : "the function is not a row of plain loop nests, each with one store";
   lc_ffi_release(&function);

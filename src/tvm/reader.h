@@ -17,6 +17,7 @@ typedef struct lc_reader {
   lc_nest *nest;
   bool with_names;
   bool approximates;  // Polynomials will stand in for some of the math library.
+  bool has_divided;   // It has met an index with a quotient or a remainder.
   lc_map values;      // From the address of a variable to its lc_expr.
   lc_map buffers;     // From the address of a buffer's variable to its lc_buffer_view.
   TVMFFIAny block;    // The innermost one, or None.

@@ -19,7 +19,7 @@ from references import contraction
 from support import CPU, ZEN3, module_of
 
 U8S8 = "dtype=uint8,weight_dtype=int8,out_dtype=int32"
-A100, T4 = (cuda_target({"kind": "cuda", "arch": arch}) for arch in ("sm_80", "sm_75"))
+T4, A100, H100 = (cuda_target({"kind": "cuda", "arch": f"sm_{arch}"}) for arch in (75, 80, 90))
 
 
 def x86(mcpu, threads=2):
@@ -30,13 +30,13 @@ def x86(mcpu, threads=2):
 
 def sketches_of(source, target, breadth=Breadth.PRUNED):
     device = nearest_gpu(target.arch) if target.kind.name == "cuda" else ZEN3
-    return Sketches(Task(module_of(source), target, [], 1), [], breadth, device)
+    return Sketches(Task(module_of(source), target, [], 1), [], breadth, device, True)
 
 
-def draw(sketches, sketch, seed=0, wanted=()):
+def draw(sketches, sketch, seed=0, wanted=(), accepts=bool):
     """Its decisions, the program that C makes of them, and TVM's schedule."""
     tries = (sketches.apply(sketch, wanted, 1000 * seed + 97 * sketch + i) for i in range(2000))
-    decisions, program = next(each for each in tries if each[1])
+    decisions, program = next(each for each in tries if each[1] and accepts(each[0]))
     schedule = sketches.replay(sketch, decisions)
     assert schedule, decisions
     return decisions, program, schedule

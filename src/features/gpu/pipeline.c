@@ -41,10 +41,10 @@ static void add_copy(copies *all, lc_gpu_block *block) {
   all->memory_seconds += block->seconds[LC_GPU_MEMORY_LOADS];
 }
 
-// A step's copies fly together, and the last byte comes as late as the bandwidth makes it. The first
-// step waits for that in full. In a pipeline, a later one's copies have had the steps in between,
-// as long as the rest of the kernel's work makes those. Without one, only other blocks fill the
-// time, and the loads' own latency is counted in waits.c.
+// A step's copies fly together, and the last byte comes as late as the bandwidth makes it. The
+// first step waits for that in full. In a pipeline, a later one's copies have had the steps in
+// between, as long as the rest of the kernel's work makes those. Without one, only other blocks
+// fill the time, and the loads' own latency is counted in waits.c.
 static void count_kernel(const copies *all, double clock_hz) {
   lc_gpu_block *slowest = all->slowest;
   lc_gpu_kernel *kernel = slowest->kernel;

@@ -56,9 +56,9 @@ static lc_verdict run(const lc_sketch *sketch, int64_t *decisions, lc_random *ra
   return application.verdict;
 }
 
-// Gives how many draws the cache rule removed.
-static int check_draws(const lc_sketch *sketch, double operations, lc_random *random,
-                       lc_nest *nest) {
+// Gives how many draws the cache rule removed. Each trace must have the `primitive`.
+static int check_draws(const lc_sketch *sketch, double operations, const char *primitive,
+                       lc_random *random, lc_nest *nest) {
   int too_large = 0;
   for (int draw = 0; draw < 40; draw++) {
     int64_t decisions[LC_MAX_DECISIONS];
@@ -75,7 +75,7 @@ static int check_draws(const lc_sketch *sketch, double operations, lc_random *ra
     CHECK(lc_nest_count(nest).operations[LC_FLOAT32] >= operations);
     lc_transcript transcript = {0};
     CHECK(run(sketch, decisions, NULL, nest, &transcript, &fingerprints[1]) == LC_VALID);
-    CHECK(fingerprints[0] == fingerprints[1] && strstr(transcript.instructions.data, "Vectorize"));
+    CHECK(fingerprints[0] == fingerprints[1] && strstr(transcript.instructions.data, primitive));
     free(transcript.instructions.data);
     free(transcript.decisions.data);
     free(transcript.notes.data);
@@ -97,9 +97,9 @@ static void test_every_draw_is_a_program_that_does_all_the_work(void) {
     CHECK_OK(lc_find_mappings(&kernel, &options, &mappings, NULL));
     CHECK(mappings.count > 0 && !mappings.obstacle);
     for (int j = 0; j < mappings.count; j++) {
-      too_large +=
-          check_draws(&mappings.sketches[j],
-                      2.0 * (double)(shapes[i][0] * shapes[i][1] * shapes[i][2]), &random, nest);
+      too_large += check_draws(&mappings.sketches[j],
+                               2.0 * (double)(shapes[i][0] * shapes[i][1] * shapes[i][2]),
+                               "Vectorize", &random, nest);
     }
     lc_nest_destroy(kernel.nest);
   }
@@ -107,7 +107,37 @@ static void test_every_draw_is_a_program_that_does_all_the_work(void) {
   lc_nest_destroy(nest);
 }
 
+static void test_a_gpu_has_programs_for_products_and_for_vectors(void) {
+  const struct {
+    int64_t shape[3];
+    const char *kind;
+  } cases[] = {{{13, 37, 19}, "thread_tiles"},
+               {{512, 256, 96}, "thread_tiles"},
+               {{1, 64, 256}, "thread_vectors"},
+               {{48, 1, 1000}, "thread_rows"}};
+  lc_nest *nest = lc_nest_create();
+  lc_random random = {5};
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    const int64_t *shape = cases[i].shape;
+    const lc_kernel kernel = make_product(shape[0], shape[1], shape[2]);
+    lc_mapping_options options = options_for("cuda_fma_async", LC_PRUNED_MAPPINGS);
+    options.device = (lc_device){.kind = LC_GPU, .gpu = lc_gpu_nearest("sm_80")->gpu};
+    options.limits = (lc_gpu_limits){1024, LC_STATIC_SHARED_BYTES};
+    lc_mappings mappings;
+    CHECK_OK(lc_find_mappings(&kernel, &options, &mappings, NULL));
+    CHECK(mappings.sketch_count > 0);
+    for (int j = 0; j < mappings.sketch_count; j++) {
+      CHECK(strcmp(mappings.sketches[j].kind->name, cases[i].kind) == 0);
+      check_draws(&mappings.sketches[j], 2.0 * (double)(shape[0] * shape[1] * shape[2]), "Bind",
+                  &random, nest);
+    }
+    lc_nest_destroy(kernel.nest);
+  }
+  lc_nest_destroy(nest);
+}
+
 int main(void) {
+  test_a_gpu_has_programs_for_products_and_for_vectors();
   test_rules_keep_the_tiles_that_fill_the_registers();
   test_every_draw_is_a_program_that_does_all_the_work();
   return 0;
