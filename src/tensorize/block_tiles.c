@@ -230,6 +230,15 @@ static void split_sum(lc_block_tile *block, const lc_operands *operands) {
   launch_total(block, operands);
 }
 
+// The store is to be a plain move, which can take vectors: see lc_write_out.
+static void part_epilogue(lc_block_tile *block) {
+  if (!lc_script_is_stuck(block->script) && !block->store->stage->store->operands[0]->access) {
+    block->epilogue = block->store;
+    block->store = lc_script_reindex(block->script, block->epilogue, -1);
+    lc_script_set_scope(block->script, block->epilogue, LC_SCOPE_LOCAL, "local");
+  }
+}
+
 // Blocks start in the order of their numbers, which here run down a group of rows before they move
 // to the next lanes.
 static void bind_grid(lc_block_tile *block) {
@@ -281,6 +290,7 @@ void lc_open_block(lc_block_tile *block) {
     split_sum(block, &operands);
   } else {
     lc_script_set_scope(script, operands.sum, LC_SCOPE_LOCAL, "local");
+    part_epilogue(block);
   }
   bind_grid(block);
 }

@@ -47,7 +47,8 @@ typedef struct lc_block_tile {
   // lc_open_block:
   lc_source sources[2];
   lc_item *product;     // It sums into a thread's own buffer,
-  lc_item *store;       // which this takes to global memory.
+  lc_item *epilogue;    // which this, unless it is NULL, computes from into another,
+  lc_item *store;       // which this moves to global memory.
   lc_item *fetches[2];  // They fill shared memory.
   lc_item *step_loop;
   lc_item *loops[3];  // Over the tile. The step loop is between the lanes and the depth.

@@ -111,7 +111,8 @@ void lc_schedule_gpu_copy(lc_script *script, lc_item *item, int64_t warps, int64
 
 // vector_moves.c
 
-// Unrolls a stage's own loops in a GPU's thread, and takes the innermost in vectors if it can.
+// Unrolls a stage's own loops in a GPU's thread, and a move's innermost in vectors. TVM gets vector
+// arithmetic on registers wrong: it may cast what they held in an earlier statement.
 void lc_write_out(lc_script *script, lc_item *item, int64_t most_bytes);
 
 #endif

@@ -6,14 +6,13 @@
 #include "base/numbers.h"
 #include "tensorize/vector_moves.h"
 
-static const int64_t kRuns[] = {1, 2, 4, 8, 16};
 static const int64_t kThreads[] = {2, 4, 8, 16, 32, 64, 128, 256, 512, 1024};
 static const int64_t kRows[] = {1, 2, 4, 8, 16, 32, 64};
 // For addresses and partial results; and for each element that is held, as more load meanwhile.
 static const double kWorkingRegisters = 28;
 static const double kRegistersPerElement = 2;
 
-enum { kRunKnob, kThreadsKnob, kRowsKnob };
+enum { kThreadsKnob = 1, kRowsKnob };
 
 typedef struct program {
   lc_script *script;
@@ -45,7 +44,8 @@ static int column_of(const program *state, const lc_stage *stage) {
 // TVM passes results of other types through shared memory, with too few barriers.
 static bool can_shuffle(const lc_stage *stage) {
   const lc_dtype dtype = stage->store->access->buffer->dtype;
-  return !stage->reductions || dtype == LC_FLOAT16 || lc_dtypes[dtype].bytes >= 4;
+  return !stage->reductions ||
+         (lc_can_be_shared(stage) && (dtype == LC_FLOAT16 || lc_dtypes[dtype].bytes >= 4));
 }
 
 // The first reduction tells what a row is. It must read along it.
@@ -127,10 +127,11 @@ static void hold_inputs(program *state, const lc_items *stages) {
 static int64_t choose_shape(program *state, const lc_stage *last) {
   lc_script *script = state->script;
   const lc_mapping_options *options = state->options;
-  state->run = lc_script_value(script, kRunKnob, lc_widest_run(script, state->width));
+  state->run = lc_choose_run(script, state->width);
   const int64_t vectors = state->width / state->run;
-  state->threads =
-      lc_script_value(script, kThreadsKnob, lc_min(2 * vectors - 1, options->limits.threads));
+  // TVM would keep a thread's only element in the place of a reduction's result, which is shared.
+  const int64_t most = state->held.count && state->run == 1 ? vectors - 1 : 2 * vectors - 1;
+  state->threads = lc_script_value(script, kThreadsKnob, lc_min(most, options->limits.threads));
   state->turns = lc_ceil_div(vectors, state->threads);
   int64_t rows = 1;
   for (int i = 0; i < last->rank; i++) {
@@ -259,7 +260,7 @@ static const lc_sketch_kind kKind = {.name = "thread_rows",
 void lc_sketch_thread_rows(const lc_mapping_options *options, lc_sketch *sketch) {
   sketch->kind = &kKind;
   sketch->state = options;
-  LC_ADD_VALUES(sketch, "run", kRuns);
+  lc_add_run_knob(sketch);
   LC_ADD_VALUES(sketch, "threads", kThreads);
   LC_ADD_VALUES(sketch, "rows", kRows);
 }

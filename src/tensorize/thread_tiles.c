@@ -100,7 +100,9 @@ static void write_program(lc_script *script, const void *sketch_state) {
   }
   lc_open_block(block);
   lc_item *threads = arrange_loops(&state);
+  lc_script_reverse_compute_at(script, block->epilogue, threads);
   lc_script_reverse_compute_at(script, block->store, threads);
+  lc_write_out(script, block->epilogue, 0);
   lc_write_out(script, block->store, LC_GPU_VECTOR_BYTES);
   for (int factor = 0; factor < 2; factor++) {
     lc_item *load = lc_script_cache(script, block->product, factor, LC_SCOPE_LOCAL, "local");

@@ -4,7 +4,6 @@
 #include "base/numbers.h"
 #include "tensorize/vector_moves.h"
 
-static const int64_t kRuns[] = {1, 2, 4, 8, 16};
 static const int64_t kThreads[] = {4, 8, 16, 32, 64, 128, 256, 512};
 static const int64_t kParts[] = {1, 2, 4, 8, 16, 32, 64};
 // For addresses; and for each result, as its operands load some turns ahead.
@@ -12,7 +11,7 @@ static const double kWorkingRegisters = 24;
 static const double kRegistersPerResult = 6;
 enum { kShortestPart = 4 };
 
-enum { kRunKnob, kThreadsKnob, kPartsKnob };
+enum { kThreadsKnob = 1, kPartsKnob };
 
 typedef struct program {
   lc_script *script;
@@ -82,13 +81,13 @@ static void choose_shape(program *state) {
   lc_script *script = state->script;
   const lc_stage *last = state->last->stage;
   const int64_t width = last->axes[lc_last_long_axis(last, false)].loop->loop.extent;
-  state->run = lc_script_value(script, kRunKnob, lc_widest_run(script, width));
+  state->run = lc_choose_run(script, width);
   state->threads =
       lc_script_value(script, kThreadsKnob, (int64_t)last->tile_elements / state->run * 2 - 1);
   const lc_stage *sum = state->sum ? state->sum->stage : NULL;
   int64_t most = 1;
   // No barrier may come under a guard.
-  if (sum && lc_count_long_axes(sum, true) == 1 && lc_can_rfactor(sum) &&
+  if (sum && lc_count_long_axes(sum, true) == 1 && lc_can_be_shared(sum) &&
       width % (state->run * state->threads) == 0) {
     const int64_t depth = sum->axes[lc_last_long_axis(sum, true)].loop->loop.extent;
     most = lc_min(lc_min(depth & -depth, depth / kShortestPart),
@@ -253,7 +252,7 @@ static const lc_sketch_kind kKind = {.name = "thread_vectors",
 void lc_sketch_thread_vectors(const lc_mapping_options *options, lc_sketch *sketch) {
   sketch->kind = &kKind;
   sketch->state = options;
-  LC_ADD_VALUES(sketch, "run", kRuns);
+  lc_add_run_knob(sketch);
   LC_ADD_VALUES(sketch, "threads", kThreads);
   LC_ADD_VALUES(sketch, "parts", kParts);
 }

@@ -1,9 +1,15 @@
 #include "tensorize/vector_moves.h"
 
+#include <float.h>
+
 #include "base/numbers.h"
+#include "nest/expr.h"
 
 // Loads that a thread has in flight are enough to keep the memory busy.
 enum { kMostTurns = 9 };
+// Shorter only where no more fit. TVM's own space has the programs of single elements.
+static const int64_t kRuns[] = {4, 8, 16};
+static const double kLargestHalf = 65504;
 
 static bool is_long(const lc_stage *stage, int axis, bool reduces) {
   return stage->axes[axis].loop->loop.extent > 1 && (stage->reductions >> axis & 1) == reduces;
@@ -82,7 +88,11 @@ bool lc_mainly_reads_along(const lc_stage *stage, int axis) {
   return load && lc_reads_along(stage, load, axis);
 }
 
-int64_t lc_widest_run(lc_script *script, int64_t most) {
+void lc_add_run_knob(lc_sketch *sketch) {
+  LC_ADD_VALUES(sketch, "run", kRuns);
+}
+
+int64_t lc_choose_run(lc_script *script, int64_t width) {
   const lc_list *buffers = &script->schedule.nest->buffers;
   int64_t bytes = LC_GPU_VECTOR_BYTES;
   for (int i = 0; i < buffers->count; i++) {
@@ -90,7 +100,25 @@ int64_t lc_widest_run(lc_script *script, int64_t most) {
     bytes =
         buffer->scope == LC_SCOPE_PARAMETER ? lc_min(bytes, lc_dtypes[buffer->dtype].bytes) : bytes;
   }
-  return lc_gcd(most, LC_GPU_VECTOR_BYTES / bytes);
+  const int64_t most = lc_gcd(width, LC_GPU_VECTOR_BYTES / bytes);
+  return lc_min(lc_script_value(script, 0, most), most);
+}
+
+bool lc_can_be_shared(const lc_stage *stage) {
+  if (!lc_can_rfactor(stage)) {
+    return false;
+  }
+  const lc_op op = stage->store->operands[0]->op;
+  const lc_dtype dtype = stage->store->access->buffer->dtype;
+  const double start = stage->initial->constant + (double)stage->initial->index.constant;
+  if (op == LC_OP_ADD || op == LC_OP_MUL) {
+    return (stage->initial->op == LC_OP_CONSTANT || lc_expr_is_integer(stage->initial)) &&
+           start == (op == LC_OP_MUL);
+  }
+  const double largest = dtype == LC_FLOAT16   ? kLargestHalf
+                         : dtype == LC_FLOAT64 ? DBL_MAX
+                                               : FLT_MAX;
+  return !lc_dtypes[dtype].is_float || start == (op == LC_OP_MIN ? largest : -largest);
 }
 
 bool lc_can_copy(const lc_script *script, const lc_access *load) {
@@ -143,7 +171,8 @@ lc_item *lc_unroll_turns(lc_script *script, lc_item *loop) {
 }
 
 void lc_write_out(lc_script *script, lc_item *item, int64_t most_bytes) {
-  const int64_t width = item ? lc_gpu_vector_width(script, item, most_bytes) : 1;
+  const bool moves = item && !lc_script_is_stuck(script) && lc_is_wide_move(item->stage);
+  const int64_t width = moves ? lc_gpu_vector_width(script, item, most_bytes) : 1;
   lc_items loops;
   lc_script_loops(script, item, &loops);
   const int first = loops.count ? loops.count - item->stage->rank : 0;

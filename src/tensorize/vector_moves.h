@@ -14,8 +14,13 @@ int lc_count_long_axes(const lc_stage *stage, bool reduces);
 bool lc_reads_along(const lc_stage *stage, const lc_access *load, int axis);
 // The same, of the largest buffer that it reads.
 bool lc_mainly_reads_along(const lc_stage *stage, int axis);
-// The most elements, up to `most`, that fill one vector of the narrowest buffer in global memory.
-int64_t lc_widest_run(lc_script *script, int64_t most);
+// The neighbouring elements that a thread takes at a time are a sketch's first knob. They divide
+// the `width`, and fill at most one vector of the narrowest argument.
+void lc_add_run_knob(lc_sketch *sketch);
+int64_t lc_choose_run(lc_script *script, int64_t width);
+
+// Whether threads can each take a part of the reduction. TVM demands that it starts from nothing.
+bool lc_can_be_shared(const lc_stage *stage);
 
 // Whether the buffer is an argument, of which TVM would copy just what a thread needs.
 bool lc_can_copy(const lc_script *script, const lc_access *load);

@@ -22,6 +22,7 @@ lc_item *lc_place_sums(const lc_block_tile *block, lc_item *warp_loop) {
   lc_item *store = block->store;
   lc_item *take = lc_script_cache(script, block->product, -1, LC_SCOPE_FRAGMENT, "local");
   lc_script_reverse_compute_at(script, take, warp_loop);
+  lc_script_reverse_compute_at(script, block->epilogue, warp_loop);
   lc_script_reverse_compute_at(script, store, warp_loop);
   lc_item *sides[2];
   if (!lc_find_sides(script, store, sides)) {
@@ -36,7 +37,9 @@ lc_item *lc_place_sums(const lc_block_tile *block, lc_item *warp_loop) {
   loops[4] = sides[1];
   lc_script_reorder(script, loops, 5);
   lc_item *threads = lc_script_fuse(script, loops + 2, 2);
+  lc_script_compute_at(script, block->epilogue, threads);
   lc_script_compute_at(script, take, threads);
+  lc_write_out(script, block->epilogue, 0);
   lc_script_mark(script, loops[0], LC_LOOP_UNROLLED);
   lc_script_mark(script, loops[1], LC_LOOP_UNROLLED);
   lc_script_mark(script, threads, LC_LOOP_THREAD_X);

@@ -102,6 +102,27 @@ def _through(body: Any, narrow: dict[Any, Any]) -> Any:
     return tvm_ffi.structural_map(body, kinds)
 
 
+def _from_wide_extremes(body: Any, narrow_dtypes: set[str]) -> Any:
+    """TVM shares a maximum among threads only if it starts from its own type's lowest value."""
+    extremes = {tirx.max_value(each).value for each in narrow_dtypes}
+
+    def block(node: Any) -> Any:
+        init = node.init
+        start = init.value if isinstance(init, tirx.BufferStore) else None
+        if not (isinstance(start, tirx.FloatImm) and abs(start.value) in extremes):
+            return node
+        update = getattr(node.body, "value", None)
+        if not isinstance(update, tirx.Min if start.value > 0 else tirx.Max):
+            return node
+        extreme = (tirx.max_value if start.value > 0 else tirx.min_value)(str(start.ty.dtype))
+        store = tirx.BufferStore(init.buffer, extreme, init.indices)
+        return tvm_ffi.structural_map(
+            node, [(tirx.BufferStore, lambda s: store if s.same_as(init) else s)]
+        )
+
+    return tvm_ffi.structural_map(body, [(s_tir.SBlock, block)])
+
+
 def _starts_afresh(body: Any, buffer: Any) -> bool:
     """Whether its first use is a plain reduction into all of it, so that no old value counts."""
     statements = body.seq if isinstance(body, tirx.SeqStmt) else [body]
@@ -172,7 +193,8 @@ def widened(function: tirx.PrimFunc, as_reference: bool = False) -> tirx.PrimFun
             kept[-1] = twin
         elif is_parameter or all(_is_moved(each, narrow) for each in values):
             kept[-1] = narrow[new] = twin
-    body = _through(root.body, narrow)
+    dtypes = set() if as_reference else {str(each.dtype) for each in buffers}
+    body = _through(_from_wide_extremes(root.body, dtypes), narrow)
     statements = [*before, *(body.seq if isinstance(body, tirx.SeqStmt) else [body]), *after]
     parameters, allocated = kept[: len(function.params)], kept[len(function.params) :] + scratch
     body = tirx.SeqStmt(statements) if statements[1:] else statements[0]

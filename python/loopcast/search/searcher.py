@@ -1,7 +1,9 @@
 """One task's search. src/search/search.h describes it."""
 
+import collections
 import dataclasses
 import functools
+import itertools
 import time
 import weakref
 from collections.abc import Iterable, Sequence
@@ -20,6 +22,8 @@ from loopcast.workloads.program import Program
 
 # Rounds in a row in which TVM refuses all that is proposed, after which the search ends.
 _PATIENCE = 4
+# One of TVM's sketches is given up after so many refusals, unless it has had a valid program.
+_MOST_REFUSALS = 3
 ANY_ARM = -1
 
 
@@ -79,6 +83,8 @@ class Searcher:
         self._seconds = 0.0
         self._corrected = 0
         self._accepted: set[int] = set()  # Sketches of which TVM has replayed a program.
+        self._refusals = collections.Counter[int]()
+        self._retired: set[int] = set()
 
     def exclude(self, fingerprints: Iterable[int]) -> None:
         for fingerprint in fingerprints:
@@ -92,8 +98,11 @@ class Searcher:
         self._corrected += fingerprint != expected
         if schedule:
             self._accepted.add(sketch)
-        elif self._sketches.is_mapped(sketch) and sketch not in self._accepted:
-            library.retire(self._handle, sketch)
+        elif sketch not in self._accepted:
+            self._refusals[sketch] += 1
+            if self._sketches.is_mapped(sketch) or self._refusals[sketch] >= _MOST_REFUSALS:
+                self._retired.add(sketch)
+                library.retire(self._handle, sketch)
         if fingerprint is None or fingerprint in self._seen:
             return None
         self.exclude([fingerprint])
@@ -116,7 +125,9 @@ class Searcher:
         `spent` is the share of the budget that is used, or None for only the most promising.
         """
         proposals: list[Proposal] = []
-        for _ in range(_PATIENCE):
+        for attempt in itertools.count():
+            if attempt >= _PATIENCE + _MOST_REFUSALS * len(self._retired):  # Others get their turn.
+                break
             start = time.perf_counter()
             found = library.propose(self._handle, count, -1.0 if spent is None else spent, arm)
             self._seconds += time.perf_counter() - start

@@ -15,6 +15,7 @@ from loopcast.engine.run import Run
 from loopcast.lowering.cuda import compile_source
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prepacking import split_packing
+from loopcast.lowering.widening import widened
 from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import LOCAL_CPU
 from loopcast.model.network import Network
@@ -66,6 +67,13 @@ def test_a_random_program_is_right_and_keeps_to_its_registers(seed):
     report = executed.check.report
     assert report["matrix_passes"] == report["matrix_requests"]
     assert (report["matrix_requests"] > 0) == (kind == MMA)
+
+
+@needs_compiler
+def test_each_pair_of_sums_is_cast_from_its_own_registers():
+    function = widened(module_of("gemm:m=32,n=32,k=64,dtype=float16")["main"])
+    schedule = drawn(function, "a100", MMA, **SMALL_WARPS, **IN_PLACE)[1]
+    assert "*(half2*)(matmul" in execute(function, "a100", schedule).source
 
 
 @needs_compiler

@@ -3,11 +3,12 @@
 import re
 
 import pytest
-from tvm import te, topi
+from tvm import te, tirx, topi
 
 from executed import drawn, execute, first_choice, needs_compiler, texts_by_term
 from loopcast import Program
 from loopcast.lowering.cuda import compile_source
+from loopcast.lowering.widening import widened
 from loopcast.search.space import mapped_candidates
 from mapped import A100, sketches_of
 from support import CASES, module_of
@@ -26,7 +27,8 @@ POSITIVE = function_of(lambda x: te.compute(x.shape, lambda i: x[i] > 0), (64,))
 DRAWS = [
     (ROWS, "softmax:rows=6,width=200", {"run": 4, "threads": 16}),
     (ROWS, "softmax:rows=1,width=1001", {}),
-    (ROWS, ATTENTION, {"run": 2, "rows": 2}),
+    (ROWS, widened(function_of(topi.nn.softmax, (4, 127), "float16")), {"threads": 64}),
+    (ROWS, ATTENTION, {"rows": 2}),
     (ROWS, "layernorm:rows=4,width=1000", {"run": 4, "threads": 64, "rows": 2}),
     (ROWS, "rmsnorm:rows=3,width=72,dtype=float16", {"run": 8}),
     (ROWS, "gemv:m=10,k=1040,dtype=int8,out_dtype=int32,epilogue=bias_relu", {"run": 16}),
@@ -35,7 +37,7 @@ DRAWS = [
     (VECTORS, "gemm:m=1,n=64,k=96,epilogue=bias", {"run": 4, "threads": 8, "parts": 8}),
     (VECTORS, "reduce:rows=64,width=32,over=rows", {"run": 4, "threads": 4, "parts": 2}),
     (VECTORS, "depthwise:channels=12,side=5,layout=nhwc,stride=2,epilogue=bias_relu", {"run": 4}),
-    (VECTORS, "pool2d:channels=3,side=6,stride=1", {"run": 2}),
+    (VECTORS, "pool2d:channels=3,side=6,stride=1", {}),
     (VECTORS, HEADS, {"run": 4, "threads": 4}),
     (VECTORS, POSITIVE, {"run": 8}),
 ]
@@ -59,6 +61,23 @@ def test_a_softmax_reads_its_row_once_in_vectors_and_takes_one_exp():
     accesses = re.findall(rb"(ld|st)\.global\S*?(\.v4)?\.[fub]32", image)
     assert accesses == [(b"ld", b".v4")] * 3 + [(b"st", b".v4")] * 3
     assert image.count(b"ex2.approx") == 384 // 32
+
+
+def test_no_thread_holds_a_single_element():
+    with pytest.raises(StopIteration):
+        drawn("softmax:rows=4,width=127", "a100", ROWS, threads=128)
+
+
+def peak_from_zero(x):
+    reducer = te.comm_reducer(lambda a, b: te.max(a, b), lambda dtype: tirx.const(0, dtype))
+    j = te.reduce_axis((0, x.shape[1]))
+    return te.compute(x.shape[:1], lambda i: reducer(x[i, j], axis=j))
+
+
+def test_sketches_that_tvm_keeps_refusing_give_way_to_the_others():
+    function = function_of(peak_from_zero, (64, 4096))
+    assert not len(sketches_of(function, A100))
+    assert "threadIdx.x" in first_choice(function, "a100").candidate.sch.mod.script()
 
 
 @pytest.mark.parametrize(
@@ -100,8 +119,8 @@ def test_the_model_prefers_whole_vectors(name):
 
 def test_explanations_tell_of_narrow_accesses_and_shared_rows():
     narrow, wide = (
-        texts_by_term(drawn("softmax", "a100", ROWS, run=run, threads=threads)[0], "a100")
-        for run, threads in [(1, 128), (4, 32)]
+        texts_by_term(drawn(f"softmax:width={width}", "a100", ROWS, threads=threads)[0], "a100")
+        for width, threads in [(895, 128), (896, 32)]
     )
     assert "4 bytes at a time, where a vector has 16" in narrow["memory_instructions"]
     assert "at a time" not in wide["memory_instructions"]
