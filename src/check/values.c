@@ -89,9 +89,9 @@ static double median(double *values, int count) {
     int up = low;
     int down = high;
     while (up <= down) {
-      for (; values[up] < pivot; up++) {
+      for (; up < high && values[up] < pivot; up++) {
       }
-      for (; values[down] > pivot; down--) {
+      for (; down > low && values[down] > pivot; down--) {
       }
       if (up <= down) {
         const double moved = values[up];

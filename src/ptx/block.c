@@ -147,6 +147,7 @@ static void add_path(lc_ptx_warp *warp, lc_ptx_path path) {
     }
   }
   if (path.lanes) {
+    // NOLINTNEXTLINE(*ArrayBound): each path has a lane of its own.
     warp->paths[warp->path_count++] = path;
   }
 }

@@ -143,9 +143,10 @@ static bool read_operands(reader *state, lc_ptx_cursor *cursor, lc_ptx_instructi
     const bool is_vector = lc_ptx_accept(cursor, "{");
     do {
       if (in->operand_count == kMostOperands ||
-          !lc_ptx_take_operand(&state->names, cursor, in, &operands[in->operand_count++])) {
+          !lc_ptx_take_operand(&state->names, cursor, in, &operands[in->operand_count])) {
         return false;
       }
+      in->operand_count++;
       in->groups[in->group_count]++;
     } while (lc_ptx_accept(cursor, is_vector ? "," : "|"));
     if (is_vector && !lc_ptx_accept(cursor, "}")) {

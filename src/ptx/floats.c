@@ -158,11 +158,11 @@ static LC_PTX_HANDLER(compute_lanes) {
     for (int at = 0; at < type.bits * type.count; at += type.bits) {
       double sources[3] = {0};
       for (int i = 1; i < in->operand_count; i++) {
-        sources[i - 1] = source_of(in, type, lc_ptx_get(warp, &in->operands[i], lane) >> at);
+        sources[i - 1] = source_of(in, type, lc_ptx_get(warp, &in->operands[i], lane) >> at % 64);
       }
       result |= in->operation == LC_PTX_TESTP
                     ? passes_test(in, sources[0])
-                    : result_of(in, compute(in, sources[0], sources[1], sources[2])) << at;
+                    : result_of(in, compute(in, sources[0], sources[1], sources[2])) << at % 64;
     }
     lc_ptx_put(warp, in->operands, lane, result);
   }
@@ -173,7 +173,7 @@ LC_PTX_HANDLER(lc_ptx_float) {
 }
 
 static uint64_t largest_of(lc_ptx_type type) {
-  return UINT64_MAX >> (64 - type.bits + (type.kind == LC_PTX_SIGNED));
+  return UINT64_MAX >> (64 - type.bits + (type.kind == LC_PTX_SIGNED)) % 64;
 }
 
 static uint64_t least_of(lc_ptx_type type) {
@@ -183,7 +183,8 @@ static uint64_t least_of(lc_ptx_type type) {
 // It saturates. NaN gives 0, or the least signed value where either type has 64 bits.
 static uint64_t integer_of(lc_ptx_type to, lc_ptx_type from, double whole) {
   if (isnan(whole)) {
-    return to.bits == 64 || from.bits == 64 ? 1ULL << (to.bits - 1) : 0;
+    return to.bits == 64 || from.bits == 64 ? (largest_of(to) >> (to.kind == LC_PTX_UNSIGNED)) + 1
+                                            : 0;
   }
   if (whole >= (double)largest_of(to)) {
     return largest_of(to);
@@ -234,7 +235,7 @@ static LC_PTX_HANDLER(convert_lanes) {
     if (to.count == 2) {
       const uint64_t upper = in->operand_count == 3 ? lc_ptx_get(warp, &in->operands[1], lane)
                                                     : last >> in->types[1].bits;
-      result |= convert(in, upper) << to.bits;
+      result |= convert(in, upper) << (to.bits == 8 ? 8 : 16);
     }
     lc_ptx_put(warp, in->operands, lane, lc_ptx_as(to, result));
   }

@@ -111,10 +111,11 @@ void lc_ptx_add_products(const lc_ptx_instruction *in, const int16_t *shape, con
                          const float *b, int stride, lc_ptx_tile *sums) {
   float products[LC_PTX_MOST_ELEMENTS];
   const int count = shape[0] * shape[1];
+  memset(products, 0, count * sizeof *products);
   multiply(shape, a, b, stride, products);
   if (in->types[0].kind & LC_PTX_REAL) {
     for (int i = 0; i < count; i++) {
-      sums->floats[i] += products[i];  // NOLINT(clang-analyzer-core.uninitialized.Assign)
+      sums->floats[i] += products[i];
     }
     return;
   }

@@ -208,7 +208,7 @@ LC_PTX_HANDLER(lc_ptx_move) {
     for (int i = 0; i < sources; i++) {
       const lc_ptx_operand *source = &in->operands[in->writes + i];
       const uint64_t part = lc_ptx_get(warp, source, lane) ^ source->is_negated;
-      whole |= (part & low_bits(bits / sources)) << bits / sources * i;
+      whole |= (part & low_bits(bits / sources)) << bits / sources * i % 64;
     }
     whole = lc_ptx_as(in->types[0], whole);
     for (int i = 0; i < in->writes; i++) {

@@ -8,10 +8,12 @@
 
 enum { LC_PTX_MOST_THREADS = 1024, LC_PTX_WIDEST_ACCESS = 16, LC_PTX_MOST_PRODUCTS = 128 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `lane` is a name that they declare.
 #define LC_PTX_EACH_LANE(lane) for (int lane = 0; lane < LC_PTX_LANES; lane++)
 // Only the lanes in `mask`.
 #define LC_PTX_EACH_ACTIVE(lane, mask) \
   for (uint32_t rest_ = (mask), lane; rest_ && (lane = __builtin_ctz(rest_), 1); rest_ &= rest_ - 1)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // A stamp says who touched a cell of memory, and when: the thread in its low ten bits, then two
 // flags, then a clock that every barrier advances. 0 is never.

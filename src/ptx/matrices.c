@@ -86,7 +86,7 @@ static void move_matrices(lc_ptx_warp *warp, const lc_ptx_instruction *in) {
   const bool is_load = in->operation == LC_PTX_LDMATRIX;
   const lc_ptx_operand *address = &in->operands[in->writes];
   const bool transposes = LC_PTX_HAS(in, trans);
-  uint16_t rows[LC_PTX_LANES][8];
+  uint16_t rows[LC_PTX_LANES][8] = {{0}};
   if (warp->block->bank_report) {
     lc_ptx_count_banks(warp, in, address, ~0U >> (32 - 8 * in->vector), sizeof *rows);
   }

@@ -99,6 +99,7 @@ static bool sample_corners(run *state, int number, double limit) {
   const lc_ptx_tensor *tensor = &state->tensors[number];
   lc_ptx_version *version = state->latest[number];
   const int axes = (int)lc_min(tensor->rank, kMostCornerAxes);
+  // NOLINTNEXTLINE(*NullDereference): the tensors are among the buffers.
   if (!version->launch || !version->launch->is_mapped || !version->bytes) {
     return true;
   }

@@ -11,6 +11,7 @@ enum {
   kMostColumns = 256,
   kDepthBytes = 32,
   kChunkBytes = 16,
+  kChunkWords = kChunkBytes / 4,
   kCoreRows = 8,  // Chunks of as many rows make up a core matrix.
   kMostChunks = kMostColumns * kDepthBytes / kChunkBytes,
 };
@@ -124,7 +125,7 @@ static bool read_chunks(lc_ptx_warp *warp, const lc_ptx_product *product, const 
       return false;
     }
     if (words) {
-      memcpy(words + chunk * kChunkBytes / sizeof *words, block->shared + address, kChunkBytes);
+      memcpy(&words[chunk * kChunkWords], block->shared + address, kChunkBytes);
     }
   }
   return true;
@@ -133,7 +134,6 @@ static bool read_chunks(lc_ptx_warp *warp, const lc_ptx_product *product, const 
 // Both factors go to row-major tiles, as lc_ptx_add_products takes them.
 static bool load_factor(lc_ptx_warp *warp, const lc_ptx_product *product, lc_ptx_role role,
                         float *values) {
-  enum { kChunkWords = kChunkBytes / 4 };
   const lc_ptx_instruction *in = product->in;
   const lc_ptx_type type = in->types[1 + role];
   const layout factor = layout_of(warp, product, role);

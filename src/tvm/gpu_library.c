@@ -48,7 +48,7 @@ static const char *take_bytes(stream *in, uint64_t count, uint64_t size) {
 static uint64_t take_count(stream *in) {
   uint64_t count = 0;
   const char *bytes = take_bytes(in, 1, sizeof count);
-  if (bytes) {
+  if (!in->is_short) {
     memcpy(&count, bytes, sizeof count);
   }
   in->is_short |= count > (uint64_t)(in->end - in->at);
@@ -283,9 +283,9 @@ lc_status lc_gpu_library_open(const char *path, lc_gpu_library **library, lc_err
 }
 
 static const DLTensor *tensor_of(const TVMFFIAny *value) {
-  return value->type_index == kTVMFFITensor        ? (const DLTensor *)(value->v_obj + 1)
-         : value->type_index == kTVMFFIDLTensorPtr ? value->v_ptr
-                                                   : NULL;
+  return value->type_index == kTVMFFITensor && value->v_obj ? (const DLTensor *)(value->v_obj + 1)
+         : value->type_index == kTVMFFIDLTensorPtr          ? value->v_ptr
+                                                            : NULL;
 }
 
 static int64_t bytes_of(const DLTensor *tensor) {
