@@ -1,23 +1,16 @@
 """Refuses a workload whose check would not fit in memory."""
 
 import math
-import os
-import resource
 
 import tvm
 from tvm import tirx
 
 from loopcast.base.errors import InputError
+from loopcast.targets.host import memory_bytes
 from loopcast.workloads.workload import Workload
 
 # A check holds the arguments, a copy of them, and one more of the largest.
 _COPIES_OF_ARGUMENTS = 4
-
-
-def _memory_bytes() -> float:
-    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return physical if cap == resource.RLIM_INFINITY else min(physical, cap)
 
 
 def require_memory(workload: Workload) -> None:
@@ -28,7 +21,7 @@ def require_memory(workload: Workload) -> None:
         for each in types
         if isinstance(each, tirx.BufferType)
     )
-    if needed > (most := _memory_bytes() / _COPIES_OF_ARGUMENTS):
+    if needed > (most := memory_bytes() / _COPIES_OF_ARGUMENTS):
         raise InputError(
             f"The arguments of {workload.name} take {needed / 1e9:,.1f} GB. The limit is a quarter "
             f"of the memory here, {most / 1e9:.1f} GB. Tune a smaller size."

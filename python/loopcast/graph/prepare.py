@@ -16,7 +16,7 @@ from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
-from loopcast.graph.bindings import BUILDING, calls_of, operator_of
+from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize
 from loopcast.graph.operators import DEFINITIONS
@@ -24,7 +24,9 @@ from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.runnable import as_runnable
+from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
 from loopcast.lowering.widening import has_narrow_sums, widened
+from loopcast.targets.x86 import as_compiled
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # On a GPU that makes a window's rows plain copies, which can be asynchronous.
@@ -127,6 +129,16 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
+def _with_cpu_check(module: tvm.IRModule) -> tvm.IRModule:
+    """It comes last, as a pass would drop a call whose result is not used."""
+    call = tvm.ir.Call(relax.ExternFunc(CPU_CHECK), [], ty_args=[relax.TupleType([])])
+    for name, function in relax_functions(module):
+        first = relax.BindingBlock([relax.VarBinding(relax.Var("_", relax.TupleType([])), call)])
+        body = relax.SeqExpr([first, *function.body.blocks], function.body.body)
+        module[name] = relax.Function(function.params, body, function.ret_ty, False, function.attrs)
+    return transform.Normalize()(module)
+
+
 def _with_default_schedules(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     """Those that a task's original is checked with. TVM's own pass fails on two statements."""
     for name, function in module.functions_items():
@@ -160,14 +172,20 @@ def export(
     passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
     passes += [functools.partial(_with_default_schedules, target=target)] if is_gpu else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
-    passes += [_with_host_code] if extras else []
+    passes += [_with_host_code] if extras or not is_gpu else []
+    passes += [] if is_gpu else [_with_cpu_check]
     with building_for(module, target):
-        executable = relax.build(_run(module, target, passes), target, relax_pipeline=None)
+        lowered, pipelines = (
+            _run(module, target, passes),
+            {"relax_pipeline": None, "tir_pipeline": PIPELINE},
+        )
+        executable = relax.build(lowered, as_compiled(target), **pipelines)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
         imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)
+        check = [] if is_gpu else [write_cpu_check(target, Path(objects), is_kernel=False)]
         executable.export_library(
             str(path),
-            addons=[*map(str, extras)],
+            addons=[*map(str, [*extras, *check])],
             workspace_dir=objects,
             fpack_imports=(lambda *_: str(imports)) if imports else None,
             options=["-Wl,--build-id=none"],  # It would hash all the weights.

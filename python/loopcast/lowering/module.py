@@ -11,6 +11,10 @@ def packing_symbol(symbol: str) -> str:
     return f"{symbol}_pack"
 
 
+def as_entry(function: tirx.PrimFunc, symbol: str) -> tirx.PrimFunc:
+    return function.with_attr("global_symbol", symbol).with_attr("tirx.is_entry_func", True)
+
+
 def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
     """Its `main` is named `symbol`, so that many kernels' objects can be linked together.
 
@@ -25,5 +29,5 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
         main, name = packing.kernel, packing_symbol(symbol)
         functions[name] = packing.pack.with_attr("global_symbol", name)
     if symbol != "main":
-        main = main.with_attr("global_symbol", symbol).with_attr("tirx.is_entry_func", True)
+        main = as_entry(main, symbol)
     return tvm.IRModule({symbol: main, **functions}, module.attrs)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 
 
 def view_of(tensor: tvm.runtime.Tensor) -> np.ndarray:
@@ -18,6 +19,25 @@ def view_of(tensor: tvm.runtime.Tensor) -> np.ndarray:
     memory: Any = (ctypes.c_char * (count * bits // 8)).from_address(tensor.data_ptr())
     memory.owner = tensor
     return np.frombuffer(memory, str(tensor.dtype)).reshape(tensor.shape)
+
+
+def tensor_over(array: np.ndarray) -> tvm.runtime.Tensor:
+    """Shares a contiguous array's memory, in the same way."""
+    if array.dtype.isbuiltin == 1:
+        return tvm_ffi.from_dlpack(array)
+    memory = tvm_ffi.from_dlpack(array.reshape(-1).view("uint8"))
+    return memory._create_view(array.shape, array.dtype.name)
+
+
+def arrays_of(result: Any) -> list[np.ndarray]:
+    """Copies of all that a Relax function gave."""
+    if isinstance(result, tvm.runtime.Tensor):
+        return [result.numpy()]
+    if isinstance(result, tvm.runtime.ShapeTuple):
+        return [np.array([*result], "int64")]
+    if isinstance(result, np.ndarray | int | float):
+        return [np.asarray(result)]
+    return [array for each in result for array in arrays_of(each)]
 
 
 def including(symbol: str, path: Path, alignment: int) -> list[str]:

@@ -14,6 +14,7 @@ import tvm
 from tvm.script import tirx as T
 
 _PR_SET_PDEATHSIG = 1
+_MASK_BYTES = 512
 
 
 def guard_library(threads: int) -> Path:
@@ -31,12 +32,20 @@ def guard_library(threads: int) -> Path:
         T.call_extern("int32", "prctl", _PR_SET_PDEATHSIG, T.int64(kill))
         if threads > 0:
             T.call_extern("int32", "putenv", setting)
+        # TVM would pin every server on a host to the same first cores.
+        T.call_extern("int32", "setenv", "TVM_BIND_THREADS", "0", 0)
+
+    @T.prim_func(s_tir=True)
+    def allowed_cpus() -> T.int32:
+        mask = T.alloc_buffer((_MASK_BYTES,), "uint8")
+        T.call_extern("int32", "sched_getaffinity", 0, T.int64(_MASK_BYTES), mask.data)
+        return T.call_extern("int32", "__sched_cpucount", T.int64(_MASK_BYTES), mask.data)
 
     @T.prim_func(s_tir=True)
     def end_after(seconds: T.int32) -> None:
         T.call_extern("int32", "alarm", seconds)
 
     own = path.with_stem(f"guard-of-{os.getpid()}")  # Other children may be making it too.
-    module = tvm.IRModule({"start": start, "end_after": end_after})
+    module = tvm.IRModule({"start": start, "end_after": end_after, "allowed_cpus": allowed_cpus})
     tvm.tirx.build(module, "llvm").export_library(str(own))
     return own.replace(path)

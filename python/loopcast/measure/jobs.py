@@ -16,7 +16,8 @@ from tvm.target import Target
 
 from loopcast.base.native import library
 from loopcast.lowering.cuda import DeviceCode, building_for
-from loopcast.lowering.module import lowered, packing_symbol
+from loopcast.lowering.module import as_entry, lowered, packing_symbol
+from loopcast.lowering.safety import C_LIBRARIES, ENTRY, PIPELINE
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
@@ -27,10 +28,8 @@ from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
 from loopcast.targets.devices import local_gpu, nearest_gpu
 from loopcast.targets.hardware import baseline_cpu
+from loopcast.targets.x86 import as_compiled
 from loopcast.workloads.workload import load_workload
-
-# All that a kernel calls. Reading the C++ library too would take most of the link's time.
-_C_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
 
 
 def warm_up() -> None:
@@ -42,7 +41,7 @@ def warm_up() -> None:
 def _compiled(module: tvm.IRModule, target: Target, unchecked: bool) -> tvm.runtime.Module:
     """The checks of its arguments are a third of a small function's code."""
     with building_for(module, target, **{"tirx.disable_assert": unchecked}):
-        return tvm.tirx.build(module, target)
+        return tvm.tirx.build(module, as_compiled(target), PIPELINE)
 
 
 def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -> None:
@@ -50,13 +49,15 @@ def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -
     functions = {name.name_hint: each for name, each in module.functions.items()}
     packing = functions.pop(name := packing_symbol(job["symbol"]), None)
     objects = [str(path.with_suffix(".o"))]  # The first one's entry function becomes `main`.
-    kernel = module if packing is None else tvm.IRModule(functions, module.attrs)
+    if "main" in functions:
+        functions[ENTRY] = as_entry(functions.pop("main"), ENTRY)
+    kernel = tvm.IRModule(functions, module.attrs)
     _compiled(kernel, target, job["unchecked"]).write_to_file(objects[0])
     if packing is not None:
         objects.append(str(path.with_suffix(".pack.o")))
         hasty = baseline_cpu(target, optimization=1)
         _compiled(tvm.IRModule({name: packing}), hasty, True).write_to_file(objects[1])
-    create_shared(str(path), [*objects, *_C_LIBRARIES])
+    create_shared(str(path), [*objects, *C_LIBRARIES])
 
 
 def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path, is_draft: bool) -> None:
@@ -71,7 +72,7 @@ def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path, is_draft: 
     # With one target, it has one device module at most.
     path.with_suffix(".gpu").write_bytes(b"".join(code.modules))
     with tempfile.TemporaryDirectory() as folder:
-        create_shared(str(path), [host, str(code.write_source(Path(folder))), *_C_LIBRARIES])
+        create_shared(str(path), [host, str(code.write_source(Path(folder))), *C_LIBRARIES])
 
 
 def _build(job: Job) -> float:
@@ -96,7 +97,8 @@ def _describe(job: Job, link: Link) -> Job | None:
             mcpu = str(link.function("target.llvm_get_system_cpu")())
         except AttributeError:  # A server with TVM's runtime alone.
             mcpu = "generic"
-        return {"mcpu": mcpu, "cores": link.function("runtime.NumThreads")()}
+        cores = min(link.function("runtime.NumThreads")(), link.allowed_cpus())
+        return {"mcpu": mcpu, "cores": cores}
     if not device.exist:
         return None
     if not job["tracker"]:

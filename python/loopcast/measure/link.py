@@ -14,9 +14,11 @@ from loopcast.measure import board as slots
 from loopcast.measure.guard import guard_library
 from loopcast.measure.tracker import Tracker
 from loopcast.measure.worker import Job
+from loopcast.targets.pool import size_pool
 
 # For waiting on a busy server, starting CUDA, sending arguments, or compiling a kernel on loading.
 _SETUP_SECONDS = 120.0
+_FASTEST_CORES = 1
 
 
 class SessionLost(Exception):
@@ -33,8 +35,13 @@ class Link:
             os.environ["TVM_NUM_THREADS"] = str(job["threads"])
         if job["kind"] == "compare":  # Spinning threads would take cores from other tasks.
             os.environ["TVM_THREAD_POOL_SPIN_COUNT"] = "0"
-        if len(os.sched_getaffinity(0)) < (os.cpu_count() or 1):
-            os.environ["TVM_BIND_THREADS"] = "0"  # TVM would pin its pool outside allowed cores.
+
+    def start_pool(self, threads: int, is_timed: bool) -> int:
+        """Gives how many threads it has. Jobs that are not timed run side by side, unpinned."""
+        allowed = os.sched_getaffinity(0)
+        self.function("runtime.NumThreads")()  # It starts just so many, and pins this thread.
+        os.sched_setaffinity(0, allowed)
+        return size_pool(threads, is_timed)
 
     def step(self, kernel: int, seconds: float = _SETUP_SECONDS) -> None:
         """Announces work that may take this long, and whose failure is this kernel's."""
@@ -46,6 +53,9 @@ class Link:
 
     def function(self, name: str) -> Any:
         return tvm.get_global_func(name)
+
+    def allowed_cpus(self) -> int:
+        return len(os.sched_getaffinity(0))
 
     def check(self) -> None:
         """Raises if the link itself is what failed."""
@@ -67,6 +77,11 @@ class _RemoteLink(Link):
         # Soon after our supervisor gives up, so that a kernel that hangs does not keep the server.
         self._end_after(math.ceil(min(seconds, 1e6)) + 2)
 
+    def start_pool(self, threads: int, is_timed: bool) -> int:
+        """The count is named, or TVM would use only the cores with the highest clock."""
+        self.function("runtime.config_threadpool")(_FASTEST_CORES, threads)
+        return self.function("runtime.NumThreads")()
+
     def load(self, path: str) -> tvm.runtime.Module:
         self._uploads += 1
         name = f"{self._uploads}{Path(path).suffix}"
@@ -75,6 +90,9 @@ class _RemoteLink(Link):
 
     def function(self, name: str) -> Any:
         return self._session.get_function(name)
+
+    def allowed_cpus(self) -> int:
+        return self._guard["allowed_cpus"]()
 
     def check(self) -> None:
         try:
@@ -90,8 +108,9 @@ def linked(job: Job, board: np.ndarray) -> Iterator[Link]:
         link.step(-1)
         if job["kind"] != "describe" and not job["interpreted"] and not link.device.exist:
             raise RuntimeError("TVM finds no CUDA GPU")
-        if job["threads"] and (started := link.function("runtime.NumThreads")()) != job["threads"]:
-            raise RuntimeError(f"TVM's pool has {started} threads, not {job['threads']}")
+        threads = job["threads"]
+        if threads and (started := link.start_pool(threads, job.get("timed", False))) != threads:
+            raise RuntimeError(f"TVM's pool has {started} threads, not {threads}")
         yield link
     except Exception:
         link.check()

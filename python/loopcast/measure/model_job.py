@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tvm
 from tvm import relax
 
+from loopcast.lowering.tensors import arrays_of
 from loopcast.measure.array_files import read_arrays, write_arrays
 from loopcast.measure.interpreter import InterpretedLibrary
 from loopcast.measure.link import Link
@@ -21,16 +21,6 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
 # A turn is this long at least.
 _TURN_SECONDS = 0.002
 _IDLE_POLL_SECONDS, _MOST_IDLE_POLLS = 0.002, 200
-
-
-def _flattened(value: Any) -> list[np.ndarray]:
-    if isinstance(value, tvm.runtime.Tensor):
-        return [value.numpy()]
-    if isinstance(value, tvm.runtime.ShapeTuple):
-        return [np.array([*value], "int64")]
-    if isinstance(value, np.ndarray | int | float):
-        return [np.asarray(value)]
-    return [array for each in value for array in _flattened(each)]
 
 
 class _Library:
@@ -60,7 +50,7 @@ def _write_outputs(job: Job, link: Link) -> int:
     call = _Library(job, link).outputs if "path" in job else onnxruntime_call(job, exact=True)
     for path in job["outputs"]:
         link.step(0, job["timeout"])
-        write_arrays(path, _flattened(call()))
+        write_arrays(path, arrays_of(call()))
     return len(job["outputs"])
 
 

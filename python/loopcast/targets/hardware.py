@@ -14,6 +14,8 @@ from tvm.target import Target
 
 from loopcast.base.errors import DataError, InputError, data_errors, gist, unknown_name
 from loopcast.base.native import library
+from loopcast.targets.host import cpu_quota, physical_cores
+from loopcast.targets.x86 import masked_features
 
 # A server does not tell how many it has.
 _MOST_THREADS = 1024
@@ -22,12 +24,8 @@ _STATIC_SHARED_BYTES = 48 * 1024
 
 
 def usable_cores() -> int:
-    """Physical cores that this process may run on."""
-    cores = set()
-    for cpu in os.sched_getaffinity(0):
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        cores.add(siblings.read_text() if siblings.exists() else str(cpu))
-    return len(cores)
+    """Physical cores that this process may keep busy. Threads past a quota are stopped in turn."""
+    return max(int(min(len(physical_cores()), cpu_quota())), 1)
 
 
 @functools.cache
@@ -105,6 +103,8 @@ def cpu_target(
     settings = target_settings(target or "llvm")
     if "mcpu" not in settings and "mattr" not in settings:
         settings["mcpu"] = (remote or describe_local())["mcpu"]
+        if masked := not remote and masked_features(Target(settings)):
+            settings["mattr"] = [f"-{name}" for name in masked]
     known = [str(name) for name in tvm.target.codegen.llvm_get_cpu_archlist(Target("llvm"))]
     if settings.get("mcpu", "generic") not in [*known, "generic"]:
         raise unknown_name("mcpu for this machine", settings["mcpu"], known)

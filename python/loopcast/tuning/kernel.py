@@ -1,11 +1,13 @@
 """Tunes one kernel into a folder, which holds the best verified result at every moment."""
 
 import contextlib
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import tvm
 
+from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
 from loopcast.database.contents import schedule_digest
 from loopcast.engine.entries import describe_task
@@ -19,9 +21,11 @@ from loopcast.engine.task import WIDE_SUMS, Demand, Task
 from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Untunable
 from loopcast.lowering.marks import marked, unmarked
+from loopcast.lowering.safety import link_guarded
 from loopcast.lowering.widening import widened
 from loopcast.tuning.general import general_library
 from loopcast.workloads.program import Program
+from loopcast.workloads.signature import describe_arguments
 from loopcast.workloads.values import Binding, bind_values
 from loopcast.workloads.workload import Workload
 
@@ -50,7 +54,7 @@ class _Publisher:
     ) -> None:
         self._workload, self._binding, self._task = workload, binding, task
         self._run, self._folder, self._stack = run, folder, stack
-        self._general: dict[tuple[str, Trial | None], Path] = {}
+        self._linked: dict[tuple[str, Trial | None], Path] = {}
 
     def _general_library(self, binding: Binding) -> Path:
         task = self._task
@@ -62,13 +66,21 @@ class _Publisher:
         unbound = Workload(task.name, binding.fixing({}))
         return Original(unbound, self._run.target, self._stack).library
 
-    def _library(self) -> Path:
+    def _link(self) -> Path:
         task = self._task
-        if not self._binding:
-            return task.choice.kernel.path if task.choice else task.original.library
-        if (key := (task.variant.name, task.choice)) not in self._general:
-            self._general[key] = self._general_library(self._binding)
-        return self._general[key]
+        if self._binding:
+            built = self._general_library(self._binding)
+        else:
+            built = task.choice.kernel.path if task.choice else task.original.library
+        if not self._run.threads:
+            return built
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
+        return link_guarded(built.with_suffix(".o"), self._run.target, Path(folder))
+
+    def _library(self) -> Path:
+        if (key := (self._task.variant.name, self._task.choice)) not in self._linked:
+            self._linked[key] = self._link()
+        return self._linked[key]
 
     def _verification(self, is_finished: bool) -> Summary:
         task = self._task
@@ -97,6 +109,7 @@ class _Publisher:
             "input_digest": self._workload.digest,
             "schedule_digest": schedule_digest(choice.steps) if choice else None,
             "values": self._binding.values if self._binding else {},
+            "arguments": describe_arguments(self._workload.module["main"]),
             "search": task.search,
         }
         if seconds := entries["seconds"]:

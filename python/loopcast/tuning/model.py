@@ -169,6 +169,10 @@ class _Publisher:
             "workload": self._source.name,
             "input_digest": self._source.digest,
             "shapes": _shapes(self._source),
+            "arguments": [
+                {"name": name, "dtype": each.dtype.name, "shape": [*each.shape], "use": "input"}
+                for name, each in self._source.inputs.items()
+            ],
             "status": status,
             "reason": "none of its tasks got a schedule" if status == "original" else None,
             "predicted_seconds": total_seconds(tasks),

@@ -151,17 +151,13 @@ def _bundle(state: dict[str, Any] | None) -> list[str]:
 
 
 def tuning(summary: dict[str, Any], out: Path) -> str:
-    library, is_model = shlex.quote(str(out / "module.so")), "tasks" in summary
     lines = [*coverage_table(summary["tasks"]), ""] if summary.get("tasks") else []
     lines += headline(summary)
     lines += _search(summary["search"]) if summary.get("search") else []
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
-    use = " into a relax.VirtualMachine" if is_model else ""
-    if summary["threads"]:
-        use += f", and set TVM_NUM_THREADS={summary['threads']}"
-    elif not is_model:
-        use = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}"
-    lines.append(f"Load {library} with tvm.runtime.load_module{use}.")
+    has_source = not summary["threads"] and "tasks" not in summary
+    source = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}" * has_source
+    lines.append(f"Call it with loopcast.load({str(out)!r}){source}.")
     return printable([*lines, *_bundle(summary.get("bundle"))])
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tvm.s_tir import meta_schedule as ms
+from tvm.script import tirx as T
 
 import loopcast
 from cluster import HOST, Cluster, free_port, loaded_kernels, wait_until
@@ -18,22 +19,21 @@ from loopcast.measure import executor, timing, tracker
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
 from loopcast.targets.devices import describe_device
-from support import CPU, ROOT, calling, needs_no_gpu
+from support import CPU, ROOT, calling, module_of, needs_no_gpu
 
 DEVICE = str(ROOT / "configs" / "devices" / "zen3.yaml")
+CPUS = len(os.sched_getaffinity(0))
 GEMM = "gemm:m=32,n=64,k=48"
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TVM_BIND_THREADS", "0")  # The servers share this machine.
-        running = Cluster()
-        try:
-            running.steady = running.add_servers("steady", 2)
-            yield running
-        finally:
-            running.close()
+    running = Cluster()
+    try:
+        running.steady = running.add_servers("steady", 2)
+        yield running
+    finally:
+        running.close()
 
 
 @pytest.fixture
@@ -47,6 +47,24 @@ def libraries():
     yield build
     for path in paths:
         remove_artifact(path)
+
+
+def test_a_session_keeps_its_servers_affinity(cluster):
+    """TVM would leave a pool of one thread only the first CPU."""
+
+    @T.prim_func(s_tir=True)
+    def main(x: T.Buffer((1,), "int32")):
+        mask = T.alloc_buffer((128,), "uint8")
+        T.call_extern("int32", "sched_getaffinity", 0, T.int64(128), mask.data)
+        if T.call_extern("int32", "__sched_cpucount", T.int64(128), mask.data) != CPUS:
+            T.call_extern("int32", "abort")
+
+    (build,) = build_all([(module_of(main), CPU)], 60)
+    runner = loopcast.Runner(rpc=cluster.address, rpc_key="steady")
+    arguments = ms.arg_info.ArgInfo.from_prim_func(main)
+    (future,) = runner.run([ms.runner.RunnerInput(str(build.path), "cpu", arguments)])
+    remove_artifact(build.path)
+    assert future.result().error_msg is None
 
 
 def kill_in_a_race(server):

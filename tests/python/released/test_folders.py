@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -121,3 +122,14 @@ def test_tuning_resumes_and_loses_nothing(tmp_path, name):
     measured = {schedule_digest(json.loads(row["trace"])) for row in rows}
     assert {schedule for _, schedule in displaced} <= measured
     assert_computes(name, out / "module.so")
+
+
+@needs_avx2
+def test_load_calls_their_libraries_on_plain_arrays():
+    x, weight = floats(33, 16).reshape(-1)[1:513].reshape(32, 16), floats(16, 48)
+    loopcast.load(RELEASED / "kernel")(x, weight, out := np.empty((32, 48), "float32"))
+    np.testing.assert_allclose(out, x @ weight, atol=1e-4)
+    session = onnxruntime.InferenceSession(str(RELEASED / "model.onnx"))
+    x = floats(*session.get_inputs()[0].shape)
+    (expected,) = session.run(None, {"x": x})
+    np.testing.assert_allclose(loopcast.load(RELEASED / "model")(x), expected, atol=1e-4)

@@ -1,0 +1,1 @@
+"""`loopcast.load`: a tuning folder as a function on NumPy arrays."""

@@ -1,0 +1,108 @@
+"""From what a caller gives to arrays that a library can take."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopcast.base.errors import InputError, unknown_name
+
+# A vector that straddles two cache lines is slower to store.
+_LINE_BYTES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """An entry of a summary's `arguments`. A number has no shape; a free size is a name."""
+
+    name: str
+    dtype: str | None
+    shape: list[int | str] | None
+    use: str
+
+    def __str__(self) -> str:
+        return f"{self.dtype or 'an array'} of shape {_spelled(self.shape or ())}"
+
+
+def _spelled(shape: Sequence[int | str]) -> str:
+    return f"({', '.join(map(str, shape))})"
+
+
+def _by_name(
+    arguments: Sequence[Argument], values: Sequence[Any], named: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Fewer values than arguments skip the outputs."""
+    names = [each.name for each in arguments]
+    if len(values) > len(names):
+        raise InputError(f"It takes {', '.join(names) or 'nothing'}, and got {len(values)} values.")
+    inputs = [each.name for each in arguments if each.use != "output"]
+    given = dict(zip(inputs if len(values) <= len(inputs) else names, values, strict=False))
+    for name, value in named.items():
+        if name not in names:
+            raise unknown_name("argument", name, names)
+        if name in given:
+            raise InputError(f"'{name}' is given twice.")
+        given[name] = value
+    if missing := [name for name in inputs if name not in given]:
+        raise InputError(f"Also give {', '.join(map(repr, missing))}.")
+    return given
+
+
+def _array(argument: Argument, value: Any, sizes: dict[str, int]) -> np.ndarray:
+    """Adds the free sizes that it settles."""
+    assert argument.shape is not None
+    is_plain = isinstance(value, list | tuple | int | float)
+    array = np.asarray(value)
+    if is_plain and argument.dtype and np.can_cast(array.dtype, argument.dtype, "same_kind"):
+        array = np.asarray(value, argument.dtype)
+    fits = array.ndim == len(argument.shape) and all(
+        actual == (sizes.setdefault(size, actual) if isinstance(size, str) else size)
+        for size, actual in zip(argument.shape, array.shape, strict=True)
+    )
+    if not fits or array.dtype != (argument.dtype or array.dtype):
+        actual = f"{array.dtype} of shape {_spelled(array.shape)}"
+        raise InputError(f"'{argument.name}' must be {argument}, and is {actual}.")
+    if argument.use == "input":
+        return np.require(array, requirements=["C", "A", "W"])
+    if not (isinstance(value, np.ndarray) and array.flags.carray):
+        raise InputError(
+            f"'{argument.name}' is written, so it must be a contiguous, writable array."
+        )
+    return array
+
+
+def _fresh(argument: Argument, sizes: Mapping[str, int]) -> np.ndarray:
+    """Of zeros, since a kernel may leave some of an output as it was."""
+    shape = [sizes.get(n, -1) if isinstance(n, str) else n for n in argument.shape or ()]
+    if -1 in shape:
+        raise InputError(f"Also give '{argument.name}', whose shape the others do not settle.")
+    dtype = np.dtype(argument.dtype)
+    count = math.prod(shape) * dtype.itemsize
+    room = np.zeros(count + _LINE_BYTES, "uint8")
+    start = -room.ctypes.data % _LINE_BYTES
+    return room[start : start + count].view(dtype).reshape(shape)
+
+
+def bind(
+    arguments: Sequence[Argument], values: Sequence[Any], named: Mapping[str, Any]
+) -> list[Any]:
+    """A value for each argument, with new arrays for the outputs that are not given."""
+    given, sizes = _by_name(arguments, values, named), {}
+    for each in arguments:
+        if each.shape is None:
+            number = given[each.name] = np.asarray(given[each.name]).item()
+            sizes[each.name] = number
+    arrays = {
+        each.name: _array(each, given[each.name], sizes)
+        for each in arguments
+        if each.shape is not None and each.name in given
+    }
+    for each in arguments:
+        others = (array for name, array in arrays.items() if name != each.name)
+        is_written = each.use != "input" and each.name in arrays
+        if is_written and any(np.may_share_memory(arrays[each.name], other) for other in others):
+            raise InputError(f"'{each.name}' is written, so it may not overlap another argument.")
+    given |= arrays
+    return [given[each.name] if each.name in given else _fresh(each, sizes) for each in arguments]

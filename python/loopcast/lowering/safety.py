@@ -1,0 +1,105 @@
+"""What makes a CPU library safe to call: any alignment, and an error on the wrong CPU."""
+
+from pathlib import Path
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import tirx
+from tvm.support.cc import create_shared
+from tvm.target import Target
+from tvm.tirx.compilation_pipeline import register_tir_pipeline
+
+from loopcast.targets.x86 import FEATURES, features_of
+
+# For `tirx.build`.
+PIPELINE = "loopcast"
+# A lone kernel's own name, which leaves `main` free for the function that first checks the CPU.
+ENTRY = "kernel"
+CPU_CHECK = "loopcast_require_cpu"
+# All that a kernel calls. Reading the C++ library too would take most of the link's time.
+C_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
+
+# It is compiled for the baseline of x86-64, and so runs anywhere.
+_SOURCE = """\
+#include <stdint.h>
+#include <string.h>
+#ifdef __cplusplus
+extern "C" {{
+#endif
+void TVMFFIErrorSetRaisedFromCStr(const char *kind, const char *message);
+static char message[1024];
+#ifdef __x86_64__
+#include <cpuid.h>
+static void require(const char *name, unsigned leaf, unsigned subleaf, int at, int bit,
+                    unsigned state) {{
+  unsigned told[4] = {{0}}, saved = 0;
+  __get_cpuid(1, &told[0], &told[1], &told[2], &told[3]);
+  if (told[2] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  const int has_leaf = __get_cpuid_count(leaf, subleaf, &told[0], &told[1], &told[2], &told[3]);
+  if (has_leaf && (told[at] >> bit & 1) && (saved & state) == state) return;
+  strcat(message, *message ? ", " : "This library must be tuned again here. This CPU lacks: ");
+  strcat(message, name);
+}}
+#endif
+__attribute__((constructor)) static void find_missing(void) {{
+{requirements}
+}}
+int __tvm_ffi_{check}(void *self, const void *arguments, int32_t count, void *result) {{
+  if (*message) TVMFFIErrorSetRaisedFromCStr("RuntimeError", message);
+  return *message ? -1 : 0;
+}}
+#if {is_kernel}
+int __tvm_ffi_{entry}(void *self, const void *arguments, int32_t count, void *result);
+int __tvm_ffi_main(void *self, const void *arguments, int32_t count, void *result) {{
+  return (*message ? __tvm_ffi_{check} : __tvm_ffi_{entry})(self, arguments, count, result);
+}}
+#endif
+#ifdef __cplusplus
+}}
+#endif
+"""
+
+
+def write_cpu_check(target: Target, folder: Path, is_kernel: bool) -> Path:
+    """C source of the function CPU_CHECK, and for a kernel of a `main` that starts with it."""
+    calls = [
+        f'  require("{name}", {", ".join(map(str, FEATURES[name][1:]))});'
+        for name in features_of(target)
+    ]
+    names = {"check": CPU_CHECK, "entry": ENTRY, "is_kernel": int(is_kernel)}
+    (path := folder / "cpu_check.c").write_text(
+        _SOURCE.format(requirements="\n".join(calls), **names)
+    )
+    return path
+
+
+def link_guarded(kernel_object: Path, target: Target, folder: Path) -> Path:
+    """A lone kernel's library as it is published."""
+    source = write_cpu_check(target, folder, is_kernel=True)
+    create_shared(str(folder / "module.so"), [str(source), str(kernel_object), *C_LIBRARIES])
+    return folder / "module.so"
+
+
+def _promising_nothing(mark: Any) -> Any:
+    if mark.attr_key != "storage_alignment":
+        return mark
+    return tirx.AttrStmt(mark.node, mark.attr_key, tirx.const(1, "int32"), mark.body)
+
+
+@tirx.transform.prim_func_pass(opt_level=0)
+def _with_natural_alignment(function: tirx.PrimFunc, *_: Any) -> tirx.PrimFunc:
+    """TVM tells LLVM that each argument starts at a multiple of 64 bytes, and never checks that."""
+    return tvm_ffi.structural_map(function, (tirx.AttrStmt, _promising_nothing))
+
+
+def _pipeline() -> tuple[Any, Any, Any]:
+    lowering, for_host, for_device = tirx.get_tir_pipeline("default")
+    return (
+        lowering,
+        lambda: tvm.transform.Sequential([_with_natural_alignment, for_host()]),
+        for_device,
+    )
+
+
+register_tir_pipeline(PIPELINE, _pipeline)
