@@ -106,7 +106,7 @@ def linked(job: Job, board: np.ndarray) -> Iterator[Link]:
     link = (_RemoteLink if job["tracker"] else Link)(job, board)
     try:
         link.step(-1)
-        if job["kind"] != "describe" and not job["interpreted"] and not link.device.exist:
+        if job["kind"] != "describe" and not job.get("interpreted") and not link.device.exist:
             raise RuntimeError("TVM finds no CUDA GPU")
         threads = job["threads"]
         if threads and (started := link.start_pool(threads, job.get("timed", False))) != threads:
