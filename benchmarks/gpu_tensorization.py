@@ -112,7 +112,7 @@ def main(only: str = "") -> None:
         f"interpreter, which compared at least {least:.1%} of its results. Nothing was timed.",
         table(["GPU", "Type", "Kernels", *COUNTS], counts),
         "## The choices",
-        "A thread block's rows, lanes and depth. Registers are ptxas's count for the largest kernel.",
+        "A thread block's rows, lanes and depth. Registers are ptxas's, of the largest kernel.",
         table(["Kernel", "Type", *GPUS], choices),
     )
 

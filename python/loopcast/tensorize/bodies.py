@@ -17,7 +17,7 @@ class Tile(NamedTuple):
     panel: int = 0  # If not 0, the last axis is cut to this length, and its parts come first.
 
     def element(self) -> str:
-        *others, last = self.axes
+        *others, last = list(self.axes)
         cut = [f"{last} // {self.panel}", *others, f"{last} % {self.panel}"]
         return f"{self.name}[{', '.join(cut if self.panel else self.axes)}]"
 

@@ -30,7 +30,7 @@ class Intrinsic:
 
     @property
     def is_confirmed(self) -> bool:
-        """If not, its programs and the interpreter could share a misreading of the specification."""
+        """If not, its programs and the interpreter could misread the specification alike."""
         return self.family != "wgmma"
 
     def runs_on(self, target: Target) -> bool:

@@ -50,7 +50,8 @@ def _call(name: str, parameters: str, statements: list[str], *arguments: str) ->
     """Calls a function of CUDA C++, which TVM puts in the source once."""
     source = "\n  ".join([f"__forceinline__ __device__ void {name}({parameters}) {{", *statements])
     source = f"\n{source}\n}}\n"
-    return f"T.evaluate(T.cuda.func_call({', '.join([repr(name), *arguments])}, source_code={source!r}))"
+    operands = ", ".join([repr(name), *arguments])
+    return f"T.evaluate(T.cuda.func_call({operands}, source_code={source!r}))"
 
 
 def _asm(text: str) -> str:
@@ -134,16 +135,19 @@ def _take(intrinsic: Intrinsic, lanes: int) -> tuple[str, str]:
     """The first waits for the last step. The compiler must not read any sum before that."""
     _, c_type, constraint = _SUMS[intrinsic.sum]
     keep = f'asm volatile("" : "+{constraint}"(*({c_type}*)sum) :: "memory");'
+    address = f"T.address_of({mma.own(lanes)})"
     before = [
         f"if {mma.held(lanes)} == 0:",
         f"    {_wait(0)}",
         "for e in T.unroll(2):",
-        f"    {_call(f'loopcast_keep_{c_type}', 'void* sum', [keep], f'T.address_of({mma.own(lanes)})')}",
+        f"    {_call(f'loopcast_keep_{c_type}', 'void* sum', [keep], address)}",
     ]
     return mma.take(intrinsic, lanes, before)
 
 
 def functions(intrinsic: Intrinsic, lanes: str, step: str, *variant: str) -> tuple[str, str]:
     if step == "fill":
-        return mma.fill(intrinsic, *variant, lanes=int(lanes))
-    return (_take if step == "take" else _sum)(intrinsic, int(lanes), *variant)
+        return mma.fill(intrinsic, variant[0], int(lanes))
+    if step == "take":
+        return _take(intrinsic, int(lanes))
+    return _sum(intrinsic, int(lanes), *variant)
