@@ -61,6 +61,8 @@ def predict(sketches: Sketches, explainer: Explainer, config: Config) -> float |
     """Of our best program with that tile, warps and stages. None if the rules leave none."""
     seconds = []
     for sketch, description in enumerate(sketches.descriptions):
+        if description["kind"] != "warp_tiles":
+            continue
         knobs = description["knobs"]
         is_swapped = description["mapping"]["rows"] == ["i1"]
         rows, lanes = (config.lanes, config.rows) if is_swapped else (config.rows, config.lanes)
