@@ -54,6 +54,7 @@ typedef struct shared_tile {
   int64_t rows;
   int64_t row_elements;
   int64_t element_bytes;
+  bool is_depth_last;
   int64_t panel;  // If not 0, rows are cut to this length, and each panel's lie together.
 } shared_tile;
 
@@ -65,7 +66,7 @@ static shared_tile tile_of(const lc_block_tile *block, int factor) {
   // The two of wgmma's layouts that TVM can write: see tensorize/wgmma.py.
   const int64_t panel = bytes == 1 ? LC_GPU_VECTOR_BYTES : LC_BANK_ROW_BYTES / bytes;
   return (shared_tile){block->sides[is_depth_last ? side : LC_TILE_DEPTH],
-                       block->sides[is_depth_last ? LC_TILE_DEPTH : side], bytes,
+                       block->sides[is_depth_last ? LC_TILE_DEPTH : side], bytes, is_depth_last,
                        mapping->intrinsic->family == LC_WGMMA ? panel : 0};
 }
 
@@ -347,7 +348,9 @@ static void fetch_factor(lc_block_tile *block, int factor) {
   lc_item *fetch = block->fetches[factor];
   const shared_tile tile = tile_of(block, factor);
   lc_script_compute_at(script, fetch, block->step_loop);
-  const int64_t width = choose_width(script, fetch, tile.element_bytes);
+  const int64_t shift = tile.is_depth_last ? (block->stages - 1) * tile.row_elements : 0;
+  const bool joins = !lc_script_is_stuck(script) && lc_joins_when_shifted(fetch->stage, shift);
+  const int64_t width = joins ? choose_width(script, fetch, tile.element_bytes) : 1;
   lc_items around;
   lc_script_loops(script, fetch, &around);
   if (around.count < 2) {

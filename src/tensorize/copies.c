@@ -430,6 +430,29 @@ static int64_t run_seen_by_tvm(const copy *state, const lc_item *loop) {
   return run;
 }
 
+bool lc_joins_when_shifted(const lc_stage *stage, int64_t shift) {
+  const lc_node *axis = stage->axes[stage->rank - 1].loop;
+  for (int i = 0; i < stage->loads.count; i++) {
+    const lc_access *access = stage->loads.items[i];
+    int dimensions = 0;
+    int64_t elements = 1;  // Of the dimensions so far, from the last.
+    bool is_alike = true;
+    int64_t first = 0;
+    for (int j = access->buffer->rank; j-- > 0;) {
+      if (lc_index_uses(access->indices[j], axis)) {
+        first = dimensions == 1 ? shift % elements : first;
+        is_alike &= dimensions < 2 || shift % elements == first;
+        elements *= access->buffer->shape[j];
+        dimensions++;
+      }
+    }
+    if (!is_alike) {
+      return false;
+    }
+  }
+  return true;
+}
+
 // A GPU loads a vector only from a multiple of its size.
 static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
   const lc_item *loop = state->loops.items[state->loops.count - 1];
@@ -442,6 +465,10 @@ static int64_t choose_gpu_width(const copy *state, int64_t most_bytes) {
     width = !moves        ? width
             : stride == 1 ? lc_gcd(width, alignment_beside(address, digit_of(loop)))
                           : 1;
+  }
+  for (int i = 0; i < state->tests.count;
+       i++) {  // TVM may not see that a lower bound spares a run.
+    width = lc_index_scale_of(index_at(&state->tests, i), digit_of(loop)) < 0 ? 1 : width;
   }
   return width;
 }

@@ -104,6 +104,9 @@ const lc_access *lc_largest_load(const lc_stage *stage);
 bool lc_is_wide_move(const lc_stage *stage);
 // The elements along its innermost loop that one instruction of a GPU can move.
 int64_t lc_gpu_vector_width(lc_script *script, lc_item *item, int64_t most_bytes);
+// Whether TVM still joins the dimensions that the stage's last axis runs through, once a pipeline
+// has shifted that. It reduces the shift in each remainder alone, and needs them to agree.
+bool lc_joins_when_shifted(const lc_stage *stage, int64_t shift);
 // Deals a loop's iterations out to a block's threads, `width` at a time. Gives the loop over turns.
 lc_item *lc_deal_to_threads(lc_script *script, lc_item *loop, int64_t warps, int64_t width);
 // Shares a stage's own loops among a block's warps.

@@ -77,6 +77,14 @@ def test_each_pair_of_sums_is_cast_from_its_own_registers():
 
 
 @needs_compiler
+@pytest.mark.parametrize(("stages", "is_asynchronous"), [(2, False), (3, True)])
+def test_a_filter_is_copied_in_vectors_only_where_tvm_joins_its_dimensions(stages, is_asynchronous):
+    name = f"conv2d:in=32,out=16,side=4,kernel=3,{HALF}"
+    schedule = drawn(name, "a100", MMA, stages=stages, depth_fragments=2, **IN_PLACE)[1]
+    assert ("cp.async.cg" in execute(name, "a100", schedule).source) == is_asynchronous
+
+
+@needs_compiler
 def test_the_largest_tile_of_narrow_sums_has_no_stack():
     name = "gemm:m=128,n=128,k=48,dtype=float16"
     shape = {"row_warps": 1, "lane_warps": 1, "depth_fragments": 1, "stages": 3}
