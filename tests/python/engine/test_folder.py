@@ -7,6 +7,7 @@ import pytest
 
 import loopcast
 from loopcast.engine import loop
+from loopcast.engine.verify import Check
 from small_models import assert_matches_onnxruntime, floats, product_model
 from support import CASES, cli, needs_no_gpu
 
@@ -131,7 +132,7 @@ def test_an_unscheduled_model_is_no_fallback(tmp_path, monkeypatch):
     model = product_model(tmp_path / "m.onnx")
     tune(model, out := tmp_path / "out")
     before = contents(out)
-    monkeypatch.setattr("loopcast.engine.verify.Verifier.error", lambda *_: 1.0)
+    monkeypatch.setattr("loopcast.engine.verify.Verifier.check", lambda *_: Check(1.0))
     with pytest.raises(loopcast.ToolchainError, match=r"No kernel of m\.onnx .*wrong_result"):
         tune(model, out, seed=1)
     assert contents(out) == before
