@@ -10,7 +10,7 @@ FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test test-c test-python test-threads test-install test-models aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench clean
+.PHONY: demo test test-c test-python test-threads test-install test-models aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -86,12 +86,30 @@ gpu-data: .venv/installed
 	  $(BIN)/loopcast import "$${LOOPCAST_PUBLIC_DATA:?see docs/gpu-model.md}/$$folder" \
 	    --device $${log#*@} --out $$out || exit 1; \
 	done
+	$(foreach own,$(wildcard data/gpu-*-train.parquet),cp $(own) runs/gpu;)
 
 gpu-weights: gpu-data
 	$(BIN)/loopcast train --config configs/gpu.yaml
 
 gpu-bench: gpu-data .venv/tools
 	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+# A first visit to a GPU, as docs/bundles.md describes it.
+VISIT ?= runs/visit
+VISIT_DEVICE ?= h100
+VISIT_CONFIGS ?= configs/visit
+VISIT_PYTHON ?= 3.12
+VISIT_RESULTS ?= $(VISIT)/visit-results.tar.gz
+
+visit: .venv/installed
+	$(BIN)/python benchmarks/visit_prepare.py $(VISIT) $(VISIT_DEVICE) $(VISIT_CONFIGS)
+
+visit-kit: | $(BIN)/python
+	PIP="$${PIP:-$(BIN)/pip}" sh benchmarks/visit_kit.sh $(VISIT)/kit $(VISIT_PYTHON)
+
+visit-results: .venv/installed $(if $(LOOPCAST_PUBLIC_DATA),gpu-data)
+	$(BIN)/python benchmarks/visit_results.py $(VISIT_RESULTS) $(VISIT) $(VISIT_DEVICE) \
+	  $(VISIT_CONFIGS) $(if $(LOOPCAST_PUBLIC_DATA),--with-logs)
 
 bench: .venv/installed .venv/tools
 	for name in ranking scoring searching learners repeatability memory online tensorization allocation models \

@@ -18,7 +18,7 @@ static lc_status read_options(char **words, double *seconds, double *jobs, lc_er
                                                      : NULL;
     char *rest = NULL;
     const double value = option && words[1] ? strtod(words[1], &rest) : 0;
-    if (!(value > 0) || *rest) {
+    if (!rest || *rest || !(value > 0)) {
       return LC_FAIL(error, LC_INVALID, "the options are --time SECONDS and --jobs COUNT");
     }
     *option = value;

@@ -99,7 +99,7 @@ static void run_task(int number) {
 static void *serve(void *unused) {
   (void)unused;
   const int number = ++pool.started;
-  // As TVM does, each stays on one core, unless the process is itself kept to some.
+  // Each stays on one core, unless the process has been given some of a larger machine.
   if (lc_allowed_cores() == sysconf(_SC_NPROCESSORS_ONLN)) {
     cpu_set_t own;
     CPU_ZERO(&own);

@@ -75,8 +75,9 @@ static lc_status start_compilers(supervisor *all, lc_error *error) {
   const lc_run *run = all->run;
   int compiled = run->bundle.batch_count;
   for (compilation *slot = all->slots; slot < all->slots + all->slot_count; slot++) {
-    const lc_bundle_kernel *kernel = NULL;
-    while (!slot->child && (kernel = next_to_compile(all)) && is_under_way(all, kernel)) {
+    const lc_bundle_kernel *kernel = slot->child ? NULL : next_to_compile(all);
+    while (kernel && is_under_way(all, kernel)) {
+      kernel = next_to_compile(all);
     }
     if (kernel) {
       const pid_t child = lc_start_child();

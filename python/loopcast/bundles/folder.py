@@ -69,6 +69,7 @@ class Bundle:
     def __init__(self, path: Path, purpose: dict[str, Any], target: Target) -> None:
         self.path, self._purpose, self._machine = path, purpose, _machine_of(target)
         self.batches: list[Batch] = []
+        self._facts: dict[Batch, dict[str, Any]] = {}
         self._runner: list[str] = []
         self._lock = threading.RLock()
         if (path / MANIFEST).exists():
@@ -139,7 +140,9 @@ class Bundle:
 
     def facts(self, batch: Batch) -> dict[str, Any]:
         """Its first line, which the runner skips."""
-        return dict(json.loads(self.stored(batch.name).read_text().partition("\n")[0]))
+        if batch not in self._facts:
+            self._facts[batch] = json.loads(self.stored(batch.name).read_text().partition("\n")[0])
+        return self._facts[batch]
 
 
 @contextlib.contextmanager

@@ -92,10 +92,10 @@ def _write_workload(bundle: Bundle, out: Path, drawer: Drawer) -> None:
 
 
 def _purpose(sweep: Sweep, workloads: Sequence[Workload], machine: Machine) -> dict[str, Any]:
-    """The counts are no part of it, so that they can be raised."""
+    """Counts may be raised. A definition may change too, as each row holds its own."""
     return {
         "command": "collect",
-        "workloads": sorted(each.digest for each in workloads),
+        "workloads": sorted(each.name for each in workloads),
         "target": [*map(str, machine.targets)],
         "seed": sweep.seed,
     }

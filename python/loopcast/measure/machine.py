@@ -168,10 +168,11 @@ def find_distant_machine(
         _refuse_threads(threads)
         return machine
     described = machine.device
-    fitting = described and foreign_cpu(target, described, 1).targets[0].attrs.get("mcpu")
-    there = {"mcpu": str(fitting or machine.hardware["mcpu"]), "cores": usable_cores()}
-    targets = [cpu_target(target, count, there) for count in threads]
-    mcpu = str(targets[0].attrs.get("mcpu", there["mcpu"]))
+    fitted = (foreign_cpu(target, described, 1) if described else machine).targets[0]
+    cores = target_settings(target or "llvm").get("num-cores", usable_cores())
+    mcpu = str(fitted.attrs.get("mcpu", machine.hardware["mcpu"]))
+    settings = target_settings(fitted) | {"num-cores": cores}
+    targets = [cpu_target(settings, count, {"mcpu": mcpu, "cores": cores}) for count in threads]
     hardware = {**(described or machine.hardware), "mcpu": mcpu}
     if _runs_here(targets[0]):
         return Machine(targets, described, hardware, LOCAL_CPU)

@@ -153,8 +153,9 @@ EXPORTED cuModuleGetFunction(function **found, module *loaded, const char *name)
   function *made = *found = &loaded->functions[loaded->function_count++];
   *made = (function){loaded->decoded, .shared_limit = LC_STATIC_SHARED_BYTES};
   snprintf(made->name, sizeof made->name, "%s", name);
-  for (const char *end = strchr(at, ')');
-       (at = strstr(at + 1, ".param .")) && at < end && made->parameter_count < kMostArguments;) {
+  const char *end = strchr(at, ')');
+  for (at = strstr(at, ".param ."); at && at < end && made->parameter_count < kMostArguments;
+       at = strstr(at + 1, ".param .")) {
     made->parameter_bytes[made->parameter_count++] =
         (int)strtol(at + strlen(".param .u"), NULL, 10) / 8;
   }

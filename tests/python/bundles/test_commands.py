@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import tvm
+from onnx import TensorProto
 
 import loopcast
 from bundled import IMPATIENT, measure, needs_runner, needs_stand_in, run
@@ -15,9 +16,12 @@ from loopcast.collecting.collect import collect
 from loopcast.collecting.sweep import Sweep
 from loopcast.engine import bundled, finals
 from loopcast.formats.measurements import merge, read_file, stream_measurements
+from loopcast.search import sketches
+from loopcast.tensorize.intrinsics import available
+from loopcast.tensorize.records import INTRINSICS
 from loopcast.training.recipe import Recipe
 from loopcast.training.train import train
-from small_models import product_model
+from small_models import Graph, product_model
 from support import cli
 
 pytestmark = needs_runner
@@ -162,16 +166,28 @@ def test_a_cpu_that_this_one_cannot_stand_in_for_is_checked_there(tmp_path, monk
     assert summary["verified_on"] == "device" and summary["error"] <= summary["tolerance"]
 
 
-@pytest.mark.parametrize("device", [None, pytest.param("h100", marks=needs_stand_in)])
-def test_a_model_is_tuned_with_its_weights_packed(tmp_path, monkeypatch, device):
+def half_convolution(path):
+    graph = Graph()
+    weight = graph.constant(graph.random.normal(0, 0.06, (64, 32, 3, 3)), "float16")
+    x = graph.input("image", [1, 32, 14, 14], TensorProto.FLOAT16)
+    return graph.save(path, graph("Conv", x, weight, pads=[1] * 4))
+
+
+@pytest.mark.parametrize(
+    ("make", "device", "packing"),
+    [
+        (product_model, None, r"\.o kernel_\w+ 1 \w+\.o float32"),
+        pytest.param(half_convolution, "a100", "packing 1", marks=needs_stand_in),
+    ],
+)
+def test_a_model_is_tuned_with_its_weights_packed(tmp_path, monkeypatch, make, device, packing):
     monkeypatch.setenv("LOOPCAST_REHEARSAL", str(tmp_path))
-    model = product_model(tmp_path / "model.onnx")
+    model = make(tmp_path / "model.onnx")
     assert tuning(model, tmp_path, trials=4, device=device)["status"] == "predicted"
-    measure(tmp_path / "bundle")
+    assert any(re.search(packing, each.read_text()) for each in tmp_path.glob("bundle/*/*.txt"))
+    measure(tmp_path / "bundle", STAND_IN_ARCH=80)
     summary = tuning(model, tmp_path, trials=4, device=device)
     assert (summary["status"], summary["trials"], summary["verified"]) == ("tuned", 4, True)
-    batches = "".join(each.read_text() for each in tmp_path.glob("bundle/files/*.txt"))
-    assert device or re.search(r"\.o kernel_\w+ 1 \w+\.o float32", batches)
     assert not summary["failures"] and all(each["verified"] for each in summary["tasks"])
 
 
@@ -192,3 +208,18 @@ def test_a_gpu_kernel_is_verified_there_and_made_up_times_stay_aside(tmp_path, m
     with pytest.raises(loopcast.InputError, match="simulated device"):
         train(Recipe([str(aside)], str(tmp_path / "weights"), validation=0), QUIET)
     assert {each.name for each in tmp_path.iterdir()} == {"out", "bundle"}
+
+
+@needs_stand_in
+def test_wgmma_is_chosen_only_once_it_has_run_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("LOOPCAST_REHEARSAL", str(tmp_path))
+    is_wgmma = [name.startswith("wgmma") for name in INTRINSICS]
+    only = sum(flag << bit for bit, flag in enumerate(is_wgmma))
+    # The search has no other intrinsic, and prefers any to none.
+    monkeypatch.setattr(sketches, "available", lambda *given: available(*given) & only)
+    workload = "gemm:m=256,n=256,k=512,dtype=float16,out_dtype=float32"
+    assert tuning(workload, tmp_path, trials=2, device="h100")["mapping"] is None
+    assert " sm_90a " in next(tmp_path.glob("bundle/files/*.txt")).read_text()
+    measure(tmp_path / "bundle")
+    summary = tuning(workload, tmp_path, trials=2, device="h100")
+    assert (summary["mapping"]["intrinsic"], summary["verified_on"]) == ("wgmma_f16_f32", "device")
