@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tvm.s_tir import Schedule
 
 from loopcast.base.errors import InputError, unknown_name
 from loopcast.base.files import read_text, refuse_overwriting, require_writable
+from loopcast.base.terminal import escaped
 from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
 from loopcast.explaining.plain import unscheduled
@@ -21,6 +23,15 @@ from loopcast.formats.summary import read_summary
 from loopcast.lowering.marks import marked, unmarked
 from loopcast.lowering.schedules import apply_steps
 from loopcast.workloads.workload import Workload, find_kernel, load_workload, run_script
+
+_ESCAPES = re.compile(r"\\\\|((?:\\x[89A-F][0-9A-F])+)")
+
+
+def _as_characters(escapes: re.Match[str]) -> str:
+    """TVM prints a name's UTF-8 byte by byte, and Python would read each byte as a character."""
+    if not escapes[1]:
+        return escapes[0]
+    return escaped(bytes.fromhex(escapes[1].replace("\\x", "")).decode(errors="replace"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +55,8 @@ class Subject:
     def script(self) -> str:
         """A file for `explain` and `compare`, after which advice can be pasted."""
         imports = "from tvm.s_tir import Schedule\nfrom tvm.script import ir as I, tirx as T\n"
-        return f"{imports}\n{self.module.script(show_meta=True)}\n\nsch = Schedule(Module)\n"
+        text = _ESCAPES.sub(_as_characters, self.module.script(show_meta=True))
+        return f"{imports}\n{text}\n\nsch = Schedule(Module)\n"
 
 
 def _chosen_task(summary: dict[str, Any], folder: Path, task: str | None) -> dict[str, Any]:

@@ -77,7 +77,10 @@ def _was_checked(result: Result) -> bool:
 def caveats(result: Result) -> list[str]:
     lines = []
     if result.get("baseline", result)["estimated"]:
-        lines.append("Its sizes or loops depend on data, so the counts are estimates.")
+        lines.append(
+            "Some counts are estimates: a size, a call or a condition is not known ahead, or is "
+            "too intricate to count exactly."
+        )
     if result["unmeasured_reason"]:
         reason = result["unmeasured_reason"]
         lines.append(

@@ -14,6 +14,7 @@ from loopcast.explaining.explainer import Explainer
 from loopcast.measure.machine import find_machine
 from loopcast.targets.devices import describe_device
 from loopcast.wording import explanations as words
+from loopcast.workloads.workload import run_script
 from support import CASES, CPU, ROOT, ZEN3, as_candidate, cli, context_for, module_of, python
 
 GEMM = "gemm:m=64,n=128,k=96"
@@ -188,6 +189,13 @@ def script_of(path, edits="", module="Module"):
     loopcast.explain(SMALL, advice=0, script=path)
     path.write_text(path.read_text().replace("Module", module) + edits)
     return path
+
+
+def test_a_script_keeps_the_names_of_its_blocks(tmp_path):
+    x, name = te.placeholder((64,)), "größe\\xC3"
+    kernel = te.create_prim_func([x, te.compute((64,), lambda i: x[i] + 1, name)])
+    loopcast.explain(tvm.IRModule({"main": kernel}), advice=0, script=(path := tmp_path / "k.py"))
+    assert run_script(path)["sch"].get_sblock(name) is not None
 
 
 @pytest.mark.parametrize("ending", ["", "mod = sch.mod"])
