@@ -1,4 +1,4 @@
-"""Small ONNX models that TVM's importer gets wrong or refuses. onnxruntime gives the right values.
+"""Small ONNX models that TVM's own importer gets wrong or refuses. onnxruntime has their values.
 
 CASES maps a name to a function that gives (model, feeds).
 """
@@ -29,8 +29,8 @@ def floats(*values):
 class Graph:
     """g.Op(operands, attributes) adds a node. An array is a constant, and None is left out."""
 
-    def __init__(self, opset):
-        self.opset, self.nodes, self.weights, self.feeds = opset, [], [], {}
+    def __init__(self, opset, prefix=""):
+        self.opset, self.prefix, self.nodes, self.weights, self.feeds = opset, prefix, [], [], {}
 
     def input(self, values):
         self.feeds[name := f"x{len(self.feeds)}"] = values
@@ -39,12 +39,14 @@ class Graph:
     def _name(self, operand):
         if operand is None or isinstance(operand, str):
             return operand or ""
-        self.weights.append(numpy_helper.from_array(np.asarray(operand), f"w{len(self.weights)}"))
+        self.weights.append(
+            numpy_helper.from_array(np.asarray(operand), f"{self.prefix}w{len(self.weights)}")
+        )
         return self.weights[-1].name
 
     def __getattr__(self, operator):
         def add(*operands, results=1, **attributes):
-            names = [f"v{len(self.nodes)}_{n}" for n in range(results)]
+            names = [f"{self.prefix}v{len(self.nodes)}_{n}" for n in range(results)]
             operands = [*map(self._name, operands)]
             self.nodes.append(helper.make_node(operator, operands, names, **attributes))
             return names if results > 1 else names[0]
@@ -58,9 +60,16 @@ class Graph:
         ]
         outputs = [*map(helper.make_empty_tensor_value_info, outputs)]
         graph = helper.make_graph(self.nodes, "case", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", self.opset)]
+        domains = {"": self.opset} | {each.domain: 1 for each in self.nodes if each.domain}
+        opsets = [helper.make_opsetid(*each) for each in domains.items()]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
         return shape_inference.infer_shapes(model), self.feeds
+
+
+def subgraph(g, inputs, *outputs):
+    """Of the nodes that `g` has got. Its weights stay with it."""
+    ends = ([*map(helper.make_empty_tensor_value_info, each)] for each in (inputs, outputs))
+    return helper.make_graph(g.nodes, "inner", *ends, g.weights)
 
 
 def single(opset, operator, x, *constants, **attributes):

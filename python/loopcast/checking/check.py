@@ -109,8 +109,8 @@ class ModelCheck:
             with contextlib.suppress(InputError):
                 if found := blame_import(self._reference, outputs):
                     return (
-                        f"The first to differ is {found[0]}, already as TVM imports and defines "
-                        f"it: its result {found[1]}."
+                        f"The first to differ is {found[0]}, already as it is imported: "
+                        f"its result {found[1]}."
                     )
         if self.reference != "outputs":
             with contextlib.suppress(InputError, TvmError), tvm_errors():

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import tvm
 
-from loopcast.base.terminal import escaped
 from loopcast.checking.inputs import Port, Use
+from loopcast.graph.bindings import describe_node
 
 
 class Node(NamedTuple):
@@ -21,8 +21,7 @@ class Node(NamedTuple):
     results: Sequence[str]
 
     def __str__(self) -> str:
-        name = f"'{self.name}'" if self.name else f"making '{self.results[0]}'"
-        return escaped(f"node {self.position} ({self.operator}, {name})")
+        return describe_node(self.position, self.operator, self.name, self.results)
 
 
 class Roles(NamedTuple):

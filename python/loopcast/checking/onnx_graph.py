@@ -15,7 +15,8 @@ from onnx import helper
 from loopcast.checking.graphs import Graph, Node, Roles
 from loopcast.checking.inputs import Port
 from loopcast.graph.onnx_file import OnnxFile, declared_shape
-from loopcast.graph.onnx_weights import extent_of, external_tensors, point_at, subgraphs
+from loopcast.graph.onnx_nodes import operands_of
+from loopcast.graph.onnx_weights import extent_of, external_tensors, point_at
 
 _MOVES = "Cast Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather"
 _CHUNK_BYTES = 1 << 20
@@ -28,15 +29,6 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     is_known = kind in helper.get_all_tensor_dtypes()
     dtype = helper.tensor_dtype_to_np_dtype(kind).name if is_known else None
     return Port(value.name, dtype, declared_shape(value))
-
-
-def _operands(node: onnx.NodeProto) -> list[str]:
-    """A subgraph reads values of the outer graph too."""
-    names = [*node.input]
-    for graph in subgraphs(node):
-        names += [name for inner in graph.node for name in _operands(inner)]
-        names += [each.name for each in graph.output]
-    return names
 
 
 class OnnxGraph(Graph):
@@ -55,7 +47,7 @@ class OnnxGraph(Graph):
         ]
         self.results = [each.name for each in graph.output]
         self.nodes = [
-            Node(node.name, node.op_type, position, _operands(node), [*filter(None, node.output)])
+            Node(node.name, node.op_type, position, operands_of(node), [*filter(None, node.output)])
             for position, node in enumerate(graph.node, 1)
         ]
         self.weight_bytes = sum(each.stat().st_size for each in file.files)

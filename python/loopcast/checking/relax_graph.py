@@ -10,6 +10,7 @@ from tvm import relax
 
 from loopcast.checking.graphs import Graph, Node, Roles
 from loopcast.checking.inputs import Port
+from loopcast.graph.assertions import is_assertion
 from loopcast.graph.bindings import bindings_of, operator_of, shape_of
 
 _MOVES = "astype reshape flatten squeeze expand_dims permute_dims strided_slice broadcast_to take"
@@ -29,7 +30,9 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield from _leaves(relax.Var("field", field))
 
 
-def _operator(value: Any) -> str:
+def _operator(module: tvm.IRModule, value: Any) -> str:
+    if is_assertion(module, value):
+        return "assertion"
     if operator_of(value) == "call_tir":
         return str(value.args[0].name_hint)
     return operator_of(value) or type(value).__name__
@@ -39,7 +42,8 @@ class RelaxGraph(Graph):
     """Its outputs are named output_0, output_1 and so on."""
 
     roles = Roles(
-        dict.fromkeys([*_MOVES.split(), "Var", "DataflowVar"], slice(1)) | {"where": slice(1, 3)},
+        dict.fromkeys([*_MOVES.split(), "maximum", "minimum", "Var", "DataflowVar"], slice(1))
+        | {"where": slice(1, 3), "assertion": slice(None)},
         ("take", "gather_elements", "gather_nd", "scatter_elements", "scatter_nd"),
         ("divide", "floor_divide", "mod", "floor_mod"),
     )
@@ -56,7 +60,9 @@ class RelaxGraph(Graph):
             used = [names.get(each, "") for each in relax.analysis.all_vars(value)]
             names[variable] = f"{variable.name}#{position}"
             operands, results = direct + used, [names[variable]]
-            self.nodes.append(Node(variable.name, _operator(value), position, operands, results))
+            self.nodes.append(
+                Node(variable.name, _operator(module, value), position, operands, results)
+            )
         self._variables = {name: variable for variable, name in names.items()}
         self.results = [names.get(each, "") for each in self._returned(main.body.body)]
 

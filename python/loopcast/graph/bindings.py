@@ -1,12 +1,13 @@
 """Small questions about Relax expressions."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tvm
 from tvm import relax
 
+from loopcast.base.terminal import escaped
 from loopcast.formats.modules import nodes_of
 
 # Held while operators are imported or lowered. TVM's Python keeps its current block builder and
@@ -46,3 +47,10 @@ def is_constant(value: Any) -> bool:
 def calls_of(module: tvm.IRModule) -> list[Any]:
     """In all its Relax functions, also within branches."""
     return [call for _, each in relax_functions(module) for call in nodes_of(each, tvm.ir.Call)]
+
+
+def describe_node(position: int, operator: str, name: str, results: Sequence[str]) -> str:
+    """`position` counts from 1."""
+    return escaped(
+        f"node {position} ({operator}, " + (f"'{name}')" if name else f"making '{results[0]}')")
+    )

@@ -28,10 +28,21 @@ def _dequantized(call: Any, arrays: Sequence[np.ndarray]) -> Any:
     return constant
 
 
+def _sliced(call: Any, values: np.ndarray) -> Any:
+    lists = [getattr(each, "fields", [None]) for each in [*call.args][1:]]
+    if not all(isinstance(number, tvm.tirx.IntImm) for each in lists for number in each):
+        return None
+    index = [slice(None)] * values.ndim
+    for axis, *bounds in zip(*lists, strict=True):
+        index[int(axis)] = slice(*map(int, bounds))
+    part = values[(*index,)]
+    return constant_of(part, str(call.ty.dtype)) if [*part.shape] == shape_of(call) else None
+
+
 def folded(call: Any, operands: Sequence[Any]) -> Any:
     """The call's result as a constant, or None. `operands` are its arguments' definitions."""
     operator = operator_of(call)
-    tensors = operands[:1] if operator in _RESHAPES else operands
+    tensors = operands[:1] if operator in (*_RESHAPES, "strided_slice") else operands
     if not tensors or not all(map(is_constant, tensors)) or (shape := shape_of(call)) is None:
         return None
     if any(each.value.dtype.bits % 8 for each in tensors) or call.ty.dtype.dtype.bits % 8:
@@ -43,6 +54,8 @@ def folded(call: Any, operands: Sequence[Any]) -> Any:
         if operator == "permute_dims":
             axes = call.attrs.axes and [*map(int, call.attrs.axes)]
             return constant_of(arrays[0].transpose(axes), dtype)
+        if operator == "strided_slice":
+            return _sliced(call, arrays[0])
         if operator == "take" and call.attrs.mode in ("clip", "wrap"):
             taken = arrays[0].take(arrays[1], call.attrs.axis, mode=call.attrs.mode)
             return constant_of(taken, dtype)

@@ -30,7 +30,10 @@ def parse_shapes(texts: Sequence[str]) -> dict[str, list[int]]:
 def declared_shape(value: Any) -> list[int | str] | None:
     """Each dimension's size, or its name if it is free. None if even the rank is unknown."""
     tensor = value.type.tensor_type
-    sizes = [d.dim_value if d.dim_value > 0 else d.dim_param or "?" for d in tensor.shape.dim]
+    sizes = [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or "?"
+        for d in tensor.shape.dim
+    ]
     return sizes if tensor.HasField("shape") else None
 
 
@@ -38,9 +41,23 @@ def _spelled(sizes: Sequence[int | str] | None) -> str:
     return "any shape" if sizes is None else " x ".join(map(str, sizes)) or "a scalar"
 
 
+def _require_plain(value: Any) -> None:
+    from loopcast.graph.onnx_weights import PLAIN_TYPES, TensorProto
+
+    if not value.type.HasField("tensor_type"):
+        raise InputError(f"The input {value.name} is no tensor, and only those are supported.")
+    if (kind := value.type.tensor_type.elem_type) not in PLAIN_TYPES:
+        name = {number: name for name, number in TensorProto.DataType.items()}.get(kind, kind)
+        raise InputError(f"For the input {value.name}, tensors of type {name} are not supported.")
+
+
 def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
     """A dimension's name has one size in all inputs, so one input's shape may settle another's."""
     weights = {each.name for each in graph.initializer}
+    weights |= {each.values.name for each in graph.sparse_initializer}
+    for each in graph.input:
+        if each.name not in weights:
+            _require_plain(each)
     inputs = {each.name: declared_shape(each) for each in graph.input if each.name not in weights}
     named: dict[str, int] = {}
     for name, shape in given.items():
@@ -50,8 +67,9 @@ def _settle_shapes(graph: Any, given: Shapes) -> dict[str, list[int]]:
         pairs = [*zip(declared or (), shape, strict=False)]
         if (
             (declared is not None and len(declared) != len(shape))
-            or any(size != own for own, size in pairs if isinstance(own, int))
-            or min(shape, default=1) < 1
+            # Some exporters declare a free size as 0.
+            or any(size != own for own, size in pairs if isinstance(own, int) and own)
+            or min(shape, default=0) < 0
             or math.prod(shape) >= 2**40
         ):
             raise InputError(
@@ -106,14 +124,12 @@ class OnnxFile:
 
     def import_module(self) -> tvm.IRModule:
         """The parameters of its `main` have the inputs' names."""
-        from loopcast.graph.importer import import_graph
+        from loopcast.graph.importer import Refusal, import_model
 
         try:
-            return import_graph(
-                self.model.graph, opset_of(self.model), self.shapes, self.path.parent
-            )
-        except Exception as error:  # TVM's converters raise every kind on a graph that they lack.
-            raise InputError(f"TVM cannot import {self.path}: {escaped(gist(error))}") from error
+            return import_model(self.model, self.shapes, self.path.parent)
+        except (Refusal, OSError, ValueError) as error:
+            raise InputError(escaped(f"Cannot import {self.path}: {error}.")) from error
 
 
 def read_onnx(path: Path, shapes: Shapes) -> tvm.IRModule:

@@ -24,7 +24,7 @@ _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 _DATA_FIELDS = ("raw_data", "float_data", "double_data")
 # The types that NumPy and TVM store as the file does.
 _PLAIN = "FLOAT DOUBLE FLOAT16 BFLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
-_PLAIN_TYPES = {getattr(TensorProto, name) for name in _PLAIN.split()}
+PLAIN_TYPES = {getattr(TensorProto, name) for name in _PLAIN.split()}
 
 
 class Extent(NamedTuple):
@@ -117,7 +117,7 @@ def extent_of(tensor: TensorProto, folder: Path) -> Extent:
         raise ValueError(f"its external data, {str(location)!r}, is missing")
     available = path.stat().st_size - offset
     length = int(entries.get("length", available))
-    if tensor.data_type in _PLAIN_TYPES:
+    if tensor.data_type in PLAIN_TYPES:
         length = math.prod(tensor.dims) * tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     if offset < 0 or not 0 <= length <= min(available, int(entries.get("length", length))):
         raise ValueError(f"the data of {tensor.name!r} in {str(location)!r} is cut short")
@@ -134,7 +134,7 @@ def read_graph(path: Path) -> tuple[onnx.ModelProto, list[Path]]:
     for tensor in external_tensors(model.graph):
         extent = extent_of(tensor, path.parent)
         files[extent.path] = None
-        if extent.length < _LARGE_BYTES or tensor.data_type not in _PLAIN_TYPES:
+        if extent.length < _LARGE_BYTES or tensor.data_type not in PLAIN_TYPES:
             extent.read_into(content := bytearray(extent.length))
             tensor.raw_data, tensor.data_location = bytes(content), TensorProto.DEFAULT
             del tensor.external_data[:]

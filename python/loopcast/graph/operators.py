@@ -7,6 +7,10 @@ import tvm
 from tvm import te, topi
 
 from loopcast.graph.bindings import shape_of
+from loopcast.graph.extrema import EXTREMA
+
+# Below this, three terms of the series of log(1 + x) are nearer than the logarithm of the sum.
+_SERIES_BELOW = {"float32": 2e-2, "float64": 1e-4}
 
 
 def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
@@ -48,10 +52,39 @@ def _softmax_of(x: te.Tensor, axis: int) -> te.Tensor:
     return topi.multiply(shifted, share)
 
 
+def _log_softmax_of(x: te.Tensor, axis: int) -> te.Tensor:
+    """The largest term's 1 is kept out of the sum, where it would hide a near certainty."""
+
+    def each(function: Any, *of: te.Tensor) -> te.Tensor:
+        return te.compute(of[0].shape, lambda *index: function(*(t(*index) for t in of)), "part")
+
+    def log1p(rest: Any) -> Any:
+        series = rest * (one - rest * (one / 2 - rest / 3))
+        return tvm.tirx.Select(rest < _SERIES_BELOW[str(x.dtype)], series, te.log(one + rest))
+
+    zero, one = (tvm.tirx.const(n, x.dtype) for n in (0, 1))
+    shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))
+    lesser = each(lambda s: tvm.tirx.Select(s >= zero, zero, te.exp(s)), shifted)
+    largest = each(lambda s: tvm.tirx.Select(s >= zero, one, zero), shifted)
+    sums = (topi.sum(terms, axis, keepdims=True) for terms in (lesser, largest))
+    return topi.subtract(shifted, each(lambda a, b: log1p(a + tvm.tirx.max(b - one, zero)), *sums))
+
+
+def _log_softmax(builder: Any, call: Any) -> Any:
+    if str(call.ty.dtype) not in _SERIES_BELOW:
+        return call.op.get_attr("FLegalize")(builder, call)
+    operands = call.args[0], call.attrs.axis
+    return builder.call_te(_log_softmax_of, *operands, primfunc_name_hint="log_softmax")
+
+
 def _softmax(builder: Any, call: Any) -> Any:
     if str(call.ty.dtype) != "float32":
         return call.op.get_attr("FLegalize")(builder, call)
     return builder.call_te(_softmax_of, call.args[0], call.attrs.axis, primfunc_name_hint="softmax")
 
 
-DEFINITIONS = {"relax.nn.conv2d": _conv2d, "relax.nn.softmax": _softmax}
+DEFINITIONS = EXTREMA | {
+    "relax.nn.conv2d": _conv2d,
+    "relax.nn.softmax": _softmax,
+    "relax.nn.log_softmax": _log_softmax,
+}

@@ -16,7 +16,9 @@ from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
+from loopcast.graph.assertions import without_assertions
 from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions
+from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize
 from loopcast.graph.operators import DEFINITIONS
@@ -47,7 +49,8 @@ def _run(module: tvm.IRModule, target: Target, passes: list[Any]) -> tvm.IRModul
 
 
 def _plain_operators(target: Target) -> list[Any]:
-    return [transform.DecomposeOpsForInference(), *cpu_generic.library_dispatch_passes(target)]
+    passes = [transform.DecomposeOpsForInference(), *cpu_generic.library_dispatch_passes(target)]
+    return [without_assertions, *passes] if target.kind.name == "cuda" else passes
 
 
 def _fold_constants(module: tvm.IRModule) -> tvm.IRModule:
@@ -117,8 +120,8 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
 
 
 def lower_plainly(module: tvm.IRModule, target: Target) -> tvm.IRModule:
-    """Each operator as TVM defines it, with no rewrite of ours."""
-    return _run(module, target, [*_plain_operators(target), transform.LegalizeOps()])
+    """Each operator as TVM defines it, with no rewrite of ours but that maxima keep a NaN."""
+    return _run(module, target, [*_plain_operators(target), transform.LegalizeOps(EXTREMA)])
 
 
 def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:

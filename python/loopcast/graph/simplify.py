@@ -19,11 +19,16 @@ _STEPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide", "floor_mod"
 
 
 def _calls_before_steps(function: relax.Function) -> set[Any]:
-    """Those whose last bit can decide a whole number or a comparison."""
-    variables, calls = set(), set()
+    """Those whose last bit can decide a whole number or a comparison.
+
+    What goes to a kernel, to another function or back to a calling one may do so unseen.
+    """
+    is_called = "global_symbol" not in function.attrs
+    variables, calls = {*relax.analysis.all_vars(function.body.body)} if is_called else set(), set()
     for variable, value in reversed([*bindings_of(function)]):
         is_whole = isinstance(value.ty, relax.TensorType) and "float" not in str(value.ty.dtype)
-        if is_whole or operator_of(value) in _STEPS or variable in variables:
+        is_unseen = isinstance(value, tvm.ir.Call) and operator_of(value) in ("", "call_tir")
+        if is_whole or is_unseen or operator_of(value) in _STEPS or variable in variables:
             variables.update(relax.analysis.all_vars(value))
             calls.add(value)
     return calls

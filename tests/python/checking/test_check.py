@@ -15,6 +15,7 @@ from cluster import Cluster
 from loopcast.checking import reference
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import load_source
+from loopcast.graph.converters import CONVERTERS
 from loopcast.graph.onnx_file import read_onnx
 from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import parse_tracker
@@ -97,13 +98,11 @@ def test_a_fault_of_the_compiler_is_traced_to_its_node(as_relax, tmp_path):
 
 
 def test_a_fault_of_the_importer_is_found_with_no_compilation(tmp_path, monkeypatch):
-    from tvm.relax.frontend.onnx import onnx_frontend
-
-    monkeypatch.setattr(onnx_frontend, "Sigmoid", onnx_frontend.Tanh)
+    monkeypatch.setitem(CONVERTERS, "Sigmoid", CONVERTERS["Relu"])
     check = check_of(model := branching_model(tmp_path / "m.onnx"), tmp_path)
     assert not judge(check, library_of(model, tmp_path)).passed
     found = check.first_difference(None, LOCAL_CPU, 1)
-    assert "node 3 (Sigmoid" in found and "as TVM imports" in found
+    assert "node 3 (Sigmoid" in found and "as it is imported" in found
 
 
 def test_a_model_that_onnxruntime_cannot_load_is_held_to_its_unscheduled_self(

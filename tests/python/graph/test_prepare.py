@@ -133,7 +133,7 @@ def test_shapes_are_read_as_people_type_them():
         ({"id": [1, 4]}, "Did you mean 'ids'"),
         ({"ids": [4]}, "ids is batch x tokens, so it cannot be 4"),
         ({"ids": [1, 8], "mask": [1, 4]}, "tokens has one size .* as 8, and as 4 in mask"),
-        ({"ids": [0, 4]}, "cannot be 0 x 4"),
+        ({"ids": [-1, 4]}, "cannot be -1 x 4"),
     ],
 )
 def test_missing_and_wrong_shapes_are_named(tmp_path, shapes, message):

@@ -110,10 +110,12 @@ def test_tuning_resumes_and_loses_nothing(tmp_path, name):
     }[name]
     out = as_if_tuned_here(name, tmp_path / name)
     rows, records = rows_of(out), records_of(out)
-    options |= {"target": HASWELL, "threads": 1, "trials": len(rows) + 2, "quiet": True}
+    # The model's ReLU dropped a NaN. The four trials of that kernel stay, but are of another one.
+    usable = len(rows) - (4 if name == "model" else 0)
+    options |= {"target": HASWELL, "threads": 1, "trials": usable + 2, "quiet": True}
     summary = loopcast.tune(workload, out=out, **options)
     assert summary["finished"] and summary["verified"]
-    assert (summary["earlier_trials"], summary["trials"]) == (len(rows), len(rows) + 2)
+    assert (summary["earlier_trials"], summary["trials"]) == (usable, usable + 2)
     assert len(rows_of(out)) == len(rows) + 2 and all(row in rows_of(out) for row in rows)
     # A model's database holds one choice for each task, which only a new one may displace.
     displaced, added = records - records_of(out), records_of(out) - records

@@ -1,0 +1,49 @@
+"""The operators that TVM's own converters get right."""
+
+from typing import Any
+
+from tvm import relax
+from tvm.relax.frontend.onnx import onnx_frontend
+
+from loopcast.graph.converters.node import Node, converts, in_float32
+from loopcast.graph.converters.values import Value, bound, builder
+
+_RIGHT = """
+Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Erf Exp Floor Greater
+GreaterOrEqual LeakyRelu Less LessOrEqual Log Mul Neg Or Reciprocal Round Sigmoid Sin Softsign Sqrt
+Sub Tanh Transpose Trilu Where Xor com.microsoft.BiasGelu com.microsoft.FastGelu
+com.microsoft.Gelu com.microsoft.MatMulInteger16
+"""
+_RIGHT_IF_WIDE = "Acos Acosh Asin Asinh Atan Atanh Cosh Gelu IsNaN MaxRoiPool Sinh Softplus Tan"
+# Ours need every size. These of TVM's take over where one is only known at run time.
+_FOR_VARYING_SIZES = """
+Cast Compress Flatten NonZero Range Reshape Shape Slice Squeeze Tile Unsqueeze
+"""
+FOR_VARYING_SIZES = frozenset(_FOR_VARYING_SIZES.split())
+
+_TABLE = onnx_frontend._get_convert_map()
+
+
+def _tensor(result: Any) -> Value:
+    result = builder().normalize(result)
+    if isinstance(result.ty, relax.ShapeType):
+        result = relax.op.shape_to_tensor(result)
+    return bound(result)
+
+
+@converts(*_RIGHT.split())
+def convert(node: Node, *operands: Value | None) -> tuple[Value, ...]:
+    attributes = {k: v.encode() if isinstance(v, str) else v for k, v in node.attributes.items()}
+    attributes["tvm_custom"] = {"name": "", "num_outputs": len(node.wanted)}
+    inputs = onnx_frontend.onnx_input(each and each.expr for each in operands)
+    converter = _TABLE[node.operator].get_converter(node.opset)
+    result = converter(builder(), inputs, attributes, [{}, {}])
+    return tuple(map(_tensor, result.fields if isinstance(result, relax.Tuple) else [result]))
+
+
+converts(*_RIGHT_IF_WIDE.split())(in_float32(convert))
+
+
+@converts("Unique")
+def _unique(node: Node, x: Value) -> tuple[Value, ...]:
+    return convert(node, x if "axis" in node.attributes else x.reshape(-1))

@@ -1,0 +1,151 @@
+"""Imported models against onnxruntime, and against ONNX's own tests."""
+
+import numpy as np
+import onnx
+import onnx_nodes
+import pytest
+import random_graphs
+from onnx import helper
+from onnx_runs import difference, outcome_of, run_onnxruntime
+
+from loopcast.graph.onnx_file import read_onnx
+from loopcast.graph.prepare import prepare
+from loopcast.graph.tasks import extract_kernels
+from onnx_models import CASES, Graph, ints, noise, single, subgraph
+from support import CPU
+
+# Operators that the models and the random graphs here do not reach.
+MODULES = """
+bitshift col2im deformconv dft maxunpool qlinearconv reversesequence roialign rotaryembedding scan
+stft tensorscatter tile
+"""
+NODE_TESTS = onnx_nodes.cases(*MODULES.split())
+# The last test of each.
+QUICK = {
+    case.model.graph.node[0].op_type: name
+    for name, case in NODE_TESTS.items()
+    if "mode_max" not in name
+}
+
+
+def assert_right(model, feed, route="linked"):
+    expected = run_onnxruntime(model, feed)
+    tolerance = 4e-3 if expected[0].dtype == "float16" else 1e-5
+    judge = lambda outputs: difference(outputs, expected, tolerance, 2e-6)  # noqa: E731
+    outcome = outcome_of(route, model, feed, judge)
+    assert outcome.verdict == "right", outcome.detail
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_what_tvm_imports_wrongly_is_right(name):
+    assert_right(*CASES[name]())
+
+
+@pytest.mark.parametrize("name", QUICK.values())
+def test_a_node_test_passes(name):
+    outcome = onnx_nodes.ours("linked", NODE_TESTS[name])
+    assert outcome.verdict == "right", outcome.detail
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph_is_right(seed):
+    outcome = random_graphs.outcome("linked", seed)
+    assert outcome.verdict == "right", outcome.detail
+
+
+def test_the_comparison_sees_a_value_a_type_and_a_shape():
+    x = noise(2, 3)
+    assert difference([x], [x.copy()], 1e-5, 0) is None
+    for other in ([x * 1.001], [x.astype("float64")], [x[:1]], [x * np.nan], [x, x]):
+        assert difference(other, [x], 1e-5, 0)
+
+
+def test_a_long_recurrence_is_a_loop_whose_steps_are_counted(tmp_path):
+    weights = noise(1, 32, 6), noise(1, 32, 8) / 2
+    model, feed = single(14, "LSTM", noise(523, 2, 6), *weights, hidden_size=8, results=3)
+    assert_right(model, feed)
+    onnx.save(model, path := tmp_path / "model.onnx")
+    module = prepare(read_onnx(path, {}), CPU)
+    assert len(module.script().splitlines()) < 1000
+    assert 523 in {
+        each.calls for each in extract_kernels(module, True) if "matmul" in each.workload.name
+    }
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_a_loop_reads_its_number_and_the_outer_graph(count):
+    g, body = Graph(13), Graph(13, "body.")
+    x = g.input(noise(4))
+    state = body.Add(body.Mul(body.Tanh("state"), g.Neg(x)), body.Cast("number", to=1))
+    step = subgraph(body, ["number", "go", "state"], body.Identity("go"), state, body.Sin(state))
+    for value, kind in zip(step.input, (7, 9), strict=False):
+        value.type.CopyFrom(helper.make_tensor_type_proto(kind, []))
+    results = g.Loop(np.int64(count), np.bool_(True), x, body=step, results=2)
+    assert_right(*g.done(results[0], g.Add(results[1], np.float32(9))))
+
+
+@pytest.mark.parametrize("index", [2, 99])
+def test_only_the_branch_that_is_taken_runs(index):
+    g, then, otherwise = Graph(13), Graph(13, "then."), Graph(13, "else.")
+    x, at = g.input(noise(5, 3)), g.input(np.array(index))
+    branches = {
+        "then_branch": subgraph(then, [], then.Gather(x, at)),
+        "else_branch": subgraph(otherwise, [], otherwise.ReduceSum(x, ints(0), keepdims=0)),
+    }
+    assert_right(*g.done(g.Exp(g.If(g.Less(at, np.int64(5)), **branches))))
+
+
+def test_a_function_of_the_model_is_expanded_with_its_attributes():
+    g = Graph(18)
+    model, feed = g.done(g.Twice(g.input(noise(3, 4)), domain="own", slope=0.3))
+    nodes = [helper.make_node("LeakyRelu", [a], [b]) for a, b in ("ab", "bc")]
+    nodes[0].attribute.add(name="alpha", ref_attr_name="slope", type=onnx.AttributeProto.FLOAT)
+    model.functions.append(
+        helper.make_function("own", "Twice", ["a"], ["c"], nodes, model.opset_import[:1], ["slope"])
+    )
+    assert_right(model, feed)
+
+
+def test_the_fused_operators_of_onnxruntime():
+    g, own = Graph(13), {"domain": "com.microsoft"}
+    ids, mask = (
+        g.input(np.array(each, "int32"))
+        for each in ([[3, 1, 4], [1, 5, 0]], [[1, 1, 1], [1, 1, 0]])
+    )
+    tables = noise(6, 8), noise(4, 8), noise(2, 8)
+    x, lengths = g.EmbedLayerNormalization(
+        ids, mask, *tables, noise(8), noise(8, seed=1), mask, results=2, **own
+    )
+    mixed = [
+        g.Attention(x, noise(8, 24), noise(24), m, num_heads=2, unidirectional=u, **own)
+        for m, u in ((lengths, 0), (mask, 1))
+    ]
+    x = g.SkipLayerNormalization(*mixed, noise(8), noise(8, seed=2), noise(8, seed=3), **own)
+    assert_right(*g.done(g.BiasGelu(x, noise(8), **own)))
+
+
+def test_results_may_be_empty_or_of_nothing():
+    g = Graph(18)
+    x = g.Slice(g.input(noise(2, 3)), ints(2), ints(2), ints(1))
+    product = g.MatMul(g.Relu(x), np.zeros((0, 4), "float32"))
+    assert_right(*g.done(product, g.Softmax(x), g.ReduceProd(x, ints(1))))
+
+
+def test_weights_of_four_bits_are_dequantized_by_blocks():
+    g = Graph(21)
+    weight = (
+        (noise(6, 8) * 7)
+        .astype("int8")
+        .astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
+    )
+    weight = g.DequantizeLinear(weight, noise(2, 8), axis=0, block_size=4)
+    assert_right(*g.done(g.MatMul(g.input(noise(3, 6)), weight)))
+
+
+def test_a_size_may_depend_on_values():
+    g = Graph(13)
+    x = g.input(noise(9))
+    places = g.NonZero(g.Greater(x, np.float32(0)))
+    assert_right(
+        *g.done(g.Gather(x, g.Squeeze(places, ints(0))), g.GatherND(x, g.Transpose(places)))
+    )
