@@ -56,6 +56,17 @@ typedef struct lc_block_tile {
   double fetch_registers;
 } lc_block_tile;
 
+// A factor's tile in shared memory.
+typedef struct lc_shared_tile {
+  int64_t rows;
+  int64_t row_elements;
+  int64_t element_bytes;
+  bool is_depth_last;
+  int64_t panel;  // If not 0, rows are cut to this length, and each panel's lie together.
+} lc_shared_tile;
+
+lc_shared_tile lc_shared_tile_of(const lc_block_tile *block, int factor);
+
 void lc_add_block_knobs(lc_sketch *sketch);
 // The most units that a side of the tile may have: under twice as many as its extent needs.
 int64_t lc_most_units(const lc_mapping *mapping, int side, int64_t unit);

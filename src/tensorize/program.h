@@ -3,7 +3,7 @@
 // Reading guide: every program starts in operands.c, which fuses each group of axes, pads it and
 // gives operands copies of their own. Then comes one kind of loop nest: register_tiles.h or
 // partial_sums.c for CPUs, block_tiles.h for GPUs, or fragments.c for tensor cores before sm_80.
-// copies.c schedules the copies. A kernel with no mapping gets the program of rows.c on a CPU, and
+// copies.h schedules the copies. A kernel with no mapping gets the program of rows.c on a CPU, and
 // those of thread_rows.c and thread_vectors.c on a GPU.
 #ifndef LOOPCAST_TENSORIZE_PROGRAM_H
 #define LOOPCAST_TENSORIZE_PROGRAM_H
@@ -72,7 +72,7 @@ void lc_fuse_and_pad(lc_script *script, const lc_mapping *mapping, lc_tile tile,
 // Starts the transcript's notes, if there is one.
 void lc_note_tile(lc_script *script, const lc_mapping *mapping, lc_tile tile);
 
-// copies.c
+// copies.c, cpu_copies.c and gpu_copies.c
 
 typedef struct lc_copy_style {
   int64_t vector_bytes;
