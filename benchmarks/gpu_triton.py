@@ -13,6 +13,7 @@ import re
 import statistics
 import sys
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,7 @@ from loopcast.measure.machine import find_machine
 from loopcast.search.sketches import Breadth, Sketches, Task
 from loopcast.workloads.workload import load_workload
 
-PROBLEMS = 300  # For each GPU, drawn at random.
+PROBLEMS = 60  # For each GPU, drawn at random.
 FRAGMENT = 16
 GROUP = 8  # PyTorch's template has this order of blocks.
 WITHIN = 1.15
@@ -61,18 +62,16 @@ def predict(sketches: Sketches, explainer: Explainer, config: Config) -> float |
     """Of our best program with that tile, warps and stages. None if the rules leave none."""
     seconds = []
     for sketch, description in enumerate(sketches.descriptions):
-        if description["kind"] != "warp_tiles":
+        if description["kind"] != "warp_tiles" or description["mapping"]["rows"] != ["i0"]:
             continue
         knobs = description["knobs"]
-        is_swapped = description["mapping"]["rows"] == ["i1"]
-        rows, lanes = (config.lanes, config.rows) if is_swapped else (config.rows, config.lanes)
         for row_warps in knobs["row_warps"]:
             lane_warps = config.warps / row_warps
             shape = {
                 "row_warps": row_warps,
                 "lane_warps": lane_warps,
-                "row_fragments": rows / FRAGMENT / row_warps,
-                "lane_fragments": lanes / FRAGMENT / lane_warps,
+                "row_fragments": config.rows / FRAGMENT / row_warps,
+                "lane_fragments": config.lanes / FRAGMENT / lane_warps,
                 "depth_fragments": config.depth / FRAGMENT,
             }
             rest = {"stages": config.stages, "splits": 1, "group": GROUP, "loads_ahead": 1}
@@ -122,13 +121,15 @@ def judge(gpu: str, folder: Path) -> list[list[object]]:
 
 def main(folder: str) -> None:
     header = ["GPU", "Choice", "Problems", "Median", "90th percentile", "Within 15%"]
+    with ProcessPoolExecutor(2) as pool:
+        parts = [*pool.map(judge, ("a100", "h100"), [Path(folder)] * 2)]
     publish(
         "gpu_triton",
         "Tiles, warps and stages, against Triton's times",
         f"Of {PROBLEMS} random 16-bit products for each GPU, those that have a mapping. The model "
         "scores our program for each config that Triton was timed with, and takes the fastest. The "
         "figures are Triton's time for that config, over its best. No program of ours was timed.",
-        table(header, [row for gpu in ("a100", "h100") for row in judge(gpu, Path(folder))]),
+        table(header, itertools.chain(*parts)),
     )
 
 
