@@ -39,3 +39,10 @@ target_include_directories(stand_in_driver PRIVATE ../../src)
 target_link_libraries(stand_in_driver PRIVATE loopcast)
 set_target_properties(stand_in_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in)
+
+# And one for CUDA's runtime, apart from it. TVM asks for symbols of the version libcudart.so.13.
+add_library(stand_in_runtime SHARED stand_in/runtime.c)
+target_link_libraries(stand_in_runtime PRIVATE stand_in_driver)
+target_link_options(stand_in_runtime PRIVATE -Wl,--default-symver)
+set_target_properties(stand_in_runtime PROPERTIES OUTPUT_NAME cudart SOVERSION 13
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in/runtime)

@@ -10,8 +10,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "bundle/bundle.h"
-#include "cuda/compiler.h"
+#include "cuda/image.h"
 #include "loopcast/device.h"
 #include "ptx/ptx.h"
 
@@ -32,8 +33,9 @@ typedef struct function {
   int parameter_bytes[kMostArguments];
   int parameter_count;
   int64_t shared_limit;
-  // It is interpreted only once between two copies, as timing repeats it thousands of times.
-  uint64_t epoch;
+  // Timing repeats a launch thousands of times, so it is interpreted again only after a copy, or
+  // with other arguments. This is a hash of both.
+  uint64_t last_launch;
   double seconds;
 } function;
 
@@ -136,6 +138,20 @@ EXPORTED cuModuleLoad(module **loaded, const char *path) {
   return is_loaded ? 0 : kInvalidImage;
 }
 
+// As TVM loads a library's image. Like the driver, it finds the size in the image itself.
+EXPORTED cuModuleLoadData(module **loaded, const char *image) {
+  uint64_t bytes = 0;
+  memcpy(&bytes, image + sizeof bytes, sizeof bytes);
+  size_t length = 0;
+  const char *ptx = lc_cuda_find_ptx(image, *image == '/' ? strlen(image) : 16 + bytes, &length);
+  module *made = *loaded = ptx && !usable() ? calloc(1, sizeof *made) : NULL;
+  if (!made) {
+    return usable() ? usable() : kInvalidImage;
+  }
+  lc_text_add_bytes(&made->code.ptx, ptx, length);
+  return lc_ptx_module_create(ptx, length, &made->decoded, NULL) == LC_OK ? 0 : kNoMemory;
+}
+
 EXPORTED cuModuleUnload(module *loaded) {
   lc_ptx_module_destroy(loaded->decoded);
   lc_cuda_code_release(&loaded->code);
@@ -210,14 +226,16 @@ EXPORTED cuMemFree_v2(uint64_t address) {
 // Copies `bytes` to or from the buffer; or, with neither, fills it.
 static int transfer(uint64_t address, const void *from, void *to, int value, size_t bytes) {
   const int slot = slot_of(address);
-  if (usable() || captured || slot == LC_SCALAR || (int64_t)bytes > sizes[slot]) {
+  const uint64_t offset = address % (1ULL << kBufferBits);
+  if (usable() || captured || slot == LC_SCALAR || (int64_t)(offset + bytes) > sizes[slot]) {
     return usable() ? usable() : captured ? kForbiddenInCapture : kInvalidValue;
   }
   epoch++;
+  char *own = (char *)tensors[slot].data + offset;
   if (to || from) {
-    memcpy(to ? to : tensors[slot].data, to ? tensors[slot].data : from, bytes);
+    memcpy(to ? to : own, to ? own : from, bytes);
   } else {
-    memset(tensors[slot].data, value, bytes);
+    memset(own, value, bytes);
   }
   return 0;
 }
@@ -260,7 +278,6 @@ static void interpret(function *kernel, lc_launch launch, void **parameters) {
   while (report.verdict == LC_PTX_UNJUDGED) {
     pause();
   }
-  kernel->epoch = epoch;
   kernel->seconds = kSecondsAUnit * report.work;
 }
 
@@ -268,11 +285,18 @@ static void interpret(function *kernel, lc_launch launch, void **parameters) {
 EXPORTED cuLaunchKernel(function *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         void *stream, void **parameters, void **extra) {
-  if (usable() || extra || stream != &gpu_clock ||
+  if (usable() || extra || (stream != &gpu_clock && (stream || captured)) ||
       (kernel && shared_bytes > kernel->shared_limit)) {
     return usable() ? usable() : kInvalidValue;
   }
-  if (kernel && kernel->epoch != epoch) {
+  uint64_t launch = epoch;
+  for (int i = 0; kernel && i < kernel->parameter_count; i++) {
+    uint64_t value = 0;
+    memcpy(&value, parameters[i], kernel->parameter_bytes[i]);
+    launch = lc_hash_mix(launch, value);
+  }
+  if (kernel && kernel->last_launch != launch) {
+    kernel->last_launch = launch;
     interpret(kernel,
               (lc_launch){kernel->name,
                           {grid_x, grid_y, grid_z},
@@ -291,6 +315,21 @@ EXPORTED cuLaunchKernel(function *kernel, unsigned grid_x, unsigned grid_y, unsi
   return 0;  // A fault shows only in later calls.
 }
 
+// The start of CUlaunchConfig.
+typedef struct configuration {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  void *stream;
+} configuration;
+
+EXPORTED cuLaunchKernelEx(const configuration *launch, function *kernel, void **parameters,
+                          void **extra) {
+  return cuLaunchKernel(kernel, launch->grid[0], launch->grid[1], launch->grid[2], launch->block[0],
+                        launch->block[1], launch->block[2], launch->shared_bytes, launch->stream,
+                        parameters, extra);
+}
+
 EXPORTED cuStreamCreate(void **stream, unsigned flags) {
   *stream = &gpu_clock;
   return flags ? kInvalidValue : usable();
@@ -302,7 +341,9 @@ EXPORTED cuStreamDestroy_v2(void *stream) {
 
 EXPORTED cuStreamSynchronize(void *stream) {
   host_clock = fmax(host_clock, gpu_clock);
-  return captured ? kForbiddenInCapture : stream == &gpu_clock ? usable() : kInvalidValue;
+  return captured                          ? kForbiddenInCapture
+         : stream == &gpu_clock || !stream ? usable()
+                                           : kInvalidValue;
 }
 
 EXPORTED cuEventCreate(double **event, unsigned flags) {
