@@ -16,7 +16,7 @@ fi
 [ -d "$site" ] || mkdir -m 700 "$site"
 [ -O "$site" ] && cd "$site" || exit 1
 if [ ! -e unpacked ]; then
-  for archive in "$kit"/*.tar.xz; do $python -m tarfile -e "$archive" . || exit 1; done
+  for archive in "$kit"/*.tar.xz; do $python -m tarfile --filter data -e "$archive" . || exit 1; done
   mkdir -p results && touch unpacked
 fi
 # TVM needs CUDA's runtime, which is in the toolkit, or else in PyTorch's packages.
