@@ -71,7 +71,9 @@ def gpu_check(target: tvm.target.Target) -> ms.Postproc:
     """Against the target's own limits, for programs whose shared memory may be dynamic."""
     check = ms.postproc.VerifyGPUCode()
     with without_intrinsics():
-        check._initialize_with_tune_context(ms.TuneContext(target=target, logger=_LOGGER))
+        # To count the cores itself, TVM would need psutil.
+        context = ms.TuneContext(target=target, num_threads=1, logger=_LOGGER)
+        check._initialize_with_tune_context(context)
     return check
 
 
