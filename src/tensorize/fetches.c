@@ -28,6 +28,7 @@ static void cut_into_panels(lc_script *script, lc_item *fetch, int64_t panel) {
   for (int i = 0; i < last; i++) {
     dimensions[i + (i == last - 1)] = (lc_new_axis){(uint64_t)1 << i, 1, buffer->shape[i]};
   }
+  // NOLINTNEXTLINE(*ArrayBound,*BitwiseShift): a factor has a side and a depth.
   dimensions[last - 1] = (lc_new_axis){(uint64_t)1 << last, panel, buffer->shape[last] / panel};
   dimensions[last + 1] = (lc_new_axis){(uint64_t)1 << last, 1, panel};
   lc_script_lay_out(script, fetch, dimensions, last + 2);

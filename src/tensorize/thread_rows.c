@@ -159,7 +159,7 @@ static void gather_at_rows(const program *state, const lc_items *stages, int64_t
   }
   require(state, count > 0 && lc_count_long_axes(last->stage, false) ==
                                   state->row_rank + (column >= 0 && !last->stage->reductions));
-  if (lc_script_is_stuck(script)) {
+  if (count < 1 || count > loops.count || lc_script_is_stuck(script)) {
     return;
   }
   lc_item *row = loops.items[count - 1];
@@ -176,7 +176,7 @@ static lc_item *find_column(const program *state, lc_item *item) {
   lc_items loops;
   lc_script_loops(state->script, item, &loops);
   lc_item *column = NULL;
-  for (int i = loops.count; i-- > 0 && loops.items[i]->kind != LC_LOOP_THREAD_Y;) {
+  for (int i = loops.count - 1; i >= 0 && loops.items[i]->kind != LC_LOOP_THREAD_Y; i--) {
     if (loops.items[i]->extent > 1) {
       require(state, !column && loops.items[i]->extent == state->width);
       column = loops.items[i];
@@ -220,7 +220,7 @@ static void write_program(lc_script *script, const void *sketch_state) {
   if (lc_script_is_stuck(script)) {
     return;
   }
-  lc_item *last = stages.items[stages.count - 1];
+  lc_item *last = script->stages.items[script->stages.count - 1];
   const int64_t rows = choose_shape(&state, last->stage);
   lc_list_stages(&script->schedule, &stages);
   lc_items *loads = LC_NEW(script->schedule.arena, lc_items, stages.count);
@@ -236,6 +236,7 @@ static void write_program(lc_script *script, const void *sketch_state) {
   lc_item *maker = NULL;
   if (state.run > 1 && !last->stage->reductions && column_of(&state, last->stage) >= 0) {
     maker = last;
+    // NOLINTNEXTLINE(*ArrayBound): the last stage is among them.
     stages.items[stages.count - 1] = lc_script_cache(script, last, -1, LC_SCOPE_LOCAL, "local");
   }
   lc_items all;

@@ -201,7 +201,7 @@ static void write_program(lc_script *script, const void *sketch_state) {
   choose_shape(&state);
   lc_item *epilogue = state.sum == state.last ? NULL : state.last;
   lc_item *passing = NULL;
-  lc_item *partial = state.parts > 1 ? share_sum(&state, &passing) : state.sum;
+  lc_item *partial = state.sum && state.parts > 1 ? share_sum(&state, &passing) : state.sum;
   lc_items loads[2];
   load_operands(&state, partial, &loads[0]);
   const bool is_move = !state.sum && state.last->stage->store->operands[0]->access;

@@ -175,7 +175,7 @@ void lc_write_out(lc_script *script, lc_item *item, int64_t most_bytes) {
   const int64_t width = moves ? lc_gpu_vector_width(script, item, most_bytes) : 1;
   lc_items loops;
   lc_script_loops(script, item, &loops);
-  const int first = loops.count ? loops.count - item->stage->rank : 0;
+  const int first = item && loops.count ? loops.count - item->stage->rank : 0;
   bool is_innermost = true;
   for (int i = loops.count; i-- > first;) {
     if (loops.items[i]->extent > 1) {

@@ -61,6 +61,7 @@ static void lay_out_sums(const lc_block_tile *block, int64_t lanes) {
     dimensions[i] = (lc_new_axis){(uint64_t)1 << i, divisor, sums->shape[i] / divisor};
   }
   for (int i = sums->rank - 2; i < sums->rank; i++) {
+    // NOLINTNEXTLINE(*ArrayBound,*BitwiseShift): the sums have rows and lanes.
     dimensions[i + 2] = (lc_new_axis){(uint64_t)1 << i, 1, dimensions[i].divisor};
   }
   lc_script_lay_out(script, block->product, dimensions, sums->rank + 2);
