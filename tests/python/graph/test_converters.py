@@ -149,3 +149,20 @@ def test_a_size_may_depend_on_values():
     assert_right(
         *g.done(g.Gather(x, g.Squeeze(places, ints(0))), g.GatherND(x, g.Transpose(places)))
     )
+
+
+def test_regions_with_corners_halfway_and_outside():
+    g, random = Graph(16), np.random.default_rng(0)
+    x, images = g.input(noise(2, 3, 9, 11)), random.integers(0, 2, 40)
+    boxes = np.sort(random.integers(-8, 50, (40, 2, 2)), 1).reshape(40, 4).astype("float32") / 2
+    regions = np.column_stack([images, boxes]).astype("float32")
+    pooled = g.MaxRoiPool(x, g.input(regions), pooled_shape=[2, 3], spatial_scale=0.5)
+    aligned = g.RoiAlign(x, g.input(boxes + np.float32(0.1)), images, spatial_scale=0.5)
+    assert_right(*g.done(pooled, aligned))
+
+
+def test_each_activation_of_a_recurrence_takes_its_own_parameters():
+    names = ["HardSigmoid", "LeakyRelu", "Softsign", "Sigmoid", "ScaledTanh", "Elu"]
+    options = {"activation_alpha": [0.3, 0.1, 0.9, 0.5], "activation_beta": [0.4, 0.7]}
+    options |= {"activations": names, "direction": "bidirectional", "hidden_size": 4}
+    assert_right(*single(14, "LSTM", noise(3, 2, 6), noise(2, 16, 6), noise(2, 16, 4), **options))
