@@ -5,12 +5,12 @@ SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.[ch] s
 C_FILES := $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch] tests/c/*.[ch] tests/c/*/*.[ch] examples/c/*.c)
 JOBS := $(shell nproc)
 ADDRESS := address,undefined
-FUZZERS := weights packed nests schedules
+FUZZERS := weights packed nests schedules ptx
 FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo test test-c test-python test-threads test-install test-models aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
+.PHONY: demo release test test-c test-python test-threads test-install test-models aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -22,8 +22,11 @@ build_c = $(BIN)/cmake -S . -B build/$(1) -DLOOPCAST_WERROR=ON $(2) && \
   $(BIN)/cmake --build build/$(1) --parallel $(JOBS)
 CTEST := $(BIN)/ctest --output-on-failure --parallel $(JOBS) --test-dir
 
-test-c: .venv/tools
-	$(call build_c,release) && $(CTEST) build/release
+release: .venv/tools
+	$(call build_c,release)
+
+test-c: release
+	$(CTEST) build/release
 	$(call build_c,address,-DLOOPCAST_SANITIZE="$(ADDRESS)") && $(CTEST) build/address
 
 # With the plain kernels, so that training and the search are tested on those too.
@@ -52,8 +55,7 @@ fuzz: .venv/tools
 	done
 
 # The tests of bundles need the runner, and the stand-in for NVIDIA's driver.
-test-python: .venv/installed .venv/tools
-	$(call build_c,release)
+test-python: .venv/installed release
 	$(BIN)/pytest -q --numprocesses $(JOBS) --dist worksteal
 
 lint: .venv/installed .venv/tools
@@ -92,7 +94,8 @@ gpu-weights: gpu-data
 	$(BIN)/loopcast train --config configs/gpu.yaml
 
 gpu-bench: gpu-data .venv/tools
-	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers \
+	  gpu_execution gpu_tensorization gpu_models; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 # A first visit to a GPU, as docs/bundles.md describes it.
 VISIT ?= runs/visit
@@ -113,7 +116,7 @@ visit-results: .venv/installed $(if $(LOOPCAST_PUBLIC_DATA),gpu-data)
 
 bench: .venv/installed .venv/tools
 	for name in ranking scoring searching learners repeatability memory online tensorization allocation models \
-	  compiling fidelity diagnosis kills scaling; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	  compiling fidelity diagnosis kills scaling calling onnx_nodes random_graphs; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
 	rm -rf .venv build

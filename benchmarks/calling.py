@@ -67,6 +67,6 @@ if __name__ == "__main__":
         "calling",
         "The cost of a library that is safe to call",
         table(header, map(row_of, WORKLOADS)),
-        f"One schedule in each row, on one thread, called from Python. Medians of {ROUNDS} rounds in "
-        "turn. Stock TVM's build assumes aligned arguments, and does not check the CPU.",
+        f"One schedule in each row, on one thread, called from Python. Medians of {ROUNDS} rounds "
+        "in turn. Stock TVM's build assumes aligned arguments, and does not check the CPU.",
     )

@@ -74,7 +74,7 @@ def _is_number(operand: Any) -> bool:
 
 
 def _pair(builder: Any, call: Any, name: str) -> Any:
-    a, b = [*call.args, None][:2]
+    a, b = call.args[0], call.args[1] if len(call.args) > 1 else None
     a, b = (b, a) if b is not None and _is_number(a) else (a, b)
     if b is None or _is_number(b):
         b = tirx.FloatImm(str(a.ty.dtype), 0 if b is None else float(view_of(b.value)))

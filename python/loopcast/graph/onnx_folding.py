@@ -46,8 +46,8 @@ def folded_results(node: Any, operands: Sequence[Any], opset: int) -> list[Value
     if node.op_type not in (_OF_ANY_TYPE + ("" if has_floats else _OF_INTEGERS)).split():
         return None
     # Given a bare node, the evaluator would take the newest version of its operator.
-    ends = ([*map(helper.make_empty_tensor_value_info, each)] for each in (given, node.output))
-    graph = helper.make_graph([_with_given_inputs(node, operands)], "", *ends)
+    inputs, outputs = ([*map(helper.make_empty_tensor_value_info, x)] for x in (given, node.output))
+    graph = helper.make_graph([_with_given_inputs(node, operands)], "", inputs, outputs)
     try:
         with np.errstate(divide="ignore" if operands[0].is_float else "raise"):
             evaluator = ReferenceEvaluator(graph, opsets={"": opset})

@@ -42,7 +42,8 @@ def test_a_kernel_is_timed_checked_and_loaded(tmp_path):
     assert summary["measured"] and summary["hardware"]["arch"] == "sm_90"
     assert [row.failure_detail for row in read_measurements([tmp_path])] == [None] * 3
     call(f"""
-x, weight = (np.random.default_rng(0).integers(-3, 4, s).astype("f2") for s in ((64, 128), (128, 64)))
+random = np.random.default_rng(0)
+x, weight = (random.integers(-3, 4, s).astype("f2") for s in ((64, 128), (128, 64)))
 assert (loopcast.load({str(tmp_path)!r})(x, weight) == x.astype("f4") @ weight).all()
 """)
 

@@ -50,7 +50,7 @@ def _loop(node: Node, limit: Value | None, condition: Value | None = None, *init
 
     goes_on = _holds(going)
     if goes_on and _MOST_UNROLLED < count < 2**31 - 1:  # Exporters write that or more for no limit.
-        states, stacked = repeat(count, steady_step, _tensors(states), [])
+        states, stacked = repeat(int(count), steady_step, _tensors(states), [])
         return *states, *stacked
     stacks: list[list[Value]] = []
     while goes_on and len(stacks) < count:

@@ -215,7 +215,7 @@ def _sign(node: Node, x: Value) -> Value:
 def _is_infinite(node: Node, x: Value) -> Value:
     signs = [sign for sign, name in ((1, "positive"), (-1, "negative")) if node[f"detect_{name}"]]
     tests = [x.widened().equals(sign * np.inf) for sign in signs]
-    return functools.reduce(Value.__or__, tests) if tests else filled(x.shape, False, "bool")
+    return functools.reduce(lambda a, b: a | b, tests) if tests else filled(x.shape, False, "bool")
 
 
 @converts("Log1p", "Expm1")

@@ -95,13 +95,13 @@ def repeat(
         while share * _FAN_OUT < steps:
             share *= _FAN_OUT
         for done in range(0, steps, share):
-            results = function(min(share, steps - done))(*values)
+            results = stepping(min(share, steps - done))(*values)
             values = (*results[: len(carried)],)
             stacks.append(results[len(carried) :])
         return [*values, *(concat(each, 0) for each in zip(*stacks, strict=True))]
 
     @functools.cache
-    def function(steps: int) -> Callable[..., list[Value]]:
+    def stepping(steps: int) -> Callable[..., list[Value]]:
         return function_of(
             "steps", carried, functools.partial(in_parts, steps) if steps > 1 else once
         )

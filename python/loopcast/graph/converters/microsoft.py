@@ -6,7 +6,7 @@ import numpy as np
 
 from loopcast.graph.converters.guards import positions
 from loopcast.graph.converters.indexing import take
-from loopcast.graph.converters.node import Node, converts
+from loopcast.graph.converters.node import Node, converts, optionals
 from loopcast.graph.converters.normalization import layer_norm
 from loopcast.graph.converters.products import matmul
 from loopcast.graph.converters.values import Value, constant, emit, filled, require, where
@@ -41,7 +41,7 @@ def _embed_norm(node: Node, tokens: Value, segments: Value | None, *operands: An
 
 @converts("com.microsoft.Attention")
 def _attention(node: Node, x: Value, weight: Value, *optional: Any) -> Value:
-    bias, mask, past, added, *_ = *optional, *[None] * 4
+    bias, mask, past, added = optionals(optional, 4)
     require(not past and not node.get("do_rotary"), "a past or a rotation is not supported")
     (batch, length, _), heads = x.shape, node["num_heads"]
     mixed = matmul(x, weight) + bias if bias else matmul(x, weight)

@@ -76,6 +76,11 @@ def in_float32(converter: Converter) -> Converter:
     return convert
 
 
+def optionals(operands: Sequence[Any], count: int) -> list[Any]:
+    """The first `count`, with None for those that are left off the end."""
+    return [*operands, *[None] * count][:count]
+
+
 def as_tuple(results: Any) -> tuple[Any, ...]:
     """A list is one result, a sequence."""
     return results if isinstance(results, tuple) else (results,)

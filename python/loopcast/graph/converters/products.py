@@ -156,7 +156,7 @@ def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = No
     steps = result.shape[2:]
     result = result.reshape(x.shape[0], -1, *strides.tolist(), *steps)
     result = result.transpose(0, 1, *(a for n in range(2, x.rank) for a in (n + rank, n)))
-    result = result.reshape(*result.shape[:2], *(steps * strides).tolist())
+    result = result.reshape(*result.shape[:2], *(strides * steps).tolist())
     for axis, bounds in enumerate(zip(first.tolist(), end.tolist(), strict=True), 2):
         result = result.slice(axis, *bounds)
     return _biased(result, bias)

@@ -49,7 +49,8 @@ def _dequantize(node: Node, x: Value, scale: Value, zero: Value | None = None) -
     """Only a constant can have a type of fewer than 8 bits, or be a float of 8."""
     dtype = dtype_of(node["output_dtype"]) if node.get("output_dtype") else scale.dtype
     if x.dtype not in COMPUTED:
-        x, zero = (each and each.astype("float32" if x.is_float else "int8") for each in (x, zero))
+        wide = "float32" if x.is_float else "int8"
+        x, zero = x.astype(wide), zero and zero.astype(wide)
     scale, zero = scale.astype("float32"), zero or constant(0, x.dtype)
     if x.dtype in ("int8", "uint8") and x.rank and not node.get("block_size"):
         axis = x.axis(node.get("axis", 1)) if scale.size > 1 else 0

@@ -8,7 +8,7 @@ from typing import Any
 from loopcast.graph.converters.functions import repeat
 from loopcast.graph.converters.guards import within
 from loopcast.graph.converters.indexing import reversed_within
-from loopcast.graph.converters.node import Node, converts, in_float32
+from loopcast.graph.converters.node import Node, converts, in_float32, optionals
 from loopcast.graph.converters.products import matmul
 from loopcast.graph.converters.values import Value, concat, emit, filled, require, where
 
@@ -100,7 +100,7 @@ def _run(
 @converts("RNN", "GRU", "LSTM")
 @in_float32
 def _recurrent(node: Node, x: Value, weights: Value, recurrence: Value, *optional: Any) -> Any:
-    biases, lengths, first_h, first_c, peepholes, *_ = *optional, *[None] * 5
+    biases, lengths, first_h, first_c, peepholes = optionals(optional, 5)
     direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     initial = [first_h, first_c] if node.operator == "LSTM" else [first_h]
@@ -145,8 +145,8 @@ def _recurrent(node: Node, x: Value, weights: Value, recurrence: Value, *optiona
         if lengths:  # As in onnxruntime, a sequence of no steps ends with zeros.
             states = [where(lengths.reshape(-1, 1) > 0, each, 0) for each in states]
         finals.append([each.reshape(1, batch, size) for each in states])
-    output = concat(outputs, 1) if outputs else None
+    whole = concat(outputs, 1) if outputs else None
     states = [concat(each, 0) for each in zip(*finals, strict=True)]
     if node.get("layout"):
-        return output and output.transpose(2, 0, 1, 3), *(s.transpose(1, 0, 2) for s in states)
-    return output, *states
+        return whole and whole.transpose(2, 0, 1, 3), *(s.transpose(1, 0, 2) for s in states)
+    return whole, *states

@@ -8,7 +8,7 @@ import numpy as np
 
 from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.movement import distinct_axes
-from loopcast.graph.converters.node import Node, converts
+from loopcast.graph.converters.node import Node, converts, optionals
 from loopcast.graph.converters.values import Value, constant, emit, filled, require, where
 
 _TRANSFORMS = """
@@ -17,7 +17,7 @@ tf_crop_and_resize
 """
 # Positions that differ by less count as the same.
 _ROUNDING_ERROR = 1e-6
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at.astype("float64") - 0.5 - _ROUNDING_ERROR),
     "round_prefer_ceil": lambda at: np.floor(at.astype("float64") + 0.5 + _ROUNDING_ERROR),
     "floor": np.floor,
@@ -130,7 +130,7 @@ def _stock_options(node: Node, axes: list[_Axis], sources: list[np.ndarray]) -> 
 @converts("Resize", "Upsample")
 def _resize(node: Node, x: Value, *operands: Value | None) -> Value:
     is_old = node.operator == "Upsample" or node.opset < 11
-    roi, scales, sizes, *_ = *[None] * is_old, *operands, None, None, None
+    roi, scales, sizes = optionals((None,) * is_old + operands, 3)
     mode, dtype = node.choice("mode", ("nearest", "linear", "cubic")), x.dtype
     require(mode == "nearest" or x.is_float, "interpolating integers is not supported")
     transform = (

@@ -112,7 +112,7 @@ def _deformable_conv(
     batch, outputs, count = x.shape[0], offsets.shape[2:], math.prod(weight.shape[2:])
     planes, groups = batch * node["offset_group"], node["group"]
     shifts = offsets.reshape(planes, count, rank, -1).split(2, [1] * rank)
-    kernel, points = (np.indices(each).reshape(rank, -1) for each in (window.kernel, outputs))
+    kernel, points = (np.indices([*each]).reshape(rank, -1) for each in (window.kernel, outputs))
     taps = []
     for axis, size in enumerate(x.shape[2:]):
         starts = points[axis] * window.strides[axis] - window.before[axis]
