@@ -165,10 +165,8 @@ class _Importer:
         view = Node(node.op_type, opset, attributes, wanted, self.label, run)
         try:
             return as_tuple(converter(view, *operands))
-        except Varying:
-            if node.op_type not in stock.FOR_VARYING_SIZES:
-                raise
-            return stock.convert(view, *operands)
+        except Varying as reason:
+            return stock.convert_varying(reason, view, *operands)
 
     def _call(
         self, function: Any, given: dict[str, Any], operands: list[Any], wanted: list[bool]

@@ -62,12 +62,16 @@ def _log_softmax_of(x: te.Tensor, axis: int) -> te.Tensor:
         series = rest * (one - rest * (one / 2 - rest / 3))
         return tvm.tirx.Select(rest < _SERIES_BELOW[str(x.dtype)], series, te.log(one + rest))
 
+    def log_of_sum(rest: Any, ones: Any) -> Any:
+        """A row of minus infinities has no term that is 1."""
+        return tvm.tirx.Select(ones < one, te.log(rest), log1p(rest + (ones - one)))
+
     zero, one = (tvm.tirx.const(n, x.dtype) for n in (0, 1))
     shifted = topi.subtract(x, topi.max(x, axis, keepdims=True))
     lesser = each(lambda s: tvm.tirx.Select(s >= zero, zero, te.exp(s)), shifted)
     largest = each(lambda s: tvm.tirx.Select(s >= zero, one, zero), shifted)
     sums = (topi.sum(terms, axis, keepdims=True) for terms in (lesser, largest))
-    return topi.subtract(shifted, each(lambda a, b: log1p(a + tvm.tirx.max(b - one, zero)), *sums))
+    return topi.subtract(shifted, each(log_of_sum, *sums))
 
 
 def _log_softmax(builder: Any, call: Any) -> Any:

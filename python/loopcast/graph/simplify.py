@@ -178,6 +178,20 @@ class _Simplifier(relax.PyExprMutator):
         norm = self._into_layer_norm(call, values) if is_affine else None
         return call if norm is None else norm
 
+    def _with_zero(self, call: Any) -> Any:
+        """TVM takes x * 0 and 0 / x for 0, and fails on x / 0. It does so only for a scalar."""
+        values = [*map(self._values, call.args)]
+        is_zero = [each is not None and each.size == 1 and not each.any() for each in values]
+        if not any(is_zero) or "float" not in str(call.ty.dtype):
+            return None
+        shape = [1] * max(call.ty.ndim, 1)
+        operands = (
+            reshaped(self._source(each), shape) if flag else each
+            for each, flag in zip(call.args, is_zero, strict=True)
+        )
+        result = _with_arguments(call, *operands)
+        return result if call.ty.ndim else relax.op.reshape(result, [])
+
     def _quotient(self, call: Any) -> Any:
         divisor = self._values(call.args[1])
         if divisor is None or divisor.dtype != np.float32:
@@ -191,7 +205,8 @@ class _Simplifier(relax.PyExprMutator):
         """x * scale + shift, with the scale in the weights of a convolution that makes x."""
         biased = self._private(x, "add")
         bias = None if biased is None else self._values(biased.args[1])
-        if bias is not None and bias.shape in (scale.shape, ()):
+        keeps_shape = biased is not None and shape_of(biased) == shape_of(biased.args[0])
+        if bias is not None and keeps_shape and bias.shape in (scale.shape, ()):
             return self._scaled(biased.args[0], scale, shift + bias * scale, axis)
         made = self._private(x, *_CONVOLUTIONS)
         weights = None if made is None else self._values(made.args[1])
@@ -199,10 +214,11 @@ class _Simplifier(relax.PyExprMutator):
             sizes = [-1 if letter == "O" else 1 for letter in str(made.attrs.kernel_layout)]
             scaled, array = new_constant(weights.shape, weights.dtype.name)
             np.multiply(weights, scale.reshape(sizes), out=array, casting="unsafe")
-            product = _with_arguments(made, made.args[0], scaled)
-        else:
-            product = relax.op.multiply(x, _constant(scale, x))
-        return relax.op.add(product, _constant(shift, x))
+            return relax.op.add(_with_arguments(made, made.args[0], scaled), _constant(shift, x))
+        if (dtype := str(x.ty.dtype)) in ("float16", "bfloat16"):  # The two terms may cancel.
+            wide = self.builder_.normalize(relax.op.astype(x, "float32"))
+            return relax.op.astype(self._scaled(wide, scale, shift, axis), dtype)
+        return relax.op.add(relax.op.multiply(x, _constant(scale, x)), _constant(shift, x))
 
     def _batch_norm(self, call: Any) -> Any:
         x, attributes = call.args[0], call.attrs
@@ -221,6 +237,9 @@ class _Simplifier(relax.PyExprMutator):
         call = self.builder_.normalize(self.visit_expr_post_order(call))
         if (constant := folded(call, [*map(self._source, call.args)])) is not None:
             return constant
+        is_product = operator_of(call) in ("multiply", "divide")
+        if is_product and (product := self._with_zero(call)) is not None:
+            return product
         rule = {
             **dict.fromkeys([*_COMMUTING, "subtract"], self._with_constant),
             "clip": self._clip,

@@ -151,6 +151,68 @@ def test_a_size_may_depend_on_values():
     )
 
 
+def test_the_bounds_of_a_slice_and_a_selection_may_be_inputs(capfd):
+    g = Graph(11)
+    x, at = g.input(noise(5, 4)), g.input(ints(-2, 3))
+    both = g.Slice(x, at, g.input(ints(2**63 - 1, -99)), ints(0, 1), ints(1, -2))
+    nothing = g.Slice(x, g.input(ints(3)), ints(1), ints(1))
+    chosen = g.Compress(x, g.input(np.array([True, False, True])), axis=0)
+    assert_right(*g.done(g.Relu(both), nothing, chosen))
+    assert not any(capfd.readouterr())
+
+
+@pytest.mark.parametrize("values", [[np.nan, np.inf, 0, -2], np.inf])
+def test_a_constant_zero_gives_infinities_and_nans(values):
+    g, zero = Graph(18), np.float32(0)
+    x = g.input(np.array(values, "float32"))
+    quotients = g.Div(x, zero), g.Div(zero, g.Sub(x, x)), g.Div(x, g.Sin(zero))
+    assert_right(*g.done(g.Mul(x, zero), *quotients))
+
+
+def test_a_cast_to_bfloat16_and_back_rounds():
+    g = Graph(18)
+    x = g.input(np.array([255.9, 257, 259, -3.4e38, np.nan, np.inf], "float32"))
+    assert_right(*g.done(g.Cast(g.Cast(x, to=onnx.TensorProto.BFLOAT16), to=1)))
+
+
+def test_log_softmax_of_a_row_that_is_all_masked_is_nan():
+    assert_right(*single(13, "LogSoftmax", np.array([[-np.inf] * 2, [-np.inf, 1]], "float32")))
+
+
+def test_batch_norm_in_float16_keeps_the_digits_beside_a_large_mean():
+    x, scale = noise(1, 3, 4, dtype="float16") + 300, noise(3, dtype="float16")
+    assert_right(*single(15, "BatchNormalization", x, scale, scale, scale + 300, scale + 2))
+
+
+def test_batch_norm_after_a_bias_that_adds_channels():
+    g = Graph(15)
+    x = g.Add(g.Conv(g.input(noise(1, 2, 4, 4)), noise(1, 2, 1, 1)), noise(1, 3, 1, 1))
+    assert_right(*g.done(g.BatchNormalization(x, *[noise(3)] * 3, noise(3) + 2)))
+
+
+def test_a_kernel_that_llvms_optimizer_breaks_is_still_built():
+    """LLVM 22 does so for AVX2."""
+    x = noise(4, 3, 3, 1, dtype="float16")
+    assert_right(*single(10, "MaxPool", x, kernel_shape=[1, 1], dilations=[2, 2], ceil_mode=1))
+
+
+def test_where_a_node_test_is_less_exact_than_its_tolerance_we_are_near_the_true_value():
+    case = NODE_TESTS["test_dft_inverse"]
+    waves = np.fft.ifft(case.feed["x"].astype("float64") @ [1, 1j], axis=1)
+    true = [np.stack([waves.real, waves.imag], -1).astype("float32")]
+    assert case.fault_of(true)
+    assert onnx_nodes.ours("linked", case._replace(expected=true)).verdict == "right"
+
+
+def test_an_average_counts_pads_but_not_what_ceil_mode_adds_to_them():
+    options = {"kernel_shape": [3], "strides": [2], "dilations": [2], "pads": [1, 0]}
+    x = np.arange(1, 6, dtype="float32").reshape(1, 1, 5)
+    model, feed = single(19, "AveragePool", x, ceil_mode=1, count_include_pad=1, **options)
+    expected = [np.array([[[(0 + 2 + 4) / 3, (2 + 4) / 2]]], "float32")]
+    judge = lambda outputs: difference(outputs, expected, 1e-6, 0)  # noqa: E731
+    assert outcome_of("linked", model, feed, judge).verdict == "right"
+
+
 def test_regions_with_corners_halfway_and_outside():
     g, random = Graph(16), np.random.default_rng(0)
     x, images = g.input(noise(2, 3, 9, 11)), random.integers(0, 2, 40)

@@ -81,6 +81,14 @@ def test_an_index_out_of_range_is_an_error_that_names_its_node(operator, good, m
     assert np.isfinite(run_library(library, feed)[0]).all()
 
 
+def test_a_shape_or_a_rank_that_depends_on_values_is_given_as_the_reason(tmp_path, capfd):
+    g = Graph(18)
+    x = g.input(noise(6))
+    reshaped, squeezed = g.Reshape(x, g.input(ints(2, 3))), g.Squeeze(g.NonZero(x))
+    assert "input shape must be constant" in refusal(g.done(reshaped)[0], tmp_path, capfd)
+    assert "depends on the inputs' values" in refusal(g.done(squeezed)[0], tmp_path, capfd)
+
+
 def test_no_integer_division_ends_the_process(tmp_path):
     g = Graph(18)
     model, feed = g.done(g.Div(g.input(ints(-(2**63), 7, -7)), g.input(ints(-1, -1, 2))))

@@ -4,7 +4,6 @@ A change of layout passes through maxima and minima but not through `where`, so 
 spelled with those.
 """
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -46,19 +45,29 @@ def _equal(node: Node, x: Value, y: Value) -> Value:
     return negated(emit("logical_xor", x, y)) if x.dtype == "bool" else x.equals(y)
 
 
+def _nearest_bfloat16(x: Any) -> Any:
+    """Within a kernel, TVM keeps a bfloat16 as the float32 that it came from."""
+    bits = tirx.reinterpret("uint32", x)
+    one, half, shift = (tirx.const(n, "uint32") for n in (1, 0x7FFF, 16))
+    rounded = (bits + half + (bits >> shift & one)) >> shift << shift
+    return tirx.Select(tirx.isnan(x), x, tirx.reinterpret("float32", rounded))
+
+
 def _cast(node: Node, x: Value, dtype: str) -> Value:
     require_computed(dtype)
+    is_constant = x.array is not None
     if x.dtype not in COMPUTED:
         require(x.dtype != "object", "tensors of type string are not supported")
         x = x.astype("float32")
     if dtype == "bool" and x.is_float:
         return negated(x.widened().equals(0))
     if x.is_float and dtype in INTEGERS:  # TVM's gives a defined value where ONNX has none.
-        attributes = {"to": helper.np_dtype_to_tensor_dtype(np.dtype(dtype))}
-        cast = dataclasses.replace(node, operator="Cast", attributes=attributes)
-        return stock.convert(cast, x.widened())[0]
+        kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return stock.convert_as("Cast", node, x.widened(), to=kind)
     if x.dtype != dtype and {x.dtype, dtype} & {*NARROW}:  # TVM has few direct casts of these.
         x = x.astype("float32")
+        if dtype == "bfloat16" and not is_constant:
+            x = pointwise("to_bfloat16", _nearest_bfloat16, x)
     return x.astype(dtype)
 
 
@@ -96,6 +105,9 @@ def _safe_divisor(node: Node, y: Value) -> tuple[Value, Value | None]:
 
 @converts("Div")
 def _divide(node: Node, x: Value, y: Value) -> Value:
+    if x.is_float and not y.rank and y.array is None:  # TVM fails if it folds a scalar to 0.
+        quotient = x / y.reshape(*[1] * max(x.rank, 1))
+        return quotient if x.rank else quotient.reshape()
     if x.is_float:
         return x / y
     y, is_minus_one = _safe_divisor(node, y)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import te, tirx
 
+from loopcast.graph.converters import stock
 from loopcast.graph.converters.guards import positions, within
 from loopcast.graph.converters.node import Node, converts
 from loopcast.graph.converters.values import (
@@ -223,7 +224,11 @@ def _nonzero(node: Node, x: Value) -> Value:
 
 @converts("Compress")
 def _compress(node: Node, x: Value, condition: Value) -> Value:
-    kept = constant(np.flatnonzero(condition.known("condition")), "int64")
-    x = x if "axis" in node.attributes else x.reshape(-1)
-    axis = x.axis(node.get("axis", 0))
-    return take(x, positions(node, kept, [x.shape[axis]]), axis)
+    require(condition.rank == 1, "its condition must be a vector")
+    if condition.array is None:
+        kept = emit("squeeze", stock.convert_as("NonZero", node, condition), [0])
+    else:
+        kept = constant(np.flatnonzero(condition.array), "int64")
+    x = x if "axis" in node.attributes else emit("flatten", x)
+    size = x.extents[axis := x.axis(node.get("axis", 0))]
+    return take(x, kept if size is None else positions(node, kept, [size]), axis)

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from loopcast.graph.converters.node import Node, converts, dtype_of
+from loopcast.graph.converters import stock
+from loopcast.graph.converters.indexing import take
+from loopcast.graph.converters.node import Node, converts, dtype_of, optionals
 from loopcast.graph.converters.values import (
     SMALL,
     Value,
@@ -16,6 +18,7 @@ from loopcast.graph.converters.values import (
     emit,
     filled,
     require,
+    where,
 )
 
 
@@ -141,17 +144,42 @@ def _split(node: Node, x: Value, split: Value | None = None) -> tuple[Value, ...
     return tuple(x.split(axis, sizes))
 
 
+def _sliced_positions(node: Node, start: Value, end: Value, step: int, size: int) -> Value:
+    """For bounds that are only known at run time."""
+    start, end = (each.astype("int64").reshape() for each in (start, end))
+    start, end = (where(each < 0, each + size, each) for each in (start, end))
+    if step > 0:
+        start = start.at_least(0).at_most(size)
+        end = end.at_most(size).at_least(start)
+    else:
+        start = start.at_least(0).at_most(size - 1)
+        end = end.at_least(-1).at_most(start)
+    return stock.convert_as("Range", node, start, end, constant(step, "int64"))
+
+
 @converts("Slice")
 def _slice(node: Node, x: Value, *operands: Value | None) -> Value:
-    given = zip(("starts", "ends", "axes", "steps"), (*operands, *[None] * 4), strict=False)
-    starts, ends, axes, steps = (node.numbers(*each) for each in given)
-    axes, steps = distinct_axes(x, axes or [*range(len(starts))]), steps or [1] * len(starts)
-    require(len(starts) == len(ends) == len(axes) == len(steps), "its lists differ in length")
+    starts, ends, *lists = optionals(operands, 4)
+    starts, ends = (
+        starts or constant(node["starts"], "int64"),
+        ends or constant(node["ends"], "int64"),
+    )
+    is_varying, count = starts.array is None or ends.array is None, starts.size
+    require(all(e.array is not None for e in lists if e), "its axes and steps must be constant")
+    require(x.sizes is not None or not is_varying, "both its bounds and its data's shape vary")
+    axes, steps = map(node.numbers, ("axes", "steps"), lists)
+    axes, steps = distinct_axes(x, axes or [*range(count)]), steps or [1] * count
+    require(count == ends.size == len(axes) == len(steps), "its lists differ in length")
     require(all(steps), "a step is 0")
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        size = x.shape[axis]
-        # Unlike Python, ONNX starts a backward slice from before the front at the first element.
-        x = x.slice(axis, *slice(max(start, -size), end, step).indices(size))
+    sizes, bounds = x.shape, (each.reshape(-1).split(0, [1] * count) for each in (starts, ends))
+    for start, end, axis, step in zip(*bounds, axes, steps, strict=True):
+        size = sizes[axis]
+        if is_varying:
+            x = take(x, _sliced_positions(node, start, end, step, size), axis)
+        else:
+            # Unlike Python, ONNX starts a backward slice from before the front at the first.
+            first, stop = max(start.array.item(), -size), end.array.item()
+            x = x.slice(axis, *slice(first, stop, step).indices(size))
     return x
 
 

@@ -1,4 +1,4 @@
-"""Sampling images at places that are computed: GridSample, RoiAlign and DeformConv."""
+"""Sampling images at places that are computed: GridSample, regions, and DeformConv."""
 
 import functools
 import math
@@ -9,6 +9,7 @@ import numpy as np
 from tvm import te, tirx
 
 from loopcast.graph.converters.guards import within
+from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.node import Node, converts, in_float32
 from loopcast.graph.converters.products import matmul
 from loopcast.graph.converters.resize import cubic
@@ -88,6 +89,24 @@ def _grid_sample(node: Node, x: Value, grid: Value) -> Value:
     return _sample(x, taps).reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
+def _regions(node: Node, x: Value, images: Value, boxes: Value) -> Value:
+    """Each box after the number of its image, as TVM takes them."""
+    last = x.shape[0] - 1
+    images = within(node, images, 0, last, "a batch index").at_least(0).at_most(last)
+    return concat([images.astype(x.dtype).reshape(-1, 1), boxes], 1)
+
+
+@converts("MaxRoiPool")
+@in_float32
+def _roi_pool(node: Node, x: Value, regions: Value) -> Value:
+    """A corner that is halfway goes away from 0. TVM would round a negative one up."""
+    images, boxes = regions.split(1, [1, 4])
+    boxes = boxes * node["spatial_scale"]
+    rounded = emit("floor", emit("abs", boxes) + 0.5)
+    regions = _regions(node, x, images.astype("int64"), where(boxes < 0, 0 - rounded, rounded))
+    return emit("vision.roi_pool", x, regions, (*node["pooled_shape"],), 1.0)
+
+
 @converts("RoiAlign")
 @in_float32
 def _roi_align(node: Node, x: Value, boxes: Value, images: Value) -> Value:
@@ -95,12 +114,14 @@ def _roi_align(node: Node, x: Value, boxes: Value, images: Value) -> Value:
     # Before opset 16 it has no such attribute, and no shift.
     is_shifted = node.get("coordinate_transformation_mode") == "half_pixel"
     boxes = boxes * node["spatial_scale"] - 0.5 * is_shifted
-    images = (
-        within(node, images, 0, x.shape[0] - 1, "a batch index").at_least(0).at_most(x.shape[0] - 1)
-    )
-    regions = concat([images.astype(x.dtype).reshape(-1, 1), boxes], 1)
+    regions = _regions(node, x, images, boxes)
     size = node["output_height"], node["output_width"]
-    return emit("vision.roi_align", x, regions, size, 1.0, node["sampling_ratio"], is_shifted)
+    result = emit("vision.roi_align", x, regions, size, 1.0, node["sampling_ratio"], is_shifted)
+    if node["sampling_ratio"] > 0 or not is_shifted:
+        return result
+    # A box with no area has no samples, and TVM then leaves its sums unwritten.
+    left, top, right, bottom = (take(boxes, constant([[[n]]], "int64"), 1) for n in range(4))
+    return where((left < right) & (top < bottom), result, 0)
 
 
 @converts("DeformConv")

@@ -1,12 +1,13 @@
 """The operators that TVM's own converters get right."""
 
+import dataclasses
 from typing import Any
 
 from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from loopcast.graph.converters.node import Node, converts, in_float32
-from loopcast.graph.converters.values import Value, bound, builder
+from loopcast.graph.converters.values import Value, Varying, bound, builder
 
 _RIGHT = """
 Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Erf Exp Floor Greater
@@ -14,12 +15,9 @@ GreaterOrEqual LeakyRelu Less LessOrEqual Log Mul Neg Or Reciprocal Round Sigmoi
 Sub Tanh Transpose Trilu Where Xor com.microsoft.BiasGelu com.microsoft.FastGelu
 com.microsoft.Gelu com.microsoft.MatMulInteger16
 """
-_RIGHT_IF_WIDE = "Acos Acosh Asin Asinh Atan Atanh Cosh Gelu IsNaN MaxRoiPool Sinh Softplus Tan"
+_RIGHT_IF_WIDE = "Acos Acosh Asin Asinh Atan Atanh Cosh Gelu IsNaN Sinh Softplus Tan"
 # Ours need every size. These of TVM's take over where one is only known at run time.
-_FOR_VARYING_SIZES = """
-Cast Compress Flatten NonZero Range Reshape Shape Slice Squeeze Tile Unsqueeze
-"""
-FOR_VARYING_SIZES = frozenset(_FOR_VARYING_SIZES.split())
+_FOR_VARYING_SIZES = "Cast Flatten NonZero Range Reshape Shape Slice Squeeze Tile Unsqueeze"
 
 _TABLE = onnx_frontend._get_convert_map()
 
@@ -42,6 +40,25 @@ def convert(node: Node, *operands: Value | None) -> tuple[Value, ...]:
 
 
 converts(*_RIGHT_IF_WIDE.split())(in_float32(convert))
+
+
+def convert_as(operator: str, node: Node, *operands: Value, **attributes: Any) -> Value:
+    """Another operator, as a step of the node's."""
+    step = dataclasses.replace(node, operator=operator, attributes=attributes)
+    return convert(step, *operands)[0]
+
+
+def convert_varying(reason: Varying, node: Node, *operands: Value | None) -> tuple[Value, ...]:
+    """If TVM's converter cannot take over, the reason why ours could not is the one to give."""
+    if node.operator not in _FOR_VARYING_SIZES.split():
+        raise reason
+    try:
+        results = convert(node, *operands)
+    except Exception as error:  # TVM raises any kind.
+        raise reason from error
+    if any(each.rank < 0 for each in results):
+        raise reason
+    return results
 
 
 @converts("Unique")
