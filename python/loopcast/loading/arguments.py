@@ -50,13 +50,34 @@ def _by_name(
     return given
 
 
+def _converted(argument: Argument, value: Any) -> np.ndarray:
+    """Lists and numbers take the argument's type, if its kind holds theirs."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"The rows of '{argument.name}' differ in length.") from None
+    if not (isinstance(value, list | tuple | int | float) and argument.dtype):
+        return array
+    is_float = "float" in argument.dtype
+    if array.size and array.dtype.kind not in ("biuf" if is_float else "biu"):
+        return array
+    converted = array.astype(argument.dtype)
+    if not is_float and (converted != array).any():
+        raise InputError(f"'{argument.name}' has a value that {argument.dtype} cannot hold.")
+    return converted
+
+
+def _number(argument: Argument, value: Any) -> Any:
+    array = np.asarray(value)
+    if array.size != 1:
+        raise InputError(f"'{argument.name}' must be one number.")
+    return array.item()
+
+
 def _array(argument: Argument, value: Any, sizes: dict[str, int]) -> np.ndarray:
     """Adds the free sizes that it settles."""
     assert argument.shape is not None
-    is_plain = isinstance(value, list | tuple | int | float)
-    array = np.asarray(value)
-    if is_plain and argument.dtype and np.can_cast(array.dtype, argument.dtype, "same_kind"):
-        array = np.asarray(value, argument.dtype)
+    array = _converted(argument, value)
     fits = array.ndim == len(argument.shape) and all(
         actual == (sizes.setdefault(size, actual) if isinstance(size, str) else size)
         for size, actual in zip(argument.shape, array.shape, strict=True)
@@ -92,8 +113,7 @@ def bind(
     given, sizes = _by_name(arguments, values, named), {}
     for each in arguments:
         if each.shape is None:
-            number = given[each.name] = np.asarray(given[each.name]).item()
-            sizes[each.name] = number
+            sizes[each.name] = given[each.name] = _number(each, given[each.name])
     arrays = {
         each.name: _array(each, given[each.name], sizes)
         for each in arguments

@@ -14,6 +14,7 @@ from tvm import relax
 import loopcast
 from loopcast.checking.source import load_source
 from loopcast.graph.prepare import export, prepare
+from loopcast.loading.arguments import Argument, bind
 from loopcast.lowering.safety import link_guarded
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import build_all
@@ -93,6 +94,17 @@ def test_arguments_go_by_position_or_name_and_outputs_may_be_given(gemm):
 def test_a_wrong_call_says_what_is_wrong(gemm, values, named, message):
     with pytest.raises(loopcast.InputError, match=message):
         loopcast.load(gemm)(*values, **named)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "bool", "bfloat16"])
+def test_a_list_takes_the_type_that_holds_it(dtype):
+    arguments = [Argument("x", dtype, [2], "input")]
+    (array,) = bind(arguments, [[1, 0]], {})
+    assert array.dtype.name == dtype and array.tolist() == [1, 0]
+    wrong = [[[1], [0, 1]], ["1", "0"]] + [[300, 0], [0.5, 0]] * (dtype != "bfloat16")
+    for values in wrong:
+        with pytest.raises(loopcast.InputError, match="'x'"):
+            bind(arguments, [values], {})
 
 
 def test_threads_share_a_model(model):
