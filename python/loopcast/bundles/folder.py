@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import platform
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from tvm.target import Target
 from loopcast.base.errors import InputError, ToolchainError
 from loopcast.base.files import partial_of, replacing, writing_to
 from loopcast.base.native import library, library_path
+from loopcast.targets.cross import architecture_of
 
 FORMAT = 1  # As in src/bundle/bundle.h.
 MANIFEST, RESULTS = "manifest", "results"
@@ -53,7 +53,7 @@ def _runner_files() -> dict[str, bytes]:
 def _machine_of(target: Target) -> str:
     if target.kind.name == "cuda":
         return f"gpu {str(target.arch).rstrip('af')}"
-    return f"cpu {str(target.attrs.get('mtriple') or platform.machine()).partition('-')[0]}"
+    return f"cpu {architecture_of(target)}"
 
 
 def _put(path: Path, data: bytes) -> None:

@@ -14,6 +14,7 @@ from loopcast.graph.tasks import ModelKernel
 from loopcast.lowering.module import packing_symbol
 from loopcast.lowering.prepacking import host_packer, split_packing
 from loopcast.lowering.schedules import replay
+from loopcast.targets.cross import is_cross
 
 
 def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
@@ -31,13 +32,13 @@ class ModelLinker:
         self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
     ) -> None:
         self._kernels, self._linker = kernels, Linker(prepared, run.target, folder)
-        self._is_gpu = not run.threads
+        self._is_foreign = not run.threads or is_cross(run.target)
         self._compiled: dict[Trial, Compiled] = {}
 
     def _packing(self, choice: Trial) -> Packing | None:
         if (position := (kernel := choice.kernel).packed) is None:
             return None
-        if self._is_gpu:
+        if self._is_foreign:
             packing = split_packing(replay(choice.workload.serialized, choice.trace).mod["main"])
             assert packing
             pack = host_packer(packing)

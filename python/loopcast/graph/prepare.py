@@ -25,10 +25,11 @@ from loopcast.graph.operators import DEFINITIONS
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
+from loopcast.lowering.llvm import compiled_by
 from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
 from loopcast.lowering.widening import has_narrow_sums, widened
-from loopcast.targets.x86 import as_compiled
+from loopcast.targets.cross import compiler_for
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # On a GPU that makes a window's rows plain copies, which can be asynchronous.
@@ -182,7 +183,7 @@ def export(
             _run(module, target, passes),
             {"relax_pipeline": None, "tir_pipeline": PIPELINE},
         )
-        executable = relax.build(lowered, as_compiled(target), **pipelines)
+        executable = compiled_by(functools.partial(relax.build, lowered, **pipelines), target)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
         imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)
         check = [] if is_gpu else [write_cpu_check(target, Path(objects), is_kernel=False)]
@@ -190,6 +191,7 @@ def export(
             str(path),
             addons=[*map(str, [*extras, *check])],
             workspace_dir=objects,
+            cc=compiler_for(target),
             fpack_imports=(lambda *_: str(imports)) if imports else None,
             options=["-Wl,--build-id=none"],  # It would hash all the weights.
         )

@@ -10,6 +10,7 @@ from tvm.support.cc import create_shared
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
+from loopcast.targets.cross import compiler_for
 from loopcast.targets.x86 import FEATURES, features_of
 
 # For `tirx.build`.
@@ -77,7 +78,8 @@ def write_cpu_check(target: Target, folder: Path, is_kernel: bool) -> Path:
 def link_guarded(kernel_object: Path, target: Target, folder: Path) -> Path:
     """A lone kernel's library as it is published."""
     source = write_cpu_check(target, folder, is_kernel=True)
-    create_shared(str(folder / "module.so"), [str(source), str(kernel_object), *C_LIBRARIES])
+    parts = [str(source), str(kernel_object), *C_LIBRARIES]
+    create_shared(str(folder / "module.so"), parts, cc=compiler_for(target))
     return folder / "module.so"
 
 

@@ -16,6 +16,7 @@ from tvm.target import Target
 
 from loopcast.base.native import library
 from loopcast.lowering.cuda import DeviceCode, building_for
+from loopcast.lowering.llvm import compiled_by
 from loopcast.lowering.module import as_entry, lowered, packing_symbol
 from loopcast.lowering.safety import C_LIBRARIES, ENTRY, PIPELINE
 from loopcast.measure import board as slots
@@ -26,9 +27,9 @@ from loopcast.measure.link import Link, linked
 from loopcast.measure.model_job import MODEL_JOBS
 from loopcast.measure.rounds import time_rounds
 from loopcast.measure.worker import Job
+from loopcast.targets.cross import compiler_for
 from loopcast.targets.devices import local_gpu, nearest_gpu
 from loopcast.targets.hardware import baseline_cpu
-from loopcast.targets.x86 import as_compiled
 from loopcast.workloads.workload import load_workload
 
 
@@ -41,7 +42,7 @@ def warm_up() -> None:
 def _compiled(module: tvm.IRModule, target: Target, unchecked: bool) -> tvm.runtime.Module:
     """The checks of its arguments are a third of a small function's code."""
     with building_for(module, target, **{"tirx.disable_assert": unchecked}):
-        return tvm.tirx.build(module, as_compiled(target), PIPELINE)
+        return compiled_by(lambda each: tvm.tirx.build(module, each, PIPELINE), target)
 
 
 def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -> None:
@@ -57,7 +58,7 @@ def _build_for_cpu(module: tvm.IRModule, target: Target, path: Path, job: Job) -
         objects.append(str(path.with_suffix(".pack.o")))
         hasty = baseline_cpu(target, optimization=1)
         _compiled(tvm.IRModule({name: packing}), hasty, True).write_to_file(objects[1])
-    create_shared(str(path), [*objects, *C_LIBRARIES])
+    create_shared(str(path), [*objects, *C_LIBRARIES], cc=compiler_for(target))
 
 
 def _build_for_cuda(module: tvm.IRModule, target: Target, path: Path, is_draft: bool) -> None:

@@ -12,6 +12,7 @@ from loopcast.lowering.cuda import compiler_version, missing_compiler
 from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
+from loopcast.targets.cross import architecture_of, is_cross
 from loopcast.targets.devices import Description, Device, describe_device, gpu_table, nearest_gpu
 from loopcast.targets.hardware import (
     cpu_target,
@@ -20,6 +21,7 @@ from loopcast.targets.hardware import (
     target_settings,
     usable_cores,
 )
+from loopcast.targets.x86 import masked_features
 
 _LEAST_DRIVER = 13000
 _WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86_64" else {}
@@ -79,12 +81,31 @@ def why_no_gpu() -> str | None:
     return None
 
 
+def _mcpu_of(target: Target) -> str:
+    return str(target.attrs.get("mcpu", "generic"))
+
+
+def _why_not_here(target: Target) -> str | None:
+    if is_cross(target):
+        return f"This CPU cannot run code for {architecture_of(target)}."
+    if missing := masked_features(target):
+        return f"This CPU cannot run code for {_mcpu_of(target)}, as it lacks {', '.join(missing)}."
+    return None
+
+
 def _cpu(
     target: Any, threads: list[int | None], device: Description | None, tracker: Tracker | None
 ) -> Machine:
     if tracker is None:
         targets = [cpu_target(target, count) for count in threads]
+        if absence := _why_not_here(targets[0]):
+            hardware = {**(device or describe_local()), "mcpu": _mcpu_of(targets[0])}
+            return Machine(targets, device, hardware, None, absence)
         return Machine(targets, device, describe_local(), LOCAL_CPU)
+    if is_cross(cpu_target(target)):
+        raise InputError(
+            "RPC servers must have this machine's architecture. Measure with --bundle."
+        )
     if device is None:
         raise InputError(
             "An RPC server does not tell its CPU's clock and caches. Describe the CPU in a YAML "
@@ -151,12 +172,6 @@ def find_machine(
     return _gpu(settings, described, tracker)
 
 
-def _runs_here(target: Target) -> bool:
-    features = tvm.target.codegen.llvm_get_cpu_features
-    is_native = str(target.attrs.get("mtriple", platform.machine())).startswith(platform.machine())
-    return is_native and {*features(target)} <= {*features(cpu_target())}
-
-
 def find_distant_machine(
     target: Any, device: Device, threads: list[int | None], rpc: str | None
 ) -> Machine:
@@ -174,6 +189,6 @@ def find_distant_machine(
     settings = target_settings(fitted) | {"num-cores": cores}
     targets = [cpu_target(settings, count, {"mcpu": mcpu, "cores": cores}) for count in threads]
     hardware = {**(described or machine.hardware), "mcpu": mcpu}
-    if _runs_here(targets[0]):
-        return Machine(targets, described, hardware, LOCAL_CPU)
-    return Machine(targets, described, hardware, None, f"This CPU cannot run code for {mcpu}.")
+    if absence := _why_not_here(targets[0]):
+        return Machine(targets, described, hardware, None, absence)
+    return Machine(targets, described, hardware, LOCAL_CPU)

@@ -14,6 +14,7 @@ from tvm.target import Target
 
 from loopcast.base.errors import DataError, InputError, data_errors, gist, unknown_name
 from loopcast.base.native import library
+from loopcast.targets.cross import architecture_of, is_cross
 from loopcast.targets.host import cpu_quota, physical_cores
 from loopcast.targets.x86 import masked_features
 
@@ -98,16 +99,20 @@ def cpu_target(
 ) -> Target:
     """The target, with the CPU and the thread count filled in where it is silent.
 
-    They are this machine's, or else the "mcpu" and "cores" of `remote`.
+    They are this machine's, or else the "mcpu" and "cores" of `remote`. Another architecture
+    gets its baseline, and any number of threads.
     """
     settings = target_settings(target or "llvm")
+    family = Target({"kind": "llvm"} | {k: v for k, v in settings.items() if k == "mtriple"})
+    known = [*map(str, tvm.target.codegen.llvm_get_cpu_archlist(family))]
+    if is_cross(family) and not (remote and remote["mcpu"] in known):
+        remote = {"cores": usable_cores(), **(remote or {}), "mcpu": "generic"}
     if "mcpu" not in settings and "mattr" not in settings:
         settings["mcpu"] = (remote or describe_local())["mcpu"]
         if masked := not remote and masked_features(Target(settings)):
             settings["mattr"] = [f"-{name}" for name in masked]
-    known = [str(name) for name in tvm.target.codegen.llvm_get_cpu_archlist(Target("llvm"))]
     if settings.get("mcpu", "generic") not in [*known, "generic"]:
-        raise unknown_name("mcpu for this machine", settings["mcpu"], known)
+        raise unknown_name(f"mcpu for {architecture_of(family)}", settings["mcpu"], known)
     cores = remote["cores"] if remote else usable_cores()
     settings["num-cores"] = settings.get("num-cores", cores) if threads is None else threads
     available = _MOST_THREADS if remote else len(os.sched_getaffinity(0))

@@ -25,6 +25,7 @@ from loopcast.measure.worker import shared_worker
 from loopcast.model.network import Network
 from loopcast.search.searcher import Settings
 from loopcast.search.sketches import Breadth
+from loopcast.targets.cross import compiler_for
 from loopcast.targets.devices import Device
 from loopcast.tuning.kernel import tune_kernel
 from loopcast.tuning.model import tune_model
@@ -115,6 +116,7 @@ def tune(
             machine = machine.measured_on(errand.results.hardware)
         else:
             machine = find_machine(target, device, [threads], rpc, rpc_key)
+        compiler_for(machine.targets[0])  # Its absence is not the fault of any kernel.
         network = Network.for_target(machine.targets[0], weights)
         settings = Settings(network, machine.device, mappings=Breadth.PRUNED if tensorize else None)
         run = Run(Path(out), machine, settings, budget, seed, libm, progress, errand=errand)

@@ -158,7 +158,7 @@ def test_a_kernel_is_tuned_in_rounds(tmp_path, monkeypatch):
 
 
 def test_a_cpu_that_this_one_cannot_stand_in_for_is_checked_there(tmp_path, monkeypatch):
-    monkeypatch.setattr("loopcast.measure.machine._runs_here", lambda target: False)
+    monkeypatch.setattr("loopcast.measure.machine.masked_features", lambda target: ["avx2"])
     summary = tuning(GEMM, tmp_path, trials=2, threads=1)
     assert not summary["verified"] and "cannot run code" in summary["unverified_reason"]
     measure(tmp_path / "bundle")
