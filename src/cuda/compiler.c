@@ -54,6 +54,7 @@ static void *open_in(const char *installation) {
     char path[LC_CUDA_PATH_BYTES];
     const int length = snprintf(path, sizeof path, "%s/%s/%s", installation,
                                 i % 2 ? "lib" : "lib64", kLibraryNames[i / 2]);
+    // NOLINTNEXTLINE(*GenericTaint): the user's environment is what says where CUDA is.
     library = length < LC_CUDA_PATH_BYTES ? dlopen(path, RTLD_LAZY) : NULL;
   }
   return library;
@@ -61,6 +62,7 @@ static void *open_in(const char *installation) {
 
 static void *open_beside_nvcc(void) {
   const char *folders = getenv("PATH");
+  // NOLINTNEXTLINE(*ArrayBound): strcspn stops at the end of the text.
   for (const char *at = folders ? folders : ""; *at; at += *at == ':') {
     const int length = (int)strcspn(at, ":");
     char path[LC_CUDA_PATH_BYTES];
