@@ -12,12 +12,15 @@ import numpy as np
 import tvm
 import tvm_ffi
 from tvm import relax
+from tvm.target import Target
 
 from loopcast.base.errors import InputError, ToolchainError, gist
+from loopcast.base.terminal import escaped
 from loopcast.formats.summary import read_summary
 from loopcast.loading.arguments import Argument, bind
 from loopcast.lowering.safety import CPU_CHECK
 from loopcast.lowering.tensors import arrays_of, tensor_over
+from loopcast.targets.cross import architecture_of, is_cross
 from loopcast.targets.pool import size_pool
 
 _caller = threading.local()
@@ -57,6 +60,8 @@ class Library:
         self._device = tvm.cpu() if summary["threads"] else tvm.cuda()
         if not self._device.exist:
             raise ToolchainError(f"{folder} is for a GPU, and TVM finds none here.")
+        if summary["threads"] and is_cross(target := Target(summary["target"])):
+            raise ToolchainError(f"{folder} is for {architecture_of(target)}, and this CPU is not.")
         self._module = _open(folder / "module.so")
         # The first release lists no arguments, and its libraries need them aligned.
         self._is_copied = "arguments" not in summary or not summary["threads"]
@@ -94,7 +99,10 @@ class Library:
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Gives the one result, or a tuple of them."""
         arguments = self._arguments_for(values)
-        arrays = bind(arguments, values, named)
+        try:
+            arrays = bind(arguments, values, named)
+        except InputError as error:  # It has the names that a model's file gave.
+            raise InputError(escaped(str(error))) from None
         tensors = [*map(self._tensor, arrays)]
         if self.summary["threads"]:
             _use_threads(self.summary["threads"])

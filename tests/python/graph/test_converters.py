@@ -151,6 +151,14 @@ def test_a_size_may_depend_on_values():
     )
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_an_axis_that_is_reduced_may_turn_out_empty(count):
+    g = Graph(18)
+    rows = g.Compress(g.input(noise(3, 2)), g.input(np.arange(3) < count), axis=0)
+    reduced = (how(rows, ints(0)) for how in (g.ReduceSum, g.ReduceProd, g.ReduceMax))
+    assert_right(*g.done(*reduced, g.MatMul(g.Transpose(rows), rows)))
+
+
 def test_the_bounds_of_a_slice_and_a_selection_may_be_inputs(capfd):
     g = Graph(11)
     x, at = g.input(noise(5, 4)), g.input(ints(-2, 3))

@@ -85,6 +85,8 @@ def test_a_shape_or_a_rank_that_depends_on_values_is_given_as_the_reason(tmp_pat
     g = Graph(18)
     x = g.input(noise(6))
     reshaped, squeezed = g.Reshape(x, g.input(ints(2, 3))), g.Squeeze(g.NonZero(x))
+    summed = g.Add(g.Compress(x, g.input(noise(6) > 0)), noise(3))
+    assert "(Add, making" in refusal(g.done(summed)[0], tmp_path, capfd)
     assert "input shape must be constant" in refusal(g.done(reshaped)[0], tmp_path, capfd)
     assert "depends on the inputs' values" in refusal(g.done(squeezed)[0], tmp_path, capfd)
 

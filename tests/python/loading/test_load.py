@@ -107,6 +107,13 @@ def test_a_list_takes_the_type_that_holds_it(dtype):
             bind(arguments, [values], {})
 
 
+def test_no_control_character_of_a_name_reaches_a_message(model):
+    network = loopcast.load(model[0])
+    network.arguments = [Argument("x\x1b[2J", "float32", [1], "input")]
+    with pytest.raises(loopcast.InputError, match=r"'x\\x1b\[2J' must be"):
+        network(X)
+
+
 def test_threads_share_a_model(model):
     network = loopcast.load(model[0])
     with ThreadPoolExecutor(4) as pool:

@@ -25,6 +25,8 @@ def test_a_library_is_linked_for_aarch64(is_model, tmp_path):
     assert (out / "module.so").read_bytes()[18] == ELF_AARCH64
     assert summary["status"] == "predicted" and summary["threads"] == 64
     assert not summary["verified"] and "aarch64" in summary["unverified_reason"]
+    with pytest.raises(loopcast.ToolchainError, match="is for aarch64"):
+        loopcast.load(out)
 
 
 def test_weights_are_packed_for_a_kernel_that_cannot_be_loaded(tmp_path, monkeypatch):

@@ -11,14 +11,23 @@ from tvm import te
 
 from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.node import Node, converts
-from loopcast.graph.converters.values import Value, compute, concat, constant, emit, filled, require
+from loopcast.graph.converters.values import (
+    Value,
+    compute,
+    concat,
+    constant,
+    emit,
+    filled,
+    require,
+    unless_empty,
+)
 from loopcast.graph.converters.windows import sliding_window, stated_window
 
 
 def matmul(a: Value, b: Value) -> Value:
     if a.is_empty or b.is_empty:
         return filled((np.zeros(a.shape, bool) @ np.zeros(b.shape, bool)).shape, 0, a.dtype)
-    return emit("matmul", a, b)
+    return unless_empty(emit("matmul", a, b), a, [a.rank - 1], 0)
 
 
 @converts("MatMul")

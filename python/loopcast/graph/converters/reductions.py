@@ -7,7 +7,16 @@ import numpy as np
 
 from loopcast.graph.converters.indexing import counting, keyed, take_along
 from loopcast.graph.converters.node import Node, converts, in_float32
-from loopcast.graph.converters.values import NARROW, Value, constant, emit, filled, require, where
+from loopcast.graph.converters.values import (
+    NARROW,
+    Value,
+    constant,
+    emit,
+    filled,
+    require,
+    unless_empty,
+    where,
+)
 
 _KINDS = "Sum Mean Prod Max Min L1 L2 SumSquare LogSum LogSumExp"
 _OF_NOTHING = {"prod": 1, "max": -np.inf, "min": np.inf, "mean": np.nan}
@@ -23,11 +32,11 @@ def _reduce(how: str, x: Value, axes: list[int], keeps: bool) -> Value:
     if how == "mean" and not x.is_float and not x.is_empty:  # TVM's would change its type.
         total = emit("sum", x.astype("uint64" if x.dtype == "uint64" else "int64"), axes, keeps)
         return (total / math.prod(x.shape[each] for each in axes)).astype(x.dtype)
-    if not x.is_empty:
-        return emit(how, x, axes, keeps)
     value = _OF_NOTHING.get(how, 0)
     if not x.is_float and not math.isfinite(value):
         value = {"max": np.iinfo(x.dtype).min, "min": np.iinfo(x.dtype).max}.get(how, 0)
+    if not x.is_empty:
+        return unless_empty(emit(how, x, axes, keeps), x, axes, value)
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keeps or a not in axes]
     return filled(shape, value, x.dtype)
 

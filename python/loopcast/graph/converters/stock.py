@@ -7,7 +7,7 @@ from tvm import relax
 from tvm.relax.frontend.onnx import onnx_frontend
 
 from loopcast.graph.converters.node import Node, converts, in_float32
-from loopcast.graph.converters.values import Value, Varying, bound, builder
+from loopcast.graph.converters.values import Value, Varying, builder, operator_result
 
 _RIGHT = """
 Abs Add And BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Erf Exp Floor Greater
@@ -26,7 +26,7 @@ def _tensor(result: Any) -> Value:
     result = builder().normalize(result)
     if isinstance(result.ty, relax.ShapeType):
         result = relax.op.shape_to_tensor(result)
-    return bound(result)
+    return operator_result(result)
 
 
 @converts(*_RIGHT.split())
@@ -53,12 +53,9 @@ def convert_varying(reason: Varying, node: Node, *operands: Value | None) -> tup
     if node.operator not in _FOR_VARYING_SIZES.split():
         raise reason
     try:
-        results = convert(node, *operands)
+        return convert(node, *operands)
     except Exception as error:  # TVM raises any kind.
         raise reason from error
-    if any(each.rank < 0 for each in results):
-        raise reason
-    return results
 
 
 @converts("Unique")

@@ -195,16 +195,34 @@ def bound(expr: Any) -> Value:
     )
 
 
+def operator_result(call: Any) -> Value:
+    """TVM cannot lower an operator whose result has no formula for its shape."""
+    call = builder().normalize(call)
+    if isinstance(call, tvm.ir.Call) and call.ty.shape is None:
+        raise Varying("its result's shape does not follow from sizes that depend on values")
+    return bound(call)
+
+
 def emit(operator: str, *arguments: Any, **options: Any) -> Value:
     """Calls Relax's operator of this name, such as "nn.relu"."""
     function: Any = functools.reduce(getattr, operator.split("."), relax.op)
-    return bound(function(*map(_unwrapped, arguments), **options))
+    return operator_result(function(*map(_unwrapped, arguments), **options))
 
 
 def where(condition: Value, chosen: Any, other: Any) -> Value:
     dtype = (chosen if isinstance(chosen, Value) else other).dtype
     arms = (each if isinstance(each, Value) else constant(each, dtype) for each in (chosen, other))
     return emit("where", condition, *arms)
+
+
+def unless_empty(result: Value, x: Value, axes: Sequence[int], value: Any) -> Value:
+    """Of a reduction of `x`. TVM writes nothing if an axis turns out empty at run time."""
+    varying = [axis for axis in axes if x.sizes is None and x.extents[axis] is None]
+    if not varying:
+        return result
+    sizes = emit("shape_to_tensor", relax.op.shape_of(x.expr))
+    least = emit("min", emit("take", sizes, constant(varying, "int64"), 0, "clip"))
+    return where(least.equals(0), value, result)
 
 
 def concat(parts: Sequence[Value], axis: int) -> Value:
