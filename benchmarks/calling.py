@@ -26,10 +26,12 @@ def placed(argument, offset: int) -> np.ndarray:
 
 
 def seconds_of(call: Callable[[], object]) -> float:
-    start, calls = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < TURN_SECONDS:
-        call()
-        calls += 1
+    """In the thread's CPU time, which leaves out the turns of other processes."""
+    start, calls = time.thread_time(), 0
+    while (elapsed := time.thread_time() - start) < TURN_SECONDS:
+        for _ in range(calls + 1):  # Reading this clock takes longer than the smallest kernel.
+            call()
+        calls += calls + 1
     return elapsed / calls
 
 
@@ -67,6 +69,6 @@ if __name__ == "__main__":
         "calling",
         "The cost of a library that is safe to call",
         table(header, map(row_of, WORKLOADS)),
-        f"One schedule in each row, on one thread, called from Python. Medians of {ROUNDS} rounds "
-        "in turn. Stock TVM's build assumes aligned arguments, and does not check the CPU.",
+        f"One schedule in each row, called from Python. Medians of {ROUNDS} rounds in turn, in the "
+        "CPU time of its one thread. Stock TVM's build assumes aligned arguments, and does not check the CPU.",
     )

@@ -96,6 +96,8 @@ def _cast(g, x):
 )
 @recipe("ReduceProd ReduceLogSum", sensitive=True)
 def _reduce(g, x):
+    if g.operator == "ReduceLogSumExp" and not x.is_float:
+        raise ValueError("onnxruntime truncates each exponential.")
     attributes, axes = g.some(keepdims=0), g.axes(x.rank)
     if g.opset < (13 if g.operator == "ReduceSum" else 18):
         return [x], attributes | ({"axes": axes} if axes else {})
