@@ -70,5 +70,6 @@ if __name__ == "__main__":
         "The cost of a library that is safe to call",
         table(header, map(row_of, WORKLOADS)),
         f"One schedule in each row, called from Python. Medians of {ROUNDS} rounds in turn, in the "
-        "CPU time of its one thread. Stock TVM's build assumes aligned arguments, and does not check the CPU.",
+        "CPU time of its one thread. Stock TVM's build assumes aligned arguments, and does not "
+        "check the CPU.",
     )
