@@ -44,7 +44,7 @@ static const char *const kOptions[] = {"--std=c++17", "--device-as-default-execu
                                        "--device-int128", "--disable-warnings",
                                        "--ptxas-options=-v"};
 
-enum { kFirstWithCache = 1209 };
+enum { kFirstWithCache = 1209, kMostArchs = 64 };
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof *(array)))
 
@@ -117,6 +117,27 @@ lc_status lc_cuda_compiler_open(lc_cuda_compiler *compiler, const char *folder, 
   }
   add_headers(compiler, place.dli_fname);
   return LC_OK;
+}
+
+lc_status lc_cuda_compiler_require(const lc_cuda_compiler *compiler, const char *arch,
+                                   lc_error *error) {
+  int (*get_count)(int *count) = NULL;
+  int (*get)(int *numbers) = NULL;
+  *(void **)&get_count = dlsym(compiler->library, "nvrtcGetNumSupportedArchs");
+  *(void **)&get = dlsym(compiler->library, "nvrtcGetSupportedArchs");
+  int numbers[kMostArchs] = {0};  // In rising order.
+  int count = 0;
+  if (!get_count || !get || get_count(&count) || count < 1 || count > kMostArchs || get(numbers)) {
+    return LC_OK;  // Compiling will tell.
+  }
+  const long wanted = strtol(arch + strcspn(arch, "0123456789"), NULL, 10);
+  for (int i = 0; i < count; i++) {
+    if (numbers[i] == wanted) {
+      return LC_OK;
+    }
+  }
+  return LC_FAIL(error, LC_INVALID, "NVRTC %d.%d knows GPUs from sm_%d to sm_%d, and not %s",
+                 compiler->major, compiler->minor, numbers[0], numbers[count - 1], arch);
 }
 
 // NVRTC gives each of its results by such a pair of functions.

@@ -25,6 +25,10 @@ typedef struct lc_cuda_compiler {
 LC_CHECKED lc_status lc_cuda_compiler_open(lc_cuda_compiler *compiler, const char *folder,
                                            lc_error *error);
 
+// Fails unless it compiles for `arch`, which is such as "sm_90". CUDA 13 has dropped sm_70.
+LC_CHECKED lc_status lc_cuda_compiler_require(const lc_cuda_compiler *compiler, const char *arch,
+                                              lc_error *error);
+
 // The owner frees each with lc_cuda_code_release.
 typedef struct lc_cuda_code {
   lc_text cubin;

@@ -19,6 +19,13 @@ LC_EXPORT(cuda_compiler_version, 1) {
   return lc_ffi_give_text(&version, result, error);
 }
 
+// (an installation to prefer, arch). It fails unless NVRTC compiles for that.
+LC_EXPORT(require_cuda_arch, 2) {
+  lc_cuda_compiler compiler;
+  LC_TRY(open_compiler(&args[0], &compiler, error));
+  return lc_cuda_compiler_require(&compiler, lc_ffi_as_text(&args[1]), error);
+}
+
 static lc_status give_code(const lc_cuda_code *code, const lc_text *image, TVMFFIAny *result,
                            lc_error *error) {
   TVMFFIAny items[2] = {{0}};

@@ -69,7 +69,7 @@ class Run:
         """Why nothing can be checked."""
         if self.checker:
             return None
-        return self.machine.absence if self.threads else missing_compiler()
+        return self.machine.absence if self.threads else missing_compiler(self.target)
 
     @property
     def approximates(self) -> bool:

@@ -10,6 +10,7 @@ from tvm.s_tir import Schedule
 
 from loopcast.engine.original import Original
 from loopcast.engine.verify import Check, Untunable, Verifier
+from loopcast.lowering.cuda import missing_compiler
 from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.executor import ORIGINAL_TIMEOUT
@@ -52,8 +53,11 @@ def _checked(built: Built, verifier: Verifier) -> Placing:
 
 
 def absence_of(machine: Machine) -> str:
-    """As the end of a sentence."""
-    return machine.absence[:1].lower() + machine.absence[1:].removesuffix(".")
+    """As the end of a sentence. With no compiler, the interpreter cannot stand in for a GPU."""
+    target, why = machine.targets[0], machine.absence
+    if not machine.checker and target.kind.name == "cuda":
+        why += f" {missing_compiler(target)}"
+    return why[:1].lower() + why[1:].removesuffix(".")
 
 
 def hold_contest(

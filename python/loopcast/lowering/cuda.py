@@ -46,10 +46,23 @@ def compiler_version() -> str:
         ) from None
 
 
-def missing_compiler() -> str | None:
+def require_compiler(target: Target | None) -> None:
+    """For the target's GPU; or with None, for any."""
+    compiler_version()
+    try:
+        if target is not None:
+            library.require_cuda_arch(_packaged_toolkit(), str(target.arch))
+    except ValueError as error:
+        raise ToolchainError(
+            f"There is no CUDA compiler for this GPU: {error}. Set CUDA_HOME to a toolkit of "
+            "CUDA 12 or 13 that knows it."
+        ) from None
+
+
+def missing_compiler(target: Target | None = None) -> str | None:
     """Why CUDA source cannot be compiled here; None if it can."""
     try:
-        compiler_version()
+        require_compiler(target)
     except ToolchainError as error:
         return str(error)
     return None
@@ -145,7 +158,7 @@ class DeviceCode:
             if kind != b"cuda":
                 continue
             data = bytes(serialized)  # Its format, its kernels' signatures, and its code.
-            if compiles and not missing_compiler():
+            if compiles and not missing_compiler(target):
                 source = next(each for each in sources if data.endswith(_counted(each.encode())))
                 image, log = compile_source(source, arch_for(source, target))
                 kernels = data.removeprefix(_counted(kind)).removesuffix(_counted(source.encode()))

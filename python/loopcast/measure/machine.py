@@ -8,7 +8,7 @@ import tvm
 from tvm.target import Target
 
 from loopcast.base.errors import InputError, ToolchainError
-from loopcast.lowering.cuda import compiler_version, missing_compiler
+from loopcast.lowering.cuda import missing_compiler, require_compiler
 from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
@@ -41,7 +41,7 @@ class Machine:
     def checker(self) -> Executor | None:
         """What gives a kernel's results: the executor, or for an absent GPU the interpreter."""
         target = self.targets[0]
-        if self.executor or target.kind.name != "cuda" or missing_compiler():
+        if self.executor or target.kind.name != "cuda" or missing_compiler(target):
             return self.executor
         shared_bytes = int(target.attrs["max_shared_memory_per_block"])
         return Executor(gpu=True, interpreted=True, shared_bytes=shared_bytes)
@@ -137,7 +137,7 @@ def _gpu(settings: Description, device: Description | None, tracker: Tracker | N
         raise InputError(f"The target is {arch} and the device {device['arch']}. Give only one.")
     if found and found["arch"] == plain_arch:
         if not tracker:  # A server can compile for itself.
-            compiler_version()
+            require_compiler(targets[0])
         require_toolchain(targets[0], executor)
         return Machine(targets, device or found, found, executor)
     present = f"the GPU is {found['name']} ({found['arch']})" if found else "TVM finds no CUDA GPU"

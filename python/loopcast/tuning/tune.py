@@ -19,7 +19,7 @@ from loopcast.engine.bundled import take_results_in
 from loopcast.engine.folder import RESULT_FILES, output_folder
 from loopcast.engine.run import TABLE, Errand, Run
 from loopcast.explaining.explain import explain
-from loopcast.lowering.cuda import compiler_version
+from loopcast.lowering.cuda import require_compiler
 from loopcast.measure.machine import Machine, find_distant_machine, find_machine
 from loopcast.measure.worker import shared_worker
 from loopcast.model.network import Network
@@ -49,7 +49,7 @@ def _open_errand(
     path: Path, out: Path, purpose: dict[str, Any], machine: Machine, stack: contextlib.ExitStack
 ) -> Errand:
     if machine.targets[0].kind.name == "cuda":
-        compiler_version()  # The library that is published is compiled here.
+        require_compiler(machine.targets[0])  # The library that is published is compiled here.
     bundle = stack.enter_context(open_bundle(path, out, purpose, machine.targets[0]))
     return Errand(bundle, Results(bundle))
 
