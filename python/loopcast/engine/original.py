@@ -18,7 +18,7 @@ from loopcast.base.errors import InputError
 from loopcast.engine.memory import require_memory
 from loopcast.engine.verify import Check, Untunable, Verifier, narrow_epsilon_of, tolerance
 from loopcast.lowering.marks import unmarked
-from loopcast.lowering.runnable import as_runnable
+from loopcast.lowering.runnable import as_runnable, binds_threads
 from loopcast.lowering.sampling import sampled
 from loopcast.lowering.widening import widened
 from loopcast.measure.artifacts import remove_artifact
@@ -160,6 +160,11 @@ class Original:
     def run(self, executor: Executor, widens: bool = True) -> Verifier:
         """Gives what checks kernels on the executor. The original itself may fail that check."""
         self.describe_arguments()
+        if executor.gpu and binds_threads(self._module):
+            raise Untunable(
+                f"{self.workload.name} is bound to a GPU's threads already, and a reference runs "
+                "on the CPU; give the unscheduled function to tune, or to compare as --baseline"
+            )
         require_memory(self.workload)
         is_narrow = widens and narrow_epsilon_of(self.counts)
         wide = widened(self._module["main"], as_reference=True) if is_narrow else None

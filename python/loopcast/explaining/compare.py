@@ -8,14 +8,14 @@ from typing import Any
 
 import tvm
 
-from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
+from loopcast.base.errors import InputError
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.contest import Placing, absence_of, hold_contest, speedup
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.subjects import Subject, load_subject, require_model, require_outputs
 from loopcast.lowering.marks import unmarked
-from loopcast.lowering.stock_rules import default_schedule
+from loopcast.lowering.runnable import as_runnable
 from loopcast.measure.worker import shared_worker
 from loopcast.report.pages import write_comparison
 from loopcast.targets.devices import Device
@@ -59,16 +59,6 @@ def _require_same_parameters(baseline: Workload, subjects: list[Subject]) -> Non
                 f"Only schedules of one function compare. {subject.name} takes {own}; "
                 f"the baseline ({baseline.name}) takes {wanted}."
             )
-
-
-def _as_run(baseline: Workload, explainer: Explainer) -> tvm.IRModule:
-    try:
-        with tvm_errors():
-            if explainer.threads:
-                return baseline.module
-            return default_schedule(baseline.module, explainer.target).mod
-    except TvmError as error:
-        raise InputError(f"TVM cannot bind {baseline.name} to threads: {gist(error)}") from error
 
 
 def differences(own: dict[str, Any], other: dict[str, Any]) -> list[dict[str, Any]]:
@@ -134,7 +124,8 @@ def compare(
     _require_same_parameters(reference, subjects)
     explainer = Explainer(choose_machine(subjects, target, device, threads, rpc, rpc_key), weights)
     modules = [each.module for each in subjects]
-    accounts = [explainer.explain(each) for each in (_as_run(reference, explainer), *modules)]
+    as_run = as_runnable(reference.module, explainer.target)
+    accounts = [explainer.explain(each) for each in (as_run, *modules)]
     placings, reason = [Placing()] * len(accounts), None
     try:
         placings = hold_contest(reference, modules, explainer.machine)

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import tvm
-import tvm_ffi
-from tvm import tirx
 from tvm.s_tir import Schedule
 
 from loopcast.base.errors import InputError, unknown_name
@@ -21,6 +19,7 @@ from loopcast.explaining.plain import unscheduled
 from loopcast.formats.modules import as_main, identity_of
 from loopcast.formats.summary import read_summary
 from loopcast.lowering.marks import marked, unmarked
+from loopcast.lowering.runnable import binds_threads
 from loopcast.lowering.schedules import apply_steps
 from loopcast.workloads.workload import Workload, find_kernel, load_workload, run_script
 
@@ -48,9 +47,7 @@ class Subject:
 
     @property
     def is_for_gpu(self) -> bool:
-        kinds = set()
-        tvm_ffi.structural_walk(self.module["main"], (tirx.For, lambda loop: kinds.add(loop.kind)))
-        return tirx.ForKind.THREAD_BINDING in kinds
+        return binds_threads(self.module)
 
     def script(self) -> str:
         """A file for `explain` and `compare`, after which advice can be pasted."""

@@ -7,7 +7,14 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from loopcast.base.errors import TvmError, tvm_errors
+from loopcast.formats.modules import nodes_of
 from loopcast.lowering.stock_rules import default_schedule
+
+
+def binds_threads(module: tvm.IRModule) -> bool:
+    return any(
+        loop.kind == tirx.ForKind.THREAD_BINDING for loop in nodes_of(module["main"], tirx.For)
+    )
 
 
 def _on_one_thread(function: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -45,4 +52,6 @@ def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule
         bound = default_schedule(module, target).mod
         if "threadIdx" in bound.script():
             return bound
+    if binds_threads(module):
+        return module
     return tvm.IRModule({"main": _on_one_thread(module["main"])})

@@ -9,6 +9,7 @@ import pytest
 import tvm
 from tvm import te
 from tvm.s_tir import Schedule
+from tvm.script import tirx as T
 
 import loopcast
 from loopcast.lowering import cuda
@@ -174,6 +175,48 @@ def test_compare_checks_hand_written_schedules_with_no_gpu():
     assert result["fastest"] == "right" and not result["measured"]
     printed = comparison(result)
     assert "FAILED" in printed and "same result" in printed and "PTX interpreter" in printed
+
+
+@T.prim_func(s_tir=True)
+def reversed_rows(x: T.Buffer((8, 64), "float32"), y: T.Buffer((8, 64), "float32")):
+    for row, i in T.grid(8, 64):
+        y[row, i] = x[row, 63 - i] * T.float32(2)
+
+
+@T.prim_func(s_tir=True)
+def reversed_racily(x: T.Buffer((8, 64), "float32"), y: T.Buffer((8, 64), "float32")):
+    for row in T.thread_binding(8, "blockIdx.x"):
+        for i in T.thread_binding(64, "threadIdx.x"):
+            y[row, 63 - i] = x[row, i]
+            y[row, i] = y[row, i] * T.float32(2)
+
+
+@needs_no_gpu
+def test_a_kernel_that_is_written_for_threads_is_no_reference_for_itself(tmp_path):
+    alone = loopcast.compare(reversed_racily, device="a100")
+    assert "--baseline" in alone["unmeasured_reason"] and not alone["schedules"][0]["verified"]
+    (checked,) = loopcast.compare(reversed_racily, baseline=reversed_rows, device="a100")[
+        "schedules"
+    ]
+    assert "races" in checked["failure"]
+    summary = loopcast.tune(reversed_racily, out=tmp_path, device="a100", trials=0, quiet=True)
+    assert (summary["status"], summary["verified"]) == ("original", False)
+    assert "threads already" in summary["reason"]
+
+
+@needs_no_gpu
+@pytest.mark.skipif(
+    bool(cuda.missing_compiler()) or not cuda.compiler_version().startswith("NVRTC 13"),
+    reason="needs the NVRTC of CUDA 13",
+)
+def test_a_compiler_that_does_not_know_the_gpu_counts_as_missing(tmp_path):
+    summary = loopcast.tune(GEMM, out=tmp_path / "out", device="v100", trials=0, quiet=True)
+    assert (summary["status"], summary["verified"]) == ("predicted", False)
+    assert "not sm_70" in summary["unverified_reason"]
+    compared = loopcast.compare(tiled(module_of(GEMM)), device="v100")
+    assert "not sm_70" in compared["unmeasured_reason"]
+    with pytest.raises(loopcast.ToolchainError, match="not sm_70"):
+        loopcast.tune(GEMM, out=tmp_path / "other", device="v100", bundle=tmp_path / "bundle")
 
 
 @needs_no_gpu
