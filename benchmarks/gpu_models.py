@@ -46,13 +46,12 @@ def row_of(network: str, dtype: str, device: str) -> list[object]:
         f"{sum(each['verified'] for each in tasks)} of {len(tasks)}",
         f"{len(on_cores)} of {len(products)}",
         whole or f"unverified: {summary['unverified_reason']}",
-        f"{summary['wall_seconds']:.0f}",
     ]
 
 
 if __name__ == "__main__":
     header = ["Model", "Type", "GPU", "Kernels verified", "Products on tensor cores"]
-    header += ["The whole: error, of its tolerance", "Seconds to compile and check"]
+    header += ["The whole: error, of its tolerance"]
     cases = [(n, t, d) for n in NETWORKS for t in ("float32", "float16") for d in DEVICES]
     publish(
         "gpu_models",
