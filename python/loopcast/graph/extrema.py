@@ -102,18 +102,31 @@ def _reduction(builder: Any, call: Any, name: str) -> Any:
     return builder.call_te(define, call.args[0], primfunc_name_hint=name)
 
 
-def _for_floats(define: Callable[..., Any], builder: Any, call: Any) -> Any:
+def _place_among_integers(builder: Any, call: Any, name: str) -> Any:
+    """TVM gives -1 where all have the value that its search starts from, such as unsigned 0."""
+
+    def define(x: te.Tensor) -> te.Tensor:
+        found = getattr(topi, name)(x, call.attrs.axis, call.attrs.keepdims)
+        return topi.maximum(found, tirx.const(0, found.dtype))
+
+    return builder.call_te(define, call.args[0], primfunc_name_hint=name)
+
+
+def _by_type(define: Callable[..., Any], builder: Any, call: Any) -> Any:
+    name = str(call.op.name).rpartition(".")[2]
     if all(
         "float" in str(getattr(each.ty, "dtype", "")) and hasattr(each.ty, "ndim")
         for each in call.args
     ):
-        return define(builder, call, str(call.op.name).rpartition(".")[2])
+        return define(builder, call, name)
+    if name.startswith("arg"):
+        return _place_among_integers(builder, call, name)
     return call.op.get_attr("FLegalize")(builder, call)
 
 
 _REDUCTIONS = "max min argmax argmin nn.max_pool1d nn.max_pool2d nn.max_pool3d"
 EXTREMA = {
-    f"relax.{name}": functools.partial(_for_floats, define)
+    f"relax.{name}": functools.partial(_by_type, define)
     for define, names in ((_pair, "maximum minimum nn.relu"), (_reduction, _REDUCTIONS))
     for name in names.split()
 }

@@ -8,8 +8,16 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from loopcast.graph.bindings import calls_of, is_constant, operator_of, shape_of
+from loopcast.graph.bindings import (
+    bindings_of,
+    calls_of,
+    is_constant,
+    operator_of,
+    relax_functions,
+    shape_of,
+)
 from loopcast.graph.constants import view_of
+from loopcast.lowering.widening import has_narrow_sums, widened
 
 Definition = Callable[[Any, Any], Any]
 
@@ -69,3 +77,40 @@ def legalize(module: tvm.IRModule, own: Mapping[str, Definition]) -> tvm.IRModul
     stock = {str(each.name): each.get_attr("FLegalize") for each in operators}
     definitions = {name: _remembering(each) for name, each in {**stock, **own}.items() if each}
     return relax.transform.LegalizeOps(definitions)(module)
+
+
+@relax.expr_functor.mutator
+class _Lowerer(relax.PyExprMutator):
+    def __init__(self, module: tvm.IRModule, definitions: Mapping[Any, Definition]) -> None:
+        super().__init__(module)
+        self._definitions = definitions
+
+    def visit_call_(self, call: Any) -> Any:
+        define, call = self._definitions.get(call), self.visit_expr_post_order(call)
+        return define(self.builder_, self.builder_.normalize(call)) if define else call
+
+
+def legalize_constant_calls(module: tvm.IRModule, own: Mapping[str, Definition]) -> tvm.IRModule:
+    """Those that TVM's folding would compute in its own way: `own`, and sums of narrow floats."""
+    constants, definitions = set(), {}
+    for _, function in relax_functions(module):
+        for variable, value in bindings_of(function):
+            if not all(each in constants for each in relax.analysis.all_vars(value)):
+                continue
+            constants.add(variable)
+            if (name := f"relax.{operator_of(value)}") in own:
+                definitions[value] = own[name]
+            elif operator_of(value) and "float16" in str(getattr(value.ty, "dtype", "")):
+                definitions[value] = value.op.get_attr("FLegalize")
+    if not definitions:
+        return module
+    lowerer = _Lowerer(module, definitions)
+    for name, function in relax_functions(module):
+        lowerer.builder_.update_func(name, lowerer.visit_expr(function))
+    lowered = lowerer.builder_.get()
+    known = {name.name_hint for name in module.functions}
+    for name, kernel in lowered.functions_items():
+        is_new = name.name_hint not in known
+        if is_new and has_narrow_sums(kernel) and (wide := widened(kernel)) is not None:
+            lowered[name] = wide
+    return lowered

@@ -20,7 +20,7 @@ from loopcast.graph.assertions import without_assertions
 from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions
 from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
-from loopcast.graph.legalize import legalize
+from loopcast.graph.legalize import legalize, legalize_constant_calls
 from loopcast.graph.operators import DEFINITIONS
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
@@ -55,7 +55,9 @@ def _plain_operators(target: Target) -> list[Any]:
 
 
 def _fold_constants(module: tvm.IRModule) -> tvm.IRModule:
-    return transform.FoldConstant()(module) if has_constant_calls(module) else module
+    if not has_constant_calls(module):
+        return module
+    return transform.FoldConstant()(legalize_constant_calls(module, DEFINITIONS))
 
 
 def _channels_last(module: tvm.IRModule) -> tvm.IRModule:

@@ -177,6 +177,25 @@ def test_a_constant_zero_gives_infinities_and_nans(values):
     assert_right(*g.done(g.Mul(x, zero), *quotients))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_the_place_of_an_extreme_among_integers_at_their_limit(dtype):
+    g, limits = Graph(18), np.iinfo(dtype)
+    rows = np.array([[limits.min] * 3, [limits.max] * 3, [limits.min, 1, limits.max]], dtype)
+    found = [
+        how(x, axis=1, select_last_index=last)
+        for x, last in ((g.input(rows), 0), (g.input(rows), 1), (rows, 0))
+        for how in (g.ArgMax, g.ArgMin)
+    ]
+    assert_right(*g.done(*found))
+
+
+def test_constants_are_folded_as_inputs_are_computed():
+    g, terms = Graph(18), np.full(9000, 0.5, "float16")
+    x = g.Log(g.Sin(np.array([[-1, 1], [0, 0]], "float32")))  # A NaN, and a row of -inf.
+    results = g.ReduceSum(terms), g.Relu(x), g.ArgMax(g.Gather(x, ints(1)), axis=1)
+    assert_right(*g.done(*results, g.Neg(g.input(noise(1)))))
+
+
 def test_a_cast_to_bfloat16_and_back_rounds():
     g = Graph(18)
     x = g.input(np.array([255.9, 257, 259, -3.4e38, np.nan, np.inf], "float32"))
