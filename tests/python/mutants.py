@@ -35,7 +35,7 @@ class Bench:
             return compiler(change(source), arch or own_arch)
 
         with mock.patch.object(cuda, "compile_source", compile_changed):
-            jobs._build_for_cuda(module, self.target, path)
+            jobs._build_for_cuda(module, self.target, path, is_draft=False)
         kernel = dataclasses.replace(self.checker.original.kernel, path=path)
         return self.checker.verifier.check(kernel)
 
