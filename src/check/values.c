@@ -130,10 +130,30 @@ static double least_normal(lc_value_type type) {
                                                           : FLT_MIN;
 }
 
+// A float that is quantized has up to 256 steps. If it errs by a share e, it tips over to the next
+// step about once in 1 / (256 e) times. In a short tensor even one would be too many by that rule,
+// so the first counts for next to nothing.
+static double tipping_error(lc_value_type type, const uint8_t *actual, const uint8_t *expected,
+                            int64_t count) {
+  const int sign = type.kind == LC_VALUE_SIGNED ? 0x80 : 0;
+  int64_t tipped = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t steps = lc_abs((actual[i] ^ sign) - (expected[i] ^ sign));
+    if (steps > 1) {
+      return INFINITY;
+    }
+    tipped += steps;
+  }
+  return lc_fmax((double)(tipped - 1) / (double)count / 256, DBL_MIN);
+}
+
 double lc_relative_error(lc_value_type type, const void *actual, const void *expected,
                          int64_t count, double least) {
   if (!count || memcmp(actual, expected, count * type.bytes) == 0) {
     return 0;
+  }
+  if (type.bytes == 1 && type.kind != LC_VALUE_BOOL) {
+    return tipping_error(type, actual, expected, count);
   }
   double worst = type.kind >= LC_VALUE_FLOAT ? 0 : INFINITY;
   for (int64_t first = 0; first < count && isfinite(worst); first += kNeighbours) {

@@ -39,6 +39,9 @@ void lc_draw_values(lc_value_type type, lc_value_style style, int64_t count, voi
 // The largest error of an element, against its size plus its neighbours' typical size, since sums
 // cancel to near zero. Integers, infinities and NaN must match, or else it is infinite. `least` is
 // a floor for that typical size, or 0 for the type's least normal number.
+//
+// Bytes may have been rounded from floats. If they differ by 1 at most, it is the error of those
+// floats that would tip so many. That is above 0, so a kernel with no floats is still held exactly.
 double lc_relative_error(lc_value_type type, const void *actual, const void *expected,
                          int64_t count, double least);
 

@@ -24,6 +24,7 @@ lc_op_mix lc_op_mix_of(const lc_block *block) {
     mix.has_branch |= expr->op == LC_OP_BRANCH || expr->op == LC_OP_WHEN;
     mix.has_min_max |= expr->op == LC_OP_MIN || expr->op == LC_OP_MAX;
     mix.has_half |= is_half;
+    mix.makes_half |= is_half && expr->op != LC_OP_LOAD;
     mix.has_float |= lc_dtypes[dtype].is_float;
     if (dtype != LC_OTHER) {  // CPUs widen narrow floats to compute with them.
       mix.element_bytes = (int)lc_max(mix.element_bytes, is_half ? 4 : lc_dtypes[dtype].bytes);

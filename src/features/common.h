@@ -18,6 +18,7 @@ typedef struct lc_op_mix {
   bool has_branch;
   bool has_min_max;
   bool has_half;
+  bool makes_half;  // It does more than load such floats and widen them.
   bool has_float;
 } lc_op_mix;
 

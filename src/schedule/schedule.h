@@ -32,6 +32,9 @@ typedef struct lc_stage {
   bool is_dot;  // Tensorized, for a CPU.
   // From marks:
   bool is_prepacked;  // It runs when the kernel is compiled, and its result is a parameter.
+  // Along the last axis of the sum that reads it, its int8 values come in pairs that add up to at
+  // most 128 in size.
+  bool bounds_pairs;
   int64_t fewest_threads;
   int64_t most_threads;
   int64_t fetch_width;  // 0 unless all threads share the copy.

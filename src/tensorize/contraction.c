@@ -139,19 +139,49 @@ bool lc_has_twin_names(const lc_kernel *kernel) {
   return false;
 }
 
+static int count_loads(const lc_stage *stage, const lc_access *access) {
+  int count = 0;
+  for (int i = 0; i < stage->loads.count; i++) {
+    count += lc_same_buffer(stage->loads.items[i], access);
+  }
+  return count;
+}
+
+static int count_all_loads(const lc_kernel *kernel, const lc_access *access) {
+  int count = 0;
+  for (int i = 0; i < kernel->stages.count; i++) {
+    count += count_loads(kernel->stages.items[i], access);
+  }
+  return count;
+}
+
+// The stage that `bounds_pairs` and makes the factor, or NULL.
+static const lc_stage *find_bounding(const lc_kernel *kernel, const lc_access *factor) {
+  for (int i = 0; i < kernel->stages.count; i++) {
+    const lc_stage *stage = kernel->stages.items[i];
+    if (stage->bounds_pairs && !stage->reductions && lc_same_buffer(stage->store->access, factor) &&
+        factor->buffer->dtype == LC_INT8 && factor->buffer->scope != LC_SCOPE_PARAMETER) {
+      return stage;
+    }
+  }
+  return NULL;
+}
+
+// Whether the stage reads one constant, which no other does, and nothing else.
+static bool owns_a_constant(const lc_kernel *kernel, const lc_stage *stage) {
+  const lc_access *first = stage->loads.count ? stage->loads.items[0] : NULL;
+  return first && first->buffer->is_constant && count_loads(stage, first) == stage->loads.count &&
+         count_all_loads(kernel, first) == stage->loads.count;
+}
+
 // Gives the factor that can be packed at compile time, or -1. The packed copy replaces it among the
-// parameters, so nothing else may read it.
+// parameters, so nothing else may read it. Its pairs can be bounded as it is packed.
 static int find_constant(const lc_kernel *kernel, const product *found) {
   for (int factor = 2; factor-- > 0;) {
     const lc_access *own = found->operands[factor];
-    int reads = 0;
-    for (int i = 0; i < kernel->stages.count; i++) {
-      const lc_list *loads = &((const lc_stage *)kernel->stages.items[i])->loads;
-      for (int j = 0; j < loads->count; j++) {
-        reads += lc_same_buffer(loads->items[j], own);
-      }
-    }
-    if (own->buffer->is_constant && reads == 1) {
+    const lc_stage *bounding = find_bounding(kernel, own);
+    const bool is_known = bounding ? owns_a_constant(kernel, bounding) : own->buffer->is_constant;
+    if (is_known && count_all_loads(kernel, own) == 1) {
       return factor;
     }
   }
@@ -189,6 +219,10 @@ const char *lc_find_contraction(const lc_kernel *kernel, lc_nest *scratch,
     return "its sum of products has over 16 axes";
   }
   contraction->constant = find_constant(kernel, &found);
+  const lc_new_axis *last = &contraction->axes[contraction->rank - (contraction->rank > 0)].origin;
+  contraction->has_bounded_pairs =
+      (find_bounding(kernel, found.operands[0]) || find_bounding(kernel, found.operands[1])) &&
+      (last->sources & stage->reductions) && last->extent % 2 == 0;
   contraction->starts_at_zero = start->constant == 0 && start->index.constant == 0;
   contraction->is_spelled_plainly = found.is_spelled_plainly && contraction->starts_at_zero;
   lc_new_axis origins[LC_MAX_CONTRACTION_RANK];

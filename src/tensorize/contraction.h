@@ -42,6 +42,8 @@ typedef struct lc_contraction {
   bool is_rearranged;
   // The summed axis that was the first is now the last, as a convolution's channels may be.
   bool has_channels_last;
+  // A stage that `bounds_pairs` makes its int8 factor, and its last axis is summed and even.
+  bool has_bounded_pairs;
   bool starts_at_zero;
   bool is_spelled_plainly;  // As `sum + cast(a) * cast(b)`, which TVM matches to the letter.
 } lc_contraction;

@@ -25,9 +25,11 @@ typedef struct lc_intrinsic {
   int rows;
   int lanes;
   int depth;
-  int registers;         // Vector registers; on a GPU, the 32-bit ones of a thread.
-  int temporaries;       // Those that the instruction needs beside its operands.
-  const char *callee;    // LLVM's intrinsic; empty if a plain multiply-add or TVM's call gives it.
+  int registers;    // Vector registers; on a GPU, the 32-bit ones of a thread.
+  int temporaries;  // Those that the instruction needs beside its operands.
+  // LLVM's intrinsic; empty if a plain multiply-add or TVM's call gives it. Of two, with a comma
+  // between, the first sums pairs of products in 16 bits, and the second sums pairs of those.
+  const char *callee;
   const char *evidence;  // A pattern that the instruction's line of assembly or source matches.
 } lc_intrinsic;
 
@@ -39,6 +41,9 @@ extern const int lc_intrinsic_count;
 static inline bool lc_is_pipelined(const lc_intrinsic *intrinsic) {
   return intrinsic->family >= LC_MMA;
 }
+
+// Whether it is exact only for a contraction that `has_bounded_pairs`.
+bool lc_needs_bounded_pairs(const lc_intrinsic *intrinsic);
 
 // Whether every GPU that has it has cp.async too.
 bool lc_has_async_copies(const lc_intrinsic *intrinsic);

@@ -133,7 +133,17 @@ static subsets list_depths(const lc_mapping *model) {
   if (lc_is_pipelined(model->intrinsic)) {  // A loop around a pipeline would drain it in each step.
     return (subsets){summed == whole, {whole}};
   }
-  return model->intrinsic->depth > 1 ? subsets_of(summed) : singles_of(0);
+  if (model->intrinsic->depth == 1) {
+    return singles_of(0);
+  }
+  const subsets all = subsets_of(summed);
+  subsets list = {0};
+  for (int i = 0; i < all.count; i++) {  // Pairs are bounded along the last axis alone.
+    if (!lc_needs_bounded_pairs(model->intrinsic) || all.groups[i] >> (contraction->rank - 1)) {
+      list.groups[list.count++] = all.groups[i];
+    }
+  }
+  return list;
 }
 
 // Lanes run along one factor, and rows along the other. If that has no axis of its own, as the
@@ -144,6 +154,12 @@ static void map_factor(enumeration *state, lc_axis_class factor) {
   const uint64_t other = contraction->classes[!factor];
   const subsets lanes = subsets_of(own);
   const subsets depths = list_depths(&state->model);
+  // Widening an integer pays for a vector, but not for each word that is broadcast.
+  const lc_dtype *dtypes = contraction->dtypes;
+  if (state->model.intrinsic->depth > 1 &&
+      lc_dtypes[dtypes[factor]].bytes > lc_dtypes[dtypes[!factor]].bytes) {
+    return;
+  }
   for (int i = 0; i < lanes.count && (other || state->model.intrinsic->rows == 1); i++) {
     const subsets rows = other ? subsets_of(other) : singles_of(own & ~lanes.groups[i]);
     for (int j = 0; j < rows.count * depths.count; j++) {
@@ -256,7 +272,11 @@ static void enumerate_for_warpgroups(enumeration *state) {
 
 static const char *choose_intrinsic(lc_arena *arena, lc_mapping *model) {
   const lc_dtype *dtypes = model->contraction->dtypes;
-  model->intrinsic = lc_choose_intrinsic(model->options->available, dtypes, dtypes[LC_RESULT]);
+  uint64_t exact = model->options->available;
+  for (int i = 0; i < lc_intrinsic_count && !model->contraction->has_bounded_pairs; i++) {
+    exact &= ~((uint64_t)lc_needs_bounded_pairs(&lc_intrinsics[i]) << i);
+  }
+  model->intrinsic = lc_choose_intrinsic(exact, dtypes, dtypes[LC_RESULT]);
   if (!model->intrinsic) {
     char text[128];
     snprintf(text, sizeof text, "no intrinsic of this target sums %s times %s into %s",
@@ -339,6 +359,9 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
   enumeration state = {
       arena, {.options = &mappings->options, .contraction = &mappings->contraction}, {0}};
   mappings->obstacle = lc_find_contraction(kernel, scratch, &mappings->contraction);
+  if (options->device.kind != LC_CPU && mappings->contraction.has_bounded_pairs) {
+    mappings->contraction.constant = -1;  // Only a CPU's programs bound pairs as they pack.
+  }
   mappings->obstacle =
       mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
   if (!mappings->obstacle) {

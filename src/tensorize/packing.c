@@ -203,7 +203,7 @@ static void move_copies(program *state) {
   const site wanted = kProducerSites[*lc_script_choice(script, kProducerKnob)];
   for (int factor = 0; factor < 2; factor++) {
     lc_item *copy = operands->copies[factor];
-    if (copy && wanted == kInPlace) {
+    if (copy && (wanted == kInPlace || state->sites[factor] == kCompiled)) {
       lc_script_inline(script, operands->producers[factor]);
     }
     if (state->mapping->intrinsic->widened != LC_OTHER) {

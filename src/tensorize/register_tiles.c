@@ -57,11 +57,11 @@ static int block_loops(program *state) {
   const lc_mapping *mapping = state->mapping;
   levels split = {0};
   lc_item *block = NULL;
+  const lc_dtype packed = mapping->intrinsic->widened == LC_OTHER
+                              ? mapping->contraction->dtypes[has_lanes(mapping, 1)]
+                              : mapping->intrinsic->widened;
   double block_bytes =
-      (double)state->tile.lanes * mapping->intrinsic->depth *
-      lc_dtypes[mapping->intrinsic->widened == LC_OTHER ? mapping->intrinsic->factors[0]
-                                                        : mapping->intrinsic->widened]
-          .bytes;
+      (double)state->tile.lanes * mapping->intrinsic->depth * lc_dtypes[packed].bytes;
   for (int i = 0; i < mapping->rank; i++) {
     const lc_mapped_axis *axis = &mapping->axes[i];
     lc_item **parts = split.loops[i];

@@ -92,6 +92,8 @@ static bool read_stage(lc_reader *reader, TVMFFIAny statement, lc_kernel *kernel
   const TVMFFIAny init = LC_GET(block, BLOCK, init);
   const lc_expr *start = read_store(reader, init);
   stage->name = lc_arena_copy_text(&reader->nest->arena, lc_ffi_as_text(&name));
+  stage->bounds_pairs =
+      lc_tvm_number(LC_GET(block, BLOCK, annotations), "loopcast.bounds_pairs") != 0;
   stage->initial = start ? start->operands[0] : NULL;
   stage->store = read_store(reader, LC_GET(block, BLOCK, body));
   return stage->store && lc_ffi_is_object(&init) == (start != NULL) &&

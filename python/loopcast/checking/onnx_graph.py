@@ -19,6 +19,15 @@ from loopcast.graph.onnx_nodes import operands_of
 from loopcast.graph.onnx_weights import extent_of, external_tensors, point_at
 
 _MOVES = "Cast Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather"
+# The operand whose type the result has, for those of onnxruntime's where it is not the first.
+_TYPED_AS = {
+    "MatMulIntegerToFloat": 2,
+    "QAttention": 2,
+    "QEmbedLayerNormalization": 8,
+    "QGemm": 8,
+    "QLinearConcat": 1,
+    "QLinearWhere": 1,
+}
 _CHUNK_BYTES = 1 << 20
 # onnxruntime maps external data into memory, where its kernels need it aligned.
 _ALIGNMENT = 4096
@@ -75,7 +84,8 @@ class OnnxGraph(Graph):
             declared = helper.make_tensor_value_info(weight.name, weight.data_type, weight.dims)
             ports[weight.name] = _port(declared)
         for node in self.nodes:  # Operators of other domains mostly keep their operand's type.
-            first = ports.get(node.operands[0]) if node.operands else None
+            place = _TYPED_AS.get(node.operator, 0)
+            first = ports.get(node.operands[place]) if node.operands[place:] else None
             if first and graph.node[node.position - 1].domain:
                 ports.setdefault(node.results[0], Port(node.results[0], first.dtype, None))
         return ports | {each.name: each for each in self.inputs}

@@ -23,6 +23,7 @@ _ELEMENTWISE = """
 Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh DequantizeLinear Div Elu Erf Exp HardSigmoid LeakyRelu
 Log Mod Mul Pow PRelu Reciprocal Selu Sigmoid Sin Sinh Sqrt Sub Tan Tanh
 """
+_QUANTIZED = ("QLinear", "QGemm")
 # From this opset on, onnxruntime has no RandomUniformLike.
 _FIRST_WITHOUT_RANDOM = 22
 
@@ -91,6 +92,10 @@ def perturbed_model(graph: OnnxGraph) -> onnx.ModelProto:
         if is_exact or result not in varying:
             perturber.nodes.append(copy)
             continue
+        # These compute in floats between bytes, so only their scales can carry the noise.
+        for place, name in enumerate(copy.input if node.operator.startswith(_QUANTIZED) else ()):
+            if perturber.dtype(name) == "float32":
+                copy.input[place] = perturber.noisy(name, "float32", ELEMENTWISE["float32"])
         sums = not is_cast and node.operator not in elementwise
         shapes = [perturber.shape(each) for each in (result, *node.operands[:2]) if each]
         # Noise on its terms shows what a sum loses by cancelling.

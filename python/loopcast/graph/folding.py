@@ -16,12 +16,25 @@ _ARITHMETIC = {"add": np.add, "subtract": np.subtract, "multiply": np.multiply}
 _ON_SHAPES = ("shape_to_tensor", "tensor_to_shape", "dynamic_strided_slice")
 
 
-def _dequantized(call: Any, arrays: Sequence[np.ndarray]) -> Any:
-    values, axis = arrays[0], call.attrs.axis % max(arrays[0].ndim, 1)
-    if values.dtype.kind not in "iu" or str(call.ty.dtype) != "float32":
+def _grid(call: Any, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The scale and the zero point, made to broadcast."""
+    rank = arrays[0].ndim
+    sizes = [-1 if each == call.attrs.axis % rank else 1 for each in range(rank)]
+    return [each.reshape(sizes) for each in arrays[1:]]
+
+
+def _quantized(call: Any, arrays: Sequence[np.ndarray]) -> Any:
+    if (dtype := str(call.ty.dtype)) not in ("int8", "uint8"):
         return None
-    sizes = [-1 if each == axis else 1 for each in range(values.ndim)]
-    scale, zero = (each.reshape(sizes) for each in arrays[1:])
+    (scale, zero), limits = _grid(call, arrays), np.iinfo(dtype)
+    steps = np.rint(arrays[0] / scale) + zero
+    return constant_of(np.minimum(np.fmax(steps, limits.min), limits.max), dtype)
+
+
+def _dequantized(call: Any, arrays: Sequence[np.ndarray]) -> Any:
+    if (values := arrays[0]).dtype.kind not in "iu" or str(call.ty.dtype) != "float32":
+        return None
+    scale, zero = _grid(call, arrays)
     constant, result = new_constant(values.shape, "float32")
     np.subtract(values, zero, out=result, dtype="int32", casting="unsafe")
     result *= scale.astype("float32")
@@ -65,6 +78,10 @@ def folded(call: Any, operands: Sequence[Any]) -> Any:
             constant, result = new_constant(shape, dtype)
             _ARITHMETIC[operator](arrays[0], arrays[1], out=result)
             return constant
+        if operator == "divide" and "float" in dtype:
+            return constant_of(arrays[0] / arrays[1], dtype)
+        if operator == "quantize":
+            return _quantized(call, arrays)
         return _dequantized(call, arrays) if operator == "dequantize" else None
 
 

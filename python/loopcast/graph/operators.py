@@ -13,11 +13,15 @@ from loopcast.graph.extrema import EXTREMA
 _SERIES_BELOW = {"float32": 2e-2, "float64": 1e-4}
 
 
-def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
-    """It copies its input only to pad it, and a depthwise one has no sum over channels."""
-    top, left, bottom, right = map(int, call.attrs.padding)
-    if top or left or bottom or right:
-        x = topi.nn.pad(x, [0, top, left, 0], [0, bottom, right, 0], name="padded")
+def padded_image(x: te.Tensor, call: Any, value: Any = 0.0) -> te.Tensor:
+    """It is copied only if the convolution pads it."""
+    top, left, bottom, right = pads = [*map(int, call.attrs.padding)]
+    before, after = [0, top, left, 0], [0, bottom, right, 0]
+    return topi.nn.pad(x, before, after, value, name="padded") if any(pads) else x
+
+
+def convolved(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
+    """Of a padded image with its channels last. A depthwise one has no sum over channels."""
     *sizes, outputs = map(int, weight.shape)
     strides, dilation, groups = call.attrs.strides, call.attrs.dilation, call.attrs.groups
     axes = [
@@ -36,9 +40,17 @@ def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tens
     return te.compute(call.ty.shape.values, element, "conv2d")
 
 
-def _conv2d(builder: Any, call: Any) -> Any:
+def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
+    return convolved(padded_image(x, call), weight, call)
+
+
+def has_channels_last(call: Any) -> bool:
     layouts = call.attrs.data_layout, call.attrs.kernel_layout, call.attrs.out_layout
-    if layouts != ("NHWC", "HWIO", "NHWC") or (shape := shape_of(call)) is None:
+    return layouts == ("NHWC", "HWIO", "NHWC")
+
+
+def _conv2d(builder: Any, call: Any) -> Any:
+    if not has_channels_last(call) or (shape := shape_of(call)) is None:
         return call.op.get_attr("FLegalize")(builder, call)
     name = "depthwise" if 1 < call.attrs.groups == shape[-1] else "conv2d"
     define = functools.partial(_channels_last_conv2d, call=call)

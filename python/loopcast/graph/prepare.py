@@ -21,7 +21,9 @@ from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_funct
 from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize, legalize_constant_calls
+from loopcast.graph.narrow_floats import in_float32
 from loopcast.graph.operators import DEFINITIONS
+from loopcast.graph.quantized import in_integers, on_intrinsics, without_barriers
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
@@ -107,12 +109,15 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
 
     If the caller keeps no reference to `module`, at most two copies of a weight are alive at once.
     """
-    passes = [simplify, *_plain_operators(target), _fold_constants, simplify, _channels_last]
+    passes: list[Any] = [functools.partial(f, target=target) for f in (in_float32, in_integers)]
+    passes += [simplify, *_plain_operators(target), _fold_constants, simplify, _channels_last]
+    passes += [functools.partial(on_intrinsics, target=target)]
     passes += [functools.partial(legalize, own=DEFINITIONS)]
     passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
     passes += [
         _fuse,
         transform.FuseTIR(),
+        without_barriers,
         transform.DeadCodeElimination(),
         _without_rules,
         _with_wide_sums,

@@ -88,6 +88,21 @@ def sum_of_product(tiles: Sequence[Tile], dtypes: Sequence[str]) -> str:
     return f"{total.element()} + {first} * {second}"
 
 
+def _llvm_call(callee: str, operands: str, dtype: str) -> str:
+    number = f"T.llvm_lookup_intrinsic_id('{callee}')"
+    return f"T.call_llvm_pure_intrin({number}, {operands}, dtype='{dtype}')"
+
+
+def _in_order(sums: str, lanes: int) -> str:
+    """LLVM would regroup the integer additions of unrolled steps, and then run out of registers.
+
+    Its fence costs no instruction, but takes only floats.
+    """
+    floats = f"float32x{lanes}"
+    fenced = _llvm_call("llvm.arithmetic.fence", f"T.reinterpret('{floats}', {sums})", floats)
+    return f"T.reinterpret('int32x{lanes}', {fenced})"
+
+
 def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple[str, str]:
     """A CPU dot product into one vector of sums.
 
@@ -98,24 +113,27 @@ def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple
     tiles, vectors = [], []
     for position, dtype in enumerate(dtypes):
         name, stored = "ab"[position], intrinsic.widened or dtype
-        whole = f"{stored}x{lanes * depth}"
-        if position == int(with_lanes):
-            tiles.append(Tile(name, "nk", stored))
-            vectors.append(f"{name}.vload([0, 0], '{whole}')")
-        else:
-            tiles.append(Tile(name, "k", stored))
-            word = f"T.reinterpret('int32', {name}.vload([0], '{stored}x{depth}'))"
-            vectors.append(f"T.reinterpret('{whole}', T.broadcast({word}, {lanes}))")
+        fed = "int16" if depth == 2 else stored
+        has_lanes = position == int(with_lanes)
+        count, origin = (lanes * depth, "0, 0") if has_lanes else (depth, "0")
+        tiles.append(Tile(name, "nk" if has_lanes else "k", stored))
+        load = f"{name}.vload([{origin}], '{stored}x{count}')"
+        load = _cast(load, f"{stored}x{count}", f"{fed}x{count}")
+        word = f"T.broadcast(T.reinterpret('int32', {load}), {lanes})"
+        vectors.append(load if has_lanes else f"T.reinterpret('{fed}x{lanes * depth}', {word})")
     tiles.append(Tile("c", "n", intrinsic.sum))
     operands = ", ".join(vectors if first == intrinsic.factors[0] else vectors[::-1])
     sums = f"c[T.ramp(0, 1, {lanes})]"
-    call = f"T.call_llvm_pure_intrin(T.llvm_lookup_intrinsic_id('{intrinsic.callee}'), "
-    result = f"dtype='{intrinsic.sum}x{lanes}')"
+    *pairing, callee = intrinsic.callee.split(",")
+    if pairing:
+        pairs = _llvm_call(pairing[0], operands, f"int16x{2 * lanes}")
+        operands = f"{pairs}, T.broadcast(T.int16(1), {2 * lanes})"
+    result = f"{intrinsic.sum}x{lanes}"
     body = [
         "T.sblock_attr({'loopcast.dot': 1})",
-        f"{sums} += {call}{operands}, {result}"
-        if intrinsic.widened
-        else f"{sums} = {call}{sums}, {operands}, {result}",
+        f"{sums} = {_in_order(f'{sums} + {_llvm_call(callee, operands, result)}', lanes)}"
+        if pairing or depth == 2
+        else f"{sums} = {_llvm_call(callee, f'{sums}, {operands}', result)}",
     ]
     form = Form(tiles, {"n": lanes, "k": depth}, accumulates=True)
     return form.functions(sum_of_product(tiles, dtypes), body, is_strided=False)

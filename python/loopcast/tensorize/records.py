@@ -33,6 +33,10 @@ class Intrinsic:
         """If not, its programs and the interpreter could misread the specification alike."""
         return self.family != "wgmma"
 
+    @property
+    def needs_bounded_pairs(self) -> bool:
+        return "," in self.callee
+
     def runs_on(self, target: Target) -> bool:
         if self.gpu:
             arch = re.match(r"sm_(\d+)", str(target.attrs.get("arch", "")))

@@ -19,7 +19,7 @@ static void encode_operations(const lc_node *node, const lc_block_analysis *bloc
   row->has_branch = mix->has_branch;
   row->has_min_max = mix->has_min_max;
   row->is_integer = !mix->has_float;
-  row->has_half = mix->has_half;
+  row->has_half = mix->makes_half;
   row->element_bytes = lc_scaled(mix->element_bytes);
 }
 

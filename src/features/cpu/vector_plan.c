@@ -246,7 +246,7 @@ static void count_operation(counter *state, const lc_expr *expr, lc_loop_set loo
     default:
       if (!lc_is_fused_add(expr)) {  // Narrow floats are converted before and after.
         work[LC_TERM_ARITHMETIC] +=
-            vector_count(state, loops) * (state->block->mix.has_half ? 3 : 1);
+            vector_count(state, loops) * (state->block->mix.makes_half ? 3 : 1);
       }
   }
 }

@@ -131,13 +131,9 @@ def test_results_may_be_empty_or_of_nothing():
     assert_right(*g.done(product, g.Softmax(x), g.ReduceProd(x, ints(1))))
 
 
-def test_weights_of_four_bits_are_dequantized_by_blocks():
+def test_weights_are_dequantized_by_blocks():
     g = Graph(21)
-    weight = (
-        (noise(6, 8) * 7)
-        .astype("int8")
-        .astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
-    )
+    weight = (noise(6, 8) * 127).astype("int8")
     weight = g.DequantizeLinear(weight, noise(2, 8), axis=0, block_size=4)
     assert_right(*g.done(g.MatMul(g.input(noise(3, 6)), weight)))
 

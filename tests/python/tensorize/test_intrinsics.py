@@ -25,6 +25,7 @@ from support import CPU, module_of, python
 
 ARM = Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76", "num-cores": 1})
 S8S8 = "dtype=int8,out_dtype=int32"
+S16S16, S16S8 = (f"dtype=int16,weight_dtype={w},out_dtype=int32" for w in ("int16", "int8"))
 RECORDS = {
     "avx512_fma": (x86("skylake-avx512"), "dtype=float32"),
     "avx2_fma": (x86("znver3"), "dtype=float32"),
@@ -35,6 +36,10 @@ RECORDS = {
     "avx512_pmaddwd_s8": (x86("cascadelake"), S8S8),
     "avx2_pmaddwd": (x86("haswell"), U8S8),
     "avx2_pmaddwd_s8": (x86("haswell"), S8S8),
+    "avx512_pmaddwd_s16": (x86("skylake-avx512"), S16S16),
+    "avx512_pmaddwd_s16s8": (x86("cascadelake"), S16S8),
+    "avx2_pmaddwd_s16": (x86("haswell"), S16S16),
+    "avx2_pmaddwd_s16s8": (x86("haswell"), S16S8),
     "wmma_f16_f32": (T4, "dtype=float16,out_dtype=float32"),
     "wmma_f16_f16": (T4, "dtype=float16"),
     "wmma_s8_s32": (T4, S8S8),
@@ -57,7 +62,10 @@ def code_of(module, target, folder):
     return disassembly(folder / "kernel.o")
 
 
-@pytest.mark.parametrize("record", [name for name, each in INTRINSICS.items() if not each.gpu])
+@pytest.mark.parametrize(
+    "record",
+    [name for name, each in INTRINSICS.items() if not (each.gpu or each.needs_bounded_pairs)],
+)
 def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record, tmp_path, monkeypatch):
     if "aarch64" in str(RECORDS[record][0]):
         if not (cross := shutil.which("aarch64-linux-gnu-objdump")):

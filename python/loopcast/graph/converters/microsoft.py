@@ -41,11 +41,15 @@ def _embed_norm(node: Node, tokens: Value, segments: Value | None, *operands: An
 
 @converts("com.microsoft.Attention")
 def _attention(node: Node, x: Value, weight: Value, *optional: Any) -> Value:
-    bias, mask, past, added = optionals(optional, 4)
+    bias, *rest = optionals(optional, 4)
+    return attend(node, matmul(x, weight) + bias if bias else matmul(x, weight), *rest)
+
+
+def attend(node: Node, mixed: Value, mask: Any, past: Any, added: Any = None) -> Value:
+    """`mixed` has the queries, the keys and the values side by side."""
     require(not past and not node.get("do_rotary"), "a past or a rotation is not supported")
-    (batch, length, _), heads = x.shape, node["num_heads"]
-    mixed = matmul(x, weight) + bias if bias else matmul(x, weight)
-    parts = mixed.split(2, node.get("qkv_hidden_sizes") or [weight.shape[1] // 3] * 3)
+    (batch, length, _), heads = mixed.shape, node["num_heads"]
+    parts = mixed.split(2, node.get("qkv_hidden_sizes") or [mixed.shape[2] // 3] * 3)
     q, k, v = (each.reshape(batch, length, heads, -1).transpose(0, 2, 1, 3) for each in parts)
     scores = matmul(q, k.transpose(0, 1, 3, 2)) * (node.get("scale") or q.shape[3] ** -0.5)
     scores = scores + added if added else scores

@@ -13,6 +13,8 @@ from loopcast.graph.converters.products import matmul
 from loopcast.graph.converters.values import Value, concat, emit, filled, require, where
 
 Activation = Callable[[Value], Value]
+# Of a tensor and a matrix of weights. It is also told their direction, and if they are recurrent.
+Product = Callable[[Value, Value, int, bool], Value]
 
 # By name: the function, and the defaults of the alpha and the beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
@@ -49,6 +51,7 @@ class _Cell:
     recurrence: Value
     bias: Value
     peepholes: Value | None
+    times: Callable[[Value, Value], Value]
 
     def _gate(self, number: int, x: Value) -> Value:
         limit = self.node.get("clip")
@@ -72,7 +75,7 @@ class _Cell:
 
     def lstm(self, x: Value, h: Value, c: Value) -> list[Value]:
         size = h.shape[1]
-        i, o, f, new = (x + matmul(h, self.recurrence)).split(1, [size] * 4)
+        i, o, f, new = (x + self.times(h, self.recurrence)).split(1, [size] * 4)
         if self.peepholes:
             on_i, on_o, on_f = self.peepholes.split(0, [size] * 3)
             i, f = i + on_i * c, f + on_f * c
@@ -99,7 +102,14 @@ def _run(
 
 @converts("RNN", "GRU", "LSTM")
 @in_float32
-def _recurrent(node: Node, x: Value, weights: Value, recurrence: Value, *optional: Any) -> Any:
+def _recurrent(node: Node, *operands: Any) -> Any:
+    return layer(node, lambda x, weights, *_: matmul(x, weights), *operands)
+
+
+def layer(
+    node: Node, product: Product, x: Value, weights: Value, recurrence: Value, *optional: Any
+) -> Any:
+    """Only an LSTM takes its `product` in each step too."""
     biases, lengths, first_h, first_c, peepholes = optionals(optional, 5)
     direction = node.choice("direction", ("forward", "reverse", "bidirectional"))
     backwards = [False, True] if direction == "bidirectional" else [direction == "reverse"]
@@ -130,12 +140,16 @@ def _recurrent(node: Node, x: Value, weights: Value, recurrence: Value, *optiona
         )
         # All of the recurrence's bias can be added ahead, but for what a GRU's reset gate scales.
         ahead = [1] * 2 * size + [0] * size if node.operator == "GRU" else 1
+
+        def times(h: Value, matrix: Value, place: int = place) -> Value:
+            return product(h, matrix, place, True)
+
         rows = (flipped(x) if is_backward else x).reshape(-1, features)
-        projected = matmul(rows, own(weights).transpose(1, 0)) + (bias + inner * ahead)
+        projected = product(rows, own(weights).transpose(1, 0), place, False)
+        projected += bias + inner * ahead
         functions = activations[place * len(usual) :]
-        cell = _Cell(
-            node, functions, own(recurrence).transpose(1, 0), inner, peepholes and own(peepholes)
-        )
+        matrix = own(recurrence).transpose(1, 0)
+        cell = _Cell(node, functions, matrix, inner, peepholes and own(peepholes), times)
         states = [own(each) if each else filled([batch, size], 0, x.dtype) for each in initial]
         output, states = _run(cell, projected.reshape(steps, batch, width), states, lengths)
         if node.wants(0):

@@ -1,0 +1,36 @@
+"""What the rewrites of a model's number types share."""
+
+from typing import Any
+
+import tvm
+from tvm import relax
+
+from loopcast.graph.bindings import operator_of
+
+PRODUCTS = ("matmul", "nn.conv1d", "nn.conv2d", "nn.conv3d")
+
+
+def dtype_of(value: Any) -> str:
+    """Empty for anything but a tensor."""
+    return str(value.ty.dtype) if isinstance(value.ty, relax.TensorType) else ""
+
+
+def is_depthwise(product: Any) -> bool:
+    if operator_of(product) == "matmul" or product.attrs.groups == 1:
+        return False
+    inputs = str(product.attrs.kernel_layout).find("I")
+    return int(product.args[1].ty.shape.values[inputs]) == 1
+
+
+def with_operands(product: Any, x: Any, weights: Any, dtype: str) -> Any:
+    """The same product, with a result of this type."""
+    if operator_of(product) == "matmul":
+        return relax.op.matmul(x, weights, dtype)
+    names = "strides padding dilation groups data_layout kernel_layout out_layout"
+    convolve = getattr(relax.op.nn, operator_of(product).removeprefix("nn."))
+    return convolve(x, weights, *(getattr(product.attrs, each) for each in names.split()), dtype)
+
+
+def tidied(module: tvm.IRModule) -> tvm.IRModule:
+    passes = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
+    return tvm.transform.Sequential(passes)(module)
