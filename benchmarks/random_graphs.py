@@ -39,6 +39,14 @@ class Tensor:
         self.dtype, self.is_float = self.values.dtype.name, self.values.dtype.kind == "f"
 
 
+def _is_undefined(values: np.ndarray) -> bool:
+    """ONNX defines no integer for a NaN or an overflow. onnxruntime gives one of the limits."""
+    if values.dtype.name not in ("int32", "int64"):
+        return False
+    limits = np.iinfo(values.dtype)
+    return bool(np.isin(values, [limits.min, limits.max]).any())
+
+
 class Generator:
     """Makes `model`, `feed`, and the tensors that it should give."""
 
@@ -161,6 +169,8 @@ class Generator:
             )
             results = run_onnxruntime(*self._model([*self._nodes, node], names))
         except Exception:  # The operand does not suit the recipe, or the node is not valid.
+            return
+        if self.operator in ("Pow", "ReduceProd") and _is_undefined(results[0]):
             return
         if all(each.size <= _MOST_ELEMENTS for each in results):
             has_exact = all(each.is_exact for each in operands if isinstance(each, Tensor))

@@ -128,7 +128,8 @@ def test_results_may_be_empty_or_of_nothing():
     g = Graph(18)
     x = g.Slice(g.input(noise(2, 3)), ints(2), ints(2), ints(1))
     product = g.MatMul(g.Relu(x), np.zeros((0, 4), "float32"))
-    assert_right(*g.done(product, g.Softmax(x), g.ReduceProd(x, ints(1))))
+    image = g.Conv(g.input(noise(1, 0, 5, 4)), noise(2, 0, 3, 1), strides=[2, 1])
+    assert_right(*g.done(product, image, g.Softmax(x), g.ReduceProd(x, ints(1))))
 
 
 def test_weights_are_dequantized_by_blocks():

@@ -91,6 +91,11 @@ def test_a_shape_or_a_rank_that_depends_on_values_is_given_as_the_reason(tmp_pat
     assert "depends on the inputs' values" in refusal(g.done(squeezed)[0], tmp_path, capfd)
 
 
+def test_a_result_that_no_kernel_would_write_is_refused(tmp_path, capfd):
+    model, _ = single(18, "GlobalLpPool", noise(1, 2, 0))
+    assert "an operand with no elements" in refusal(model, tmp_path, capfd)
+
+
 def test_no_integer_division_ends_the_process(tmp_path):
     g = Graph(18)
     model, feed = g.done(g.Div(g.input(ints(-(2**63), 7, -7)), g.input(ints(-1, -1, 2))))

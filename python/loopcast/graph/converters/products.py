@@ -131,6 +131,9 @@ def convolve(node: Node, x: Value, weight: Value, bias: Value | None = None) -> 
     fits = x.shape[1] == weight.shape[1] * groups and weight.shape[0] % groups == 0
     require(fits, f"a weight of {weight.shape} in {groups} groups does not fit {x.shape}")
     require((window.room >= 0).all(), "its window is larger than its input")
+    if x.is_empty or weight.is_empty:
+        shape = [x.shape[0], weight.shape[0], *(window.room // window.strides + 1).tolist()]
+        return _biased(filled(shape, 0, x.dtype), bias)
     geometry = window.strides.tolist(), window.pads, window.dilations.tolist(), groups
     return _biased(emit(f"nn.conv{x.rank - 2}d", x, weight, *geometry), bias)
 

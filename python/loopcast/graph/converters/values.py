@@ -206,7 +206,11 @@ def operator_result(call: Any) -> Value:
 def emit(operator: str, *arguments: Any, **options: Any) -> Value:
     """Calls Relax's operator of this name, such as "nn.relu"."""
     function: Any = functools.reduce(getattr, operator.split("."), relax.op)
-    return operator_result(function(*map(_unwrapped, arguments), **options))
+    result = operator_result(function(*map(_unwrapped, arguments), **options))
+    # TVM's kernel would loop over nothing, and leave the result unwritten.
+    has_empty = any(isinstance(each, Value) and each.is_empty for each in arguments)
+    require(result.is_empty or not has_empty, "an operand with no elements is not supported")
+    return result
 
 
 def where(condition: Value, chosen: Any, other: Any) -> Value:
