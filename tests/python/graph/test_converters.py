@@ -193,6 +193,13 @@ def test_constants_are_folded_as_inputs_are_computed():
     assert_right(*g.done(*results, g.Neg(g.input(noise(1)))))
 
 
+def test_the_logarithm_of_a_negative_sum_of_integers_does_not_stop_the_rest():
+    g = Graph(13)
+    model, feed = g.done(g.Neg(g.input(noise(2))), g.ReduceLogSum(ints(1, -5), keepdims=0))
+    judge = lambda outputs: difference(outputs[0], -feed["x0"], 0, 0)  # noqa: E731
+    assert outcome_of("linked", model, feed, judge).verdict == "right"
+
+
 def test_a_cast_to_bfloat16_and_back_rounds():
     g = Graph(18)
     x = g.input(np.array([255.9, 257, 259, -3.4e38, np.nan, np.inf], "float32"))

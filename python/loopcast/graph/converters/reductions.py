@@ -48,6 +48,13 @@ def _log_sum_exp(x: Value, axes: list[int], keeps: bool) -> Value:
     return result if keeps or not axes else emit("squeeze", result, axes)
 
 
+def _cast_back(x: Value, dtype: str) -> Value:
+    """TVM's folding fails on a scalar that is no number, if it becomes an integer."""
+    if x.rank or not x.is_float or "float" in dtype:
+        return x.astype(dtype)
+    return x.reshape(1).astype(dtype).reshape()
+
+
 @converts(*(f"Reduce{kind}" for kind in _KINDS.split()))
 def _reduction(node: Node, x: Value, given: Value | None = None) -> Value:
     axes, keeps = sorted({*map(x.axis, node.numbers("axes", given))}), bool(node["keepdims"])
@@ -58,11 +65,11 @@ def _reduction(node: Node, x: Value, given: Value | None = None) -> Value:
         return _reduce(kind.lower(), x, axes, keeps).astype(dtype)
     x = x.widened() if x.is_float or kind in ("L1", "SumSquare") else x.astype("float64")
     if kind == "LogSumExp":
-        return _log_sum_exp(x, axes, keeps).astype(dtype)
+        return _cast_back(_log_sum_exp(x, axes, keeps), dtype)
     terms = x if kind == "LogSum" else emit("abs", x) if kind == "L1" else x * x
     total = _reduce("sum", terms, axes, keeps)
     last = {"L2": "sqrt", "LogSum": "log"}.get(kind)
-    return (emit(last, total) if last else total).astype(dtype)
+    return _cast_back(emit(last, total) if last else total, dtype)
 
 
 @converts("ArgMax", "ArgMin")
