@@ -83,6 +83,14 @@ static void lengthen_run(lc_copy *state, int64_t lanes) {
   }
 }
 
+// Words are narrowed to bytes by instructions that take two vectors at a time.
+static bool packs_two_vectors(const lc_copy *state, int64_t lanes) {
+  const lc_item *inner = state->loops.items[state->loops.count - 1];
+  const lc_dtype stored = state->stage->store->access->buffer->dtype;
+  return (stored == LC_INT8 || stored == LC_UINT8) && state->element_bytes == 4 &&
+         inner->extent % (2 * lanes) == 0 && lc_copy_stride(state, 1, inner) == 1;
+}
+
 // The vector width for the innermost loop; 1 for scalar code.
 static int64_t choose_width(const lc_copy *state, const lc_item *loop, int64_t lanes,
                             lc_copy_style style) {
@@ -153,11 +161,12 @@ void lc_schedule_cpu_copy(lc_script *script, lc_item *item, lc_copy_style style)
   if (item->stage->is_prepacked || !lc_start_copy(&state, script, item, style.under)) {
     return;
   }
-  const int64_t lanes = lc_max(style.vector_bytes / state.element_bytes, 1);
+  int64_t lanes = lc_max(style.vector_bytes / state.element_bytes, 1);
   int rolled = state.loops.count;
   if (!state.stage->reductions) {
     lc_order_copy_loops(&state, style.walks_source);
     lengthen_run(&state, lanes);
+    lanes *= packs_two_vectors(&state, lanes) ? 2 : 1;
     state.peeled = find_peeled(&state);
     rolled = vectorize_and_unroll(&state, lanes, style);
   }

@@ -72,6 +72,7 @@ static int block_loops(program *state) {
     if (axis->knob >= 0 && is_blocked) {
       lc_script_tile(state->script, loop, axis->knob, parts);
       block = is_summed(axis) ? parts[0] : block;
+      lc_check_stretch(&state->script->schedule, mapping, axis, parts[1] ? parts[1]->extent : 1);
     } else if (axis->knob >= 0) {
       lc_script_tiles(state->script, axis->knob, steps_of(mapping, axis));
     }

@@ -17,6 +17,7 @@ enum {
   kMostRows = 16,
   kMostVectors = 8,
   kIndependentSums = 8,  // Sums that hide a multiply-add's latency: 2 start a cycle, and take 4.
+  kFewestDots = 16,      // Dot products into one sum, in a block of its terms.
   kMappingsPerClass = 4,
   kMostWarps = 16,
   kMostRegisters = 255,  // Of a GPU's thread.
@@ -160,6 +161,15 @@ void lc_check_registers(lc_schedule *schedule, const lc_mapping *mapping, int ro
                         int held) {
   require(schedule, !prunes(mapping) || fits_registers(mapping, rows, lanes, held),
           LC_RULE_REGISTERS);
+}
+
+// LLVM passes a copy of a few words through scalar registers, and the sums are stored too often.
+void lc_check_stretch(lc_schedule *schedule, const lc_mapping *mapping, const lc_mapped_axis *axis,
+                      int64_t steps) {
+  const int64_t all = lc_ceil_div(axis->extent, mapping->intrinsic->depth);
+  require(schedule,
+          !prunes(mapping) || axis->role != LC_MAPPED_DEPTH || steps >= lc_min(all, kFewestDots),
+          LC_RULE_LATENCY);
 }
 
 // One panel is always allowed, since a prime depth may leave no other choice.

@@ -20,6 +20,7 @@
 typedef enum lc_rule { LC_RULES(LC_DECLARE_RULE) LC_RULE_COUNT } lc_rule;
 
 typedef struct lc_mapping lc_mapping;
+struct lc_mapped_axis;
 typedef struct lc_mapping_options lc_mapping_options;
 
 // Fills in each mapping's tiles, and leaves the list with those that are kept. `pruned` counts.
@@ -33,6 +34,9 @@ void lc_check_registers(lc_schedule *schedule, const lc_mapping *mapping, int ro
 // The block of the lanes' factor that all rows pass over, and the number of its panels.
 void lc_check_cache(lc_schedule *schedule, const lc_mapping *mapping, double block_bytes,
                     int64_t panels);
+// `steps` of a mapped axis, if that is the depth, make one block of the sum.
+void lc_check_stretch(lc_schedule *schedule, const lc_mapping *mapping,
+                      const struct lc_mapped_axis *axis, int64_t steps);
 void lc_check_copy_size(lc_schedule *schedule, const lc_item *copy);
 
 // `registers` are those of one thread.

@@ -16,6 +16,8 @@ from loopcast.graph.folding import folded
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 _STEPS = ("floor", "ceil", "round", "trunc", "sign", "floor_divide", "floor_mod", "mod", "quantize")
+# No two libraries agree on their last bit, whatever their operand's is.
+_APPROXIMATE = ("erf", "nn.softmax")
 
 
 def _calls_before_steps(function: relax.Function) -> set[Any]:
@@ -28,7 +30,8 @@ def _calls_before_steps(function: relax.Function) -> set[Any]:
     for variable, value in reversed([*bindings_of(function)]):
         is_whole = isinstance(value.ty, relax.TensorType) and "float" not in str(value.ty.dtype)
         is_unseen = isinstance(value, tvm.ir.Call) and operator_of(value) in ("", "call_tir")
-        if is_whole or is_unseen or operator_of(value) in _STEPS or variable in variables:
+        is_decisive = variable in variables and operator_of(value) not in _APPROXIMATE
+        if is_whole or is_unseen or operator_of(value) in _STEPS or is_decisive:
             variables.update(relax.analysis.all_vars(value))
             calls.add(value)
     return calls

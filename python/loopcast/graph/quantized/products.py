@@ -186,6 +186,7 @@ class _Lowerer(relax.PyExprMutator):
             "matmul": self._product,
             "nn.conv2d": self._product,
             "centred": self._centred,
+            "requantized": self._rounded,
             "rounded": self._rounded,
         }.get(steps.step_of(call) or operator_of(call))
         replacement = rule(call) if rule else None

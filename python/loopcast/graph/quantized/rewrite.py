@@ -5,7 +5,7 @@ and the operators that follow are rewritten by it. What nothing reads afterwards
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tvm
@@ -55,6 +55,13 @@ class _Grid:
     def is_on(self, scale: np.ndarray, zero: np.ndarray, dtype: str) -> bool:
         is_alike = np.array_equal(self.scale, scale) and np.array_equal(self.zero, zero)
         return is_alike and dtype_of(self.values) == dtype
+
+
+class _Steps(NamedTuple):
+    """Floats in units of a grid's scale, and a bound on their size."""
+
+    value: Any
+    largest: float
 
 
 def _parameter(values: np.ndarray, rank: int) -> np.ndarray:
@@ -302,22 +309,24 @@ class _Rewriter(relax.PyExprMutator):
         sums = self.builder_.emit(with_operands(call, *operands, "float32"))
         return self._noted(_Grid(sums, np.array(0), scale), call)
 
-    def _in_steps(self, x: Any, scale: np.ndarray, depth: int = 4) -> Any:
+    def _in_steps(self, x: Any, scale: np.ndarray, depth: int = 4) -> _Steps | None:
         """x / scale with no division, if x comes from grids by up to `depth` operators."""
         if (values := self._known(x)) is not None:
-            return constant_of(values / scale, "float32")
+            return _Steps(constant_of(values / scale, "float32"), abs(values / scale).max())
         if grid := self._grid(x):
-            factor = grid.scale / scale
-            if dtype_of(grid.values) != "int32":
-                return steps.scaled(self._centred(grid), constant_of(factor, "float32"))
-            factor = constant_of(factor / np.float32(steps.SUM_TO_BYTE), "float32")
-            return steps.scaled_sum(self._centred(grid), factor)
+            step, factor = steps.scaled, grid.scale / scale
+            largest = abs(factor).max() * (_LARGEST_STEP if grid.is_bytes else 2 * _LARGEST_SUM)
+            if dtype_of(grid.values) == "int32":
+                step, factor = steps.scaled_sum, factor / np.float32(steps.SUM_TO_BYTE)
+            return _Steps(step(self._centred(grid), constant_of(factor, "float32")), largest)
         call = self._source(x)
         if not depth or operator_of(call) not in _SCALING:
             return None
-        operands = [self._in_steps(each, scale, depth - 1) for each in call.args]
-        is_found = all(each is not None for each in operands)
-        return tvm.ir.Call(call.op, operands, call.attrs) if is_found else None
+        found = [self._in_steps(each, scale, depth - 1) for each in call.args]
+        if len(operands := [*filter(None, found)]) < len(found):
+            return None
+        call = tvm.ir.Call(call.op, [each.value for each in operands], call.attrs)
+        return _Steps(call, sum(each.largest for each in operands))
 
     def _quantized(self, x: Any, scale: Any, zero: Any, dtype: str) -> Any:
         is_known = isinstance(scale, np.ndarray) and isinstance(zero, np.ndarray)
@@ -334,7 +343,9 @@ class _Rewriter(relax.PyExprMutator):
             constant_of(each, kind) if isinstance(each, np.ndarray) else each
             for each, kind in ((scale, "float32"), (zero, dtype))
         )
-        return steps.rounded(steps.divided(x, scale) if in_steps is None else in_steps, zero)
+        if in_steps and in_steps.largest < steps.LARGEST_ROUNDED:
+            return steps.requantized(in_steps.value, zero)
+        return steps.rounded(in_steps.value if in_steps else steps.divided(x, scale), zero)
 
     def _quantize(self, call: Any) -> Any:
         x, scale, zero = call.args

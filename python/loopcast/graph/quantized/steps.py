@@ -17,6 +17,7 @@ from loopcast.graph.bindings import calls_of, operator_of, relax_functions
 # A sum of products of random bytes comes to the size of a byte by this factor. It is part of the
 # kernel, which is checked with scales near 1, and would else show little more than signs.
 SUM_TO_BYTE = 2.0**-11
+LARGEST_ROUNDED = 2.0**30
 _PREFIX = "loopcast."
 
 Step = Callable[..., Any]
@@ -62,10 +63,15 @@ def _step(name: str, dtype: str | None, element: Callable[[Any, Any], Any]) -> S
 
 def _rounded(x: Any, zero: Any) -> Any:
     dtype = str(zero.ty.dtype)
-    low, high = (tirx.const(f(dtype).value, "float32") for f in (tirx.min_value, tirx.max_value))
-    steps = te.round(x) + zero.astype("float32")
-    # Unlike a maximum, this also gives a NaN a value.
-    return tirx.min(tirx.Select(steps > low, steps, low), high).astype(dtype)
+    low, high = (tirx.const(f(dtype).value, "int32") for f in (tirx.min_value, tirx.max_value))
+    steps = te.round(x).astype("int32") + zero.astype("int32")
+    return tirx.min(tirx.max(steps, low), high).astype(dtype)
+
+
+def _clamped_and_rounded(x: Any, zero: Any) -> Any:
+    """Unlike a maximum, the comparison also gives a NaN a value."""
+    low, high = (tirx.const(each, "float32") for each in (-256, 256))
+    return _rounded(tirx.min(tirx.Select(x > low, x, low), high), zero)
 
 
 # x - zero: in the type of the zero point; or for a product's factor, in int16.
@@ -76,7 +82,9 @@ scaled = _step("scaled", "float32", lambda x, scale: x.astype("float32") * scale
 scaled_sum = _step("scaled_sum", "float32", lambda x, s: x.astype("float32") * (s * SUM_TO_BYTE))
 divided = _step("divided", "float32", lambda x, scale: x / scale)
 # To the nearest step, from the zero point on, within the range of its type.
-rounded = _step("rounded", None, _rounded)
+rounded = _step("rounded", None, _clamped_and_rounded)
+# The same, for what is known to be smaller than LARGEST_ROUNDED.
+requantized = _step("requantized", None, _rounded)
 # Its operand, which is stored: nothing is fused across it.
 barrier = _call_of("barrier", 1, "nn.relu", {"FInferType": lambda call, _: call.args[0].ty})
 

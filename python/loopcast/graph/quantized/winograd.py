@@ -21,7 +21,7 @@ _WORD = 2**32
 _LARGEST_STEP = 255
 # Nominal costs, in products of a dot instruction: of a byte of weights, which comes from the last
 # cache or from memory; and of a transformed element of the image, and of the result.
-_WEIGHT_BYTE, _IMAGE_ELEMENT, _RESULT_ELEMENT = 2.5, 14, 24
+_WEIGHT_BYTE, _IMAGE_ELEMENT, _RESULT_ELEMENT = 4, 14, 24
 
 
 class Method(NamedTuple):
