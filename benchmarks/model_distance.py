@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from networks import values_for
+from feeds import values_for
 from onnx import helper, numpy_helper
 from onnx_runs import run_library
 

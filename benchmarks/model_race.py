@@ -13,20 +13,11 @@ os.environ["TVM_NUM_THREADS"] = str(THREADS)
 import numpy as np  # noqa: E402
 import onnxruntime  # noqa: E402
 import tvm  # noqa: E402
+from feeds import values_for  # noqa: E402
 from slots import time_slot  # noqa: E402
 from tvm import relax  # noqa: E402
 
 ROUNDS = 31
-TOKENS, WORDS = 128, 30000
-
-
-def values_for(argument, generator) -> np.ndarray:
-    """An image; or a sentence whose last quarter is padding."""
-    if argument.type == "tensor(float)":
-        return generator.standard_normal(argument.shape, "float32")
-    if argument.name == "attention_mask":
-        return (np.arange(TOKENS) < 3 * TOKENS // 4).astype("int64")[None]
-    return generator.integers(0, WORDS if argument.name == "input_ids" else 2, (1, TOKENS))
 
 
 def main(model: str, *libraries: str) -> None:

@@ -228,6 +228,8 @@ void lc_reverse_compute_at(lc_schedule *schedule, lc_item *item, lc_item *loop);
 
 // stages.c
 
+// How often the stage loads from the access's buffer.
+int lc_count_loads(const lc_stage *stage, const lc_access *access);
 bool lc_can_inline(const lc_schedule *schedule, const lc_item *item);
 // It can, and no expression grows too large. In a chain of x * x, each step would double it.
 bool lc_should_inline(lc_schedule *schedule, const lc_item *item);

@@ -1,6 +1,14 @@
 // Inlines stages, and adds copying ones.
 #include "schedule/schedule.h"
 
+int lc_count_loads(const lc_stage *stage, const lc_access *access) {
+  int count = 0;
+  for (int i = 0; i < stage->loads.count; i++) {
+    count += lc_same_buffer(stage->loads.items[i], access);
+  }
+  return count;
+}
+
 bool lc_can_inline(const lc_schedule *schedule, const lc_item *item) {
   return !item->stage->reductions &&
          lc_buffer_of(schedule, item->stage->store->access)->scope != LC_SCOPE_PARAMETER;
@@ -17,10 +25,7 @@ bool lc_should_inline(lc_schedule *schedule, const lc_item *item) {
   lc_consumers_of(schedule, item, &consumers);
   for (int i = 0; i < consumers.count; i++) {
     const lc_stage *consumer = consumers.items[i]->stage;
-    int64_t uses = 0;
-    for (int j = 0; j < consumer->loads.count; j++) {
-      uses += lc_same_buffer(consumer->loads.items[j], item->stage->store->access);
-    }
+    const int64_t uses = lc_count_loads(consumer, item->stage->store->access);
     const int64_t loads = item->stage->loads.count;
     if (uses > 1 && loads > 1 && uses * loads > kMostInlinedLoads) {
       return false;

@@ -139,18 +139,10 @@ bool lc_has_twin_names(const lc_kernel *kernel) {
   return false;
 }
 
-static int count_loads(const lc_stage *stage, const lc_access *access) {
-  int count = 0;
-  for (int i = 0; i < stage->loads.count; i++) {
-    count += lc_same_buffer(stage->loads.items[i], access);
-  }
-  return count;
-}
-
 static int count_all_loads(const lc_kernel *kernel, const lc_access *access) {
   int count = 0;
   for (int i = 0; i < kernel->stages.count; i++) {
-    count += count_loads(kernel->stages.items[i], access);
+    count += lc_count_loads(kernel->stages.items[i], access);
   }
   return count;
 }
@@ -170,7 +162,7 @@ static const lc_stage *find_bounding(const lc_kernel *kernel, const lc_access *f
 // Whether the stage reads one constant, which no other does, and nothing else.
 static bool owns_a_constant(const lc_kernel *kernel, const lc_stage *stage) {
   const lc_access *first = stage->loads.count ? stage->loads.items[0] : NULL;
-  return first && first->buffer->is_constant && count_loads(stage, first) == stage->loads.count &&
+  return first && first->buffer->is_constant && lc_count_loads(stage, first) == stage->loads.count &&
          count_all_loads(kernel, first) == stage->loads.count;
 }
 

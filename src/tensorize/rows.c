@@ -40,11 +40,19 @@ static bool is_reused(const lc_kernel *kernel, const lc_stage *stage) {
   double uses = 0;
   for (int i = 0; i < kernel->stages.count; i++) {
     const lc_stage *reader = kernel->stages.items[i];
-    for (int j = 0; j < reader->loads.count; j++) {
-      uses += lc_same_buffer(reader->loads.items[j], stage->store->access) * iterations_of(reader);
-    }
+    uses += lc_count_loads(reader, stage->store->access) * iterations_of(reader);
   }
   return uses > iterations_of(stage);
+}
+
+// Whether inlining would test its condition, such as a padding's, many times in one statement.
+static bool would_branch_often(const lc_kernel *kernel, const lc_stage *stage) {
+  enum { kMostBranches = 2 };
+  bool found = false;
+  for (int i = 0; i < kernel->stages.count; i++) {
+    found |= lc_count_loads(kernel->stages.items[i], stage->store->access) > kMostBranches;
+  }
+  return found && stage->store->operands[0]->op == LC_OP_BRANCH;
 }
 
 static bool has_choice(const lc_kernel *kernel, const lc_stage *stage) {
@@ -58,6 +66,7 @@ static void inline_stages(lc_script *script) {
     if (!is_wanted && knob < script->sketch->knob_count) {
       is_wanted = *lc_script_choice(script, knob++);
     }
+    is_wanted &= !would_branch_often(kernel, kernel->stages.items[i]);
     lc_item *item = script->stages.items[i];
     if (is_wanted && !lc_script_is_stuck(script) && lc_should_inline(&script->schedule, item)) {
       lc_script_inline(script, item);

@@ -33,7 +33,8 @@ CONVOLUTIONS = {
     "pairs": (AVX2, "int8", (1, 8, 5, 6), bell(6, 8, 2, 3, largest=64), PADDED, "bounded"),
     "reordered": (AVX2, "uint8", (1, 64, 3, 3), bell(64, 64, 2, 2), PADDED, "reordered"),
     "bytes": (VNNI, "int8", (1, 8, 7, 6), drawn("int8", 6, 8, 3, 3), PADDED, "uint8(128)"),
-    "unsigned weights": (VNNI, "uint8", (1, 8, 4, 4), drawn("uint8", 6, 8, 1, 1), {}, "int16"),
+    "unsigned weights": (VNNI, "uint8", (1, 8, 4, 4), drawn("uint8", 6, 8, 1, 1), {}, "_sum"),
+    "wide weights": (VNNI, "uint8", (1, 8, 4, 4), drawn("uint8", 6, 8, 1, 2), {}, "int16"),
     "rows": (
         VNNI,
         "uint8",

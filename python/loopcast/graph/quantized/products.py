@@ -25,7 +25,7 @@ from loopcast.graph.rewriting import dtype_of, tidied
 _TAKES_EPILOGUE = {"op_pattern": 4}
 # Moving a byte costs what `bytes` saves on about half as many of its products.
 _USES_WORTH_REORDERING = 192
-_BYTES_IN_A_DOT = 4
+_BYTES_IN_A_DOT, _WORDS_IN_A_DOT = 4, 2
 
 
 class _Factor(NamedTuple):
@@ -35,15 +35,22 @@ class _Factor(NamedTuple):
     zero: Any
 
 
-def _by_rows(weights: np.ndarray) -> np.ndarray:
-    """As `kernels.conv2d_by_rows` takes them."""
-    runs = weights.reshape(len(weights), -1, weights.shape[-1])
-    return np.pad(runs, [(0, 0), (0, -runs.shape[1] % _BYTES_IN_A_DOT), (0, 0)])
-
-
-def _has_few_channels(call: Any, weights: np.ndarray) -> bool:
+def _fitted(call: Any, weights: np.ndarray, depth: int) -> np.ndarray:
+    """If a dot product's depth does not divide the channels, for `kernels.conv2d_by_rows`."""
     is_dense = operator_of(call) != "matmul" and call.attrs.groups == call.attrs.dilation[1] == 1
-    return is_dense and weights.shape[2] % _BYTES_IN_A_DOT != 0
+    if not is_dense or weights.shape[2] % depth == 0:
+        return weights
+    runs = weights.reshape(len(weights), -1, weights.shape[-1])
+    return np.pad(runs, [(0, 0), (0, -runs.shape[1] % depth), (0, 0)])
+
+
+def _sums_rows(call: Any, weights: np.ndarray) -> bool:
+    """Whether each sum is over one row of its first factor, with weights that span under 256."""
+    is_narrow = bool(np.ptp(weights, -2).max() < 256)
+    if operator_of(call) == "matmul":
+        return is_narrow
+    sizes = {*weights.shape[:2], *map(int, call.attrs.strides), call.attrs.groups}
+    return is_narrow and sizes == {1} and not any(map(int, call.attrs.padding))
 
 
 def _sums(x: te.Tensor, zero: te.Tensor, weights: te.Tensor, prepare: Any, call: Any) -> te.Tensor:
@@ -113,18 +120,30 @@ class _Lowerer(relax.PyExprMutator):
         taken = self.builder_.emit_te(pairs.reordered, x.values, constant_of(order, "int32"))
         return x._replace(values=self.builder_.emit(steps.barrier(taken))), weights.take(order, -2)
 
+    def _with_shifted_weights(self, call: Any, x: _Factor, weights: np.ndarray) -> Any:
+        """Each column is moved into int8's range. The sums of the rows make up for that."""
+        shift = np.maximum(weights.max(-2, keepdims=True) - 127, 0)
+        shift += np.minimum(weights.min(-2, keepdims=True) + 128, 0)
+        sums = self._with_weights(call, x, (weights - shift).astype("int8"))
+        rows = relax.op.sum(relax.op.astype(steps.factor(*x), "int32"), -1, keepdims=True)
+        shift = shift.reshape((1,) * (call.ty.ndim - shift.ndim) + shift.shape)
+        return relax.op.add(sums, relax.op.multiply(rows, constant_of(shift, "int32")))
+
     def _with_weights(self, call: Any, x: _Factor, weights: np.ndarray) -> Any:
+        if weights.dtype == "int16" and _sums_rows(call, weights):
+            return self._with_shifted_weights(call, x, weights)
         may_pay = not self._dots.of_bytes and operator_of(call) != "matmul"
         if may_pay and (method := winograd.best_method(call, weights)):
             return winograd.convolve(self.builder_, call, *x, weights, method)
-        weights = _by_rows(weights) if _has_few_channels(call, weights) else weights
+        as_bytes = _fitted(call, weights, _BYTES_IN_A_DOT)
         if weights.dtype == "int8" and self._dots.of_bytes:
-            return self._in_bytes(call, x, weights, False)
+            return self._in_bytes(call, x, as_bytes, False)
         if weights.dtype == "int8" and self._dots.of_pairs:
-            if pairs.are_bounded(weights):
-                return self._in_bytes(call, x, weights, True)
-            if reordered := self._reordered(call, x, weights):
+            if pairs.are_bounded(as_bytes):
+                return self._in_bytes(call, x, as_bytes, True)
+            if reordered := self._reordered(call, x, as_bytes):
                 return self._in_bytes(call, reordered[0], reordered[1], True)
+        weights = _fitted(call, weights, _WORDS_IN_A_DOT)
         define = functools.partial(_sums, prepare=kernels.as_word, call=call)
         return self._kernel(define, call, *x, constant_of(weights, weights.dtype.name))
 
