@@ -162,7 +162,8 @@ static const lc_stage *find_bounding(const lc_kernel *kernel, const lc_access *f
 // Whether the stage reads one constant, which no other does, and nothing else.
 static bool owns_a_constant(const lc_kernel *kernel, const lc_stage *stage) {
   const lc_access *first = stage->loads.count ? stage->loads.items[0] : NULL;
-  return first && first->buffer->is_constant && lc_count_loads(stage, first) == stage->loads.count &&
+  return first && first->buffer->is_constant &&
+         lc_count_loads(stage, first) == stage->loads.count &&
          count_all_loads(kernel, first) == stage->loads.count;
 }
 

@@ -32,5 +32,8 @@ def with_operands(product: Any, x: Any, weights: Any, dtype: str) -> Any:
 
 
 def tidied(module: tvm.IRModule) -> tvm.IRModule:
+    """A rewrite may read a variable outside of its dataflow block, so those are found anew."""
     passes = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
+    if not relax.analysis.check_well_formed(module, False):
+        passes[:0] = [relax.transform.ToNonDataflow(), relax.transform.ConvertToDataflow(1)]
     return tvm.transform.Sequential(passes)(module)

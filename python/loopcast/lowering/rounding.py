@@ -13,7 +13,9 @@ def _fused(cast: Any) -> Any:
     dtypes = [str(each.ty.dtype).partition("x")[0] for each in (call, cast)]
     if not is_rounded or dtypes != ["float32", "int32"]:
         return cast
-    return tirx.Cast(cast.ty.dtype, tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.rint", *call.args))
+    return tirx.Cast(
+        cast.ty.dtype, tirx.call_llvm_pure_intrin(call.ty.dtype, "llvm.rint", *call.args)
+    )
 
 
 @tirx.transform.prim_func_pass(opt_level=0)

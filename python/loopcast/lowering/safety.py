@@ -10,8 +10,8 @@ from tvm.support.cc import create_shared
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
-from loopcast.targets.cross import compiler_for
 from loopcast.lowering.rounding import with_fused_rounding
+from loopcast.targets.cross import compiler_for
 from loopcast.targets.x86 import FEATURES, features_of
 
 # For `tirx.build`.
@@ -100,7 +100,9 @@ def _pipeline() -> tuple[Any, Any, Any]:
     lowering, for_host, for_device = tirx.get_tir_pipeline("default")
     return (
         lowering,
-        lambda: tvm.transform.Sequential([_with_natural_alignment, with_fused_rounding, for_host()]),
+        lambda: tvm.transform.Sequential(
+            [_with_natural_alignment, with_fused_rounding, for_host()]
+        ),
         for_device,
     )
 

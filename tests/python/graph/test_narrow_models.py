@@ -4,9 +4,12 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+import tvm
 from onnx import TensorProto
+from tvm import relax
 
 import loopcast
+from loopcast.graph.prepare import prepare
 from loopcast.tensorize.intrinsics import available
 from onnx_models import Graph, floats, ints, noise
 from quantized_models import compiled
@@ -82,3 +85,17 @@ def test_a_cache_is_moved_and_multiplied_as_it_is_stored(tmp_path):
     np.testing.assert_allclose(scores, cache[-1:].astype("float32") @ cache.T, rtol=1e-3)
     tensors = [each.ty for kernel in kernels for each in kernel.module["main"].params]
     assert {str(each.dtype) for each in tensors if max(map(int, each.shape)) > 8} == {"float16"}
+
+
+def test_a_relax_module_may_pass_a_value_from_one_block_to_the_next():
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorType([4], "float16"))
+    with builder.function("main", [x]):
+        for _ in range(2):
+            with builder.dataflow():
+                x = builder.emit_output(builder.emit(relax.op.tanh(x)))
+            x = builder.emit(relax.op.negative(x))
+        builder.emit_func_output(x)
+    prepared, values = prepare(builder.get(), CPU), noise(4, dtype="float16")
+    run = relax.VirtualMachine(tvm.compile(prepared, CPU), tvm.cpu())["main"]
+    actual = run(tvm.runtime.tensor(values)).numpy()
+    np.testing.assert_allclose(actual, np.tanh(np.tanh(values.astype("float32"))), rtol=5e-4)

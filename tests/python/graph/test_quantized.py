@@ -12,7 +12,7 @@ from checked import check_of, judge, library_of, with_weight
 from loopcast.graph.quantized import pairs
 from loopcast.graph.quantized.machine import dots_of
 from mapped import A100, x86
-from onnx_models import Graph, floats, noise
+from onnx_models import Graph, floats, noise, subgraph
 from quantized_models import bell, compiled, convolution, drawn, statically_quantized
 from support import CPU
 
@@ -320,3 +320,20 @@ def test_a_quantized_model_is_tuned_on_the_intrinsics(tmp_path):
 def test_a_gpu_has_bytes_only_where_its_tensor_cores_take_them():
     assert dots_of(A100) == (True, False, False)
     assert (dots_of(AVX2), dots_of(ARM)) == ((False, True, True), (False, False, False))
+
+
+@pytest.mark.parametrize("form", ["int8", "float16"])
+def test_a_rewritten_value_may_be_read_in_a_branch_and_after_it(form, tmp_path):
+    g, then, otherwise = Graph(13), Graph(13, "then"), Graph(13, "else")
+    x = g.Tanh(g.input(noise(4, 8, dtype="float32" if form == "int8" else form)))
+    weight = noise(8, 8, dtype="float16")
+    if form == "int8":
+        x, weight = on_grid(g, x), g.DequantizeLinear(bell(8, 8), np.float32(0.01))
+    branches = {
+        "then_branch": subgraph(then, [], then.MatMul(x, weight)),
+        "else_branch": subgraph(otherwise, [], otherwise.Neg(x)),
+    }
+    y = g.Add(g.If(g.input(np.array(True)), **branches), g.MatMul(x, weight))
+    model, feed = g.done(y)
+    (actual,), (expected,) = compiled(model, feed, tmp_path)[1], run_onnxruntime(model, feed)
+    np.testing.assert_allclose(actual, expected, atol=4e-3)
