@@ -1,8 +1,8 @@
 """How far a narrow model is from its float one: model_distance.py FLOAT.onnx NARROW.onnx LIBRARY
 
-It prints JSON. `ours`, `exact` and `default` are the distances of the library, and of onnxruntime in
-its exact mode and as it comes. `saturating` counts those of its integer `products` that give other
-results in these two modes, from the same operands; `wrong_share` is the largest share of one's.
+It prints JSON. `ours`, `exact` and `default` are the distances of the library, and of onnxruntime
+in its exact mode and as it comes. `saturating` counts those of its integer `products` that give
+other results in these modes, from the same operands; `wrong_share` is the largest share of one's.
 """
 
 import json
