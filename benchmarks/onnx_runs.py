@@ -40,9 +40,9 @@ def run_library(library: Path, feed: dict) -> list[np.ndarray]:
     return [each.numpy() for each in ([result] if hasattr(result, "numpy") else result)]
 
 
-def link(path: Path, feed: dict) -> Path:
+def link(path: Path, feed: dict, shapes: dict | None = None) -> Path:
     target, library = cpu_target(threads=1), path.with_suffix(".so")
-    prepared = prepare(load_source(path, inputs=feed).import_module(), target)
+    prepared = prepare(load_source(path, shapes, feed).import_module(), target)
     Linker(prepared, target, Path(tempfile.mkdtemp(dir=path.parent))).link({}, library)
     return library
 

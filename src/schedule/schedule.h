@@ -48,6 +48,8 @@ typedef struct lc_kernel {
   lc_list stages;
   // In an index as it was written, as a reshape has. TVM then finds looser regions than we do.
   bool has_divisions;
+  // It is one of several sizes of a kernel, which must all pack their constant in the same way.
+  bool shares_packing;
 } lc_kernel;
 
 // What the stages under a loop use it for.

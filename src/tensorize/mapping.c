@@ -229,8 +229,27 @@ static void map_channels_last(enumeration *state) {
   }
 }
 
+// Lanes run along all of the constant's own axes, and any depth along its last summed one.
+static void map_shared_constant(enumeration *state) {
+  const lc_contraction *contraction = state->model.contraction;
+  const lc_axis_class factor = (lc_axis_class)contraction->constant;
+  const uint64_t summed =
+      contraction->classes[LC_SUMMED] & contraction->indexing[0] & contraction->indexing[1];
+  const uint64_t last = summed & (uint64_t)1 << lc_last_axis(summed);
+  const uint64_t other = contraction->classes[!factor];
+  const subsets rows = other ? subsets_of(other) : singles_of(0);
+  for (int i = 0; i < rows.count && (last || state->model.intrinsic->depth == 1); i++) {
+    add_mapping(state, factor, rows.groups[i], contraction->classes[factor],
+                state->model.intrinsic->depth > 1 ? last : 0);
+  }
+}
+
 static void enumerate(enumeration *state) {
   const lc_contraction *contraction = state->model.contraction;
+  if (state->model.shares_packing) {
+    map_shared_constant(state);
+    return;
+  }
   if (state->model.options->breadth == LC_WHOLE_MAPPING) {
     map_factor(state, contraction->classes[LC_OF_SECOND] ? LC_OF_SECOND : LC_OF_FIRST);
     if (state->found.count) {
@@ -365,6 +384,9 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
   mappings->obstacle =
       mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
   if (!mappings->obstacle) {
+    const int constant = mappings->contraction.constant;
+    state.model.shares_packing =
+        kernel->shares_packing && constant >= 0 && mappings->contraction.classes[constant];
     enumerate(&state);
     enumerate_for_warpgroups(&state);
     mappings->enumerated = state.found.count;

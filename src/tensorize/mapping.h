@@ -65,6 +65,8 @@ struct lc_mapping {
   uint64_t lanes;
   uint64_t depth;
   lc_axis_class lane_class;
+  // Its constant's layout follows from the constant alone, whatever the rows and the decisions.
+  bool shares_packing;
   int rank;
   lc_mapped_axis axes[LC_MAX_CONTRACTION_RANK];  // Their order is that of every copy's dimensions.
   lc_tile *tiles;

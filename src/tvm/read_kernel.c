@@ -124,6 +124,8 @@ lc_status lc_read_kernel(TVMFFIAny source, lc_kernel *kernel, const char **obsta
   lc_read_parameters(&reader, function);
   const bool is_plain = read_stages(&reader, LC_GET(function, FUNCTION, body), kernel);
   kernel->has_divisions = reader.has_divided;
+  const TVMFFIAny attributes = LC_GET(LC_GET(function, FUNCTION, attrs), ATTRIBUTES, __dict__);
+  kernel->shares_packing = lc_tvm_number(attributes, "loopcast.shares_packing") != 0;
   *obstacle =
       is_plain ? NULL : "the function is not a row of plain loop nests, each with one store";
   lc_ffi_release(&function);

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,9 @@ class ModelCheck:
     """Runs the reference at once, in a child. Its files go in `folder`."""
 
     def __init__(self, source: Source, folder: Path) -> None:
-        self._graph, self._reference = source.graph, Reference(source, folder)
+        self._graph, self._first = source.graph, Reference(source, folder)
+        self._reference = self._first  # The one that a failure is blamed on.
+        self._by_sizes = {(*source.point.values(),): self._first}
         self.reference, self.reference_reason = self._reference.kind, self._reference.reason
         self._wrong_outputs = [*range(len(self._graph.results))]
         for each in self._reference.expected:
@@ -72,15 +74,34 @@ class ModelCheck:
             raise RunFailure(escaped(reply["detail"]))
         return reply["value"]
 
-    def judge(self, library: Path, executor: Executor, threads: int, timed: bool = True) -> Verdict:
+    def _references(self, points: Sequence[Mapping[str, int]]) -> list[Reference]:
+        if new := [each for each in points if (*each.values(),) not in self._by_sizes]:
+            for each in self._first.at(new):
+                self._by_sizes[(*each.source.point.values(),)] = each
+        wanted = (self._by_sizes[(*each.values(),)] for each in points)
+        return [*dict.fromkeys([self._first, *wanted])]
+
+    def judge(
+        self,
+        library: Path,
+        executor: Executor,
+        threads: int,
+        timed: bool = True,
+        points: Sequence[Mapping[str, int]] = (),
+    ) -> Verdict:
+        """On the source's inputs, and with its ranges at each of the `points`."""
         self._wrong_outputs = [*range(len(self._graph.results))]
+        references, findings, self._reference = self._references(points), [], self._first
         try:
-            actual = self._reference.outputs_of({"path": str(library)}, executor, threads)
-            findings = self._reference.compare(actual)
-            if wrong := [number for number, each in enumerate(findings) if each.fault]:
-                self._wrong_outputs = wrong
-                error, tolerance, fault = findings[wrong[0]]
-                return Verdict(error, tolerance, f"{self._output(wrong[0])} {fault}.")
+            runs = self._first.outputs_at(references, {"path": str(library)}, executor, threads)
+            for reference, actual in zip(references, runs, strict=True):
+                findings += (own := reference.compare(actual))
+                if wrong := [number for number, each in enumerate(own) if each.fault]:
+                    self._wrong_outputs, self._reference = wrong, reference
+                    error, tolerance, fault = own[wrong[0]]
+                    sizes = ", ".join(f"{n} is {x}" for n, x in reference.source.point.items())
+                    where = escaped(f", where {sizes}") if sizes else ""
+                    return Verdict(error, tolerance, f"{self._output(wrong[0])} {fault}{where}.")
             error, tolerance, _ = max(findings, key=_closeness, default=Finding(0, 0))
             return Verdict(
                 error, tolerance, **self._times(library, executor, threads) if timed else {}

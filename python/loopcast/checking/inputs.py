@@ -9,6 +9,7 @@ import numpy as np
 
 from loopcast.base.errors import InputError, gist, unknown_name
 from loopcast.base.terminal import escaped
+from loopcast.workloads.sizes import Extent
 
 Arrays = dict[str, np.ndarray]
 
@@ -21,7 +22,7 @@ class Port(NamedTuple):
 
     name: str
     dtype: str | None
-    shape: Sequence[int | str] | None
+    shape: Sequence[Extent | str] | None
 
 
 class Use(NamedTuple):

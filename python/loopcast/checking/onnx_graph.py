@@ -14,8 +14,9 @@ from onnx import helper
 
 from loopcast.checking.graphs import Graph, Node, Roles
 from loopcast.checking.inputs import Port
-from loopcast.graph.onnx_file import OnnxFile, declared_shape
+from loopcast.graph.onnx_file import OnnxFile
 from loopcast.graph.onnx_nodes import operands_of
+from loopcast.graph.onnx_shapes import declared_shape
 from loopcast.graph.onnx_weights import extent_of, external_tensors, point_at
 
 _MOVES = "Cast Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile Gather"
@@ -69,7 +70,8 @@ class OnnxGraph(Graph):
         for each in model.graph.input:
             if each.name in self._file.shapes:
                 kind, shape = each.type.tensor_type.elem_type, self._file.shapes[each.name]
-                each.type.CopyFrom(helper.make_tensor_type_proto(kind, shape))
+                sizes = [size if isinstance(size, int) else str(size) for size in shape]
+                each.type.CopyFrom(helper.make_tensor_type_proto(kind, sizes))
         return model
 
     @functools.cached_property

@@ -1,10 +1,12 @@
 """A model's expected outputs, and how far rounding can move them."""
 
+import copy
 import itertools
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,14 +42,11 @@ class Reference:
     """
 
     def __init__(self, source: Source, folder: Path) -> None:
-        self.source, self.folder = source, folder
-        self._own = Path(tempfile.mkdtemp(prefix="reference-", dir=folder))
-        self.job: Job = {"inputs": str(self._own / "inputs.npz"), "names": [*source.inputs]}
-        write_arrays(self.job["inputs"], source.inputs.values())
+        self.folder = folder
+        self._take_inputs(source)
         self.onnx_path = source.graph.onnx_path  # None once onnxruntime has failed on it.
-        self._computed: list[np.ndarray] | None = None
         self._perturbed: Job | None = None
-        self._draws: list[Path] = []
+        self._unscheduled: Job | None = None
         self.reason: str | None = None if self.onnx_path else "it is no ONNX file"
         if source.outputs is None:
             self.expected = self._compute()
@@ -55,10 +54,38 @@ class Reference:
         else:
             self.expected, self.kind, self.reason = source.outputs, "outputs", "they were given"
 
-    def _run(self, job: Job, files: list[Path], executor: Executor, threads: int) -> None:
+    def _take_inputs(self, source: Source) -> None:
+        self.source = source
+        self._own = Path(tempfile.mkdtemp(prefix="reference-", dir=self.folder))
+        self.job: Job = {"inputs": str(self._own / "inputs.npz"), "names": [*source.inputs]}
+        write_arrays(self.job["inputs"], source.inputs.values())
+        self._computed: list[np.ndarray] | None = None
+        self._draws: list[Path] = []
+
+    def at(self, points: Sequence[Mapping[str, int]]) -> list["Reference"]:
+        """The same at other sizes. One who gives outputs has no trust in onnxruntime."""
+        uses_onnx = self.onnx_path if self.kind == "onnxruntime" else None
+        job = {"onnx": str(uses_onnx.absolute())} if uses_onnx else self.unscheduled()
+        others = [copy.copy(self) for _ in points]
+        for other, point in zip(others, points, strict=True):
+            other._take_inputs(self.source.at(point))
+            other.onnx_path, other._perturbed = uses_onnx, None
+            other.kind = "onnxruntime" if uses_onnx else "unscheduled"
+        try:
+            for other, outputs in zip(others, self.outputs_at(others, job), strict=True):
+                other.expected = other._computed = outputs
+        except RunFailure as failure:
+            raise InputError(
+                f"The model's reference does not run in all of its ranges ({failure}). Narrow them."
+            ) from None
+        return others
+
+    def _run(
+        self, job: Job, calls: list[tuple[Any, Path]], executor: Executor, threads: int
+    ) -> None:
         job = self.job | job | {"kind": "model_outputs", "threads": threads}
         timeout = ONNXRUNTIME_TIMEOUT if "onnx" in job else ORIGINAL_TIMEOUT
-        (reply,) = executor.run([job | {"outputs": [*map(str, files)]}], timeout)
+        (reply,) = executor.run([job | {"calls": [[*map(str, each)] for each in calls]}], timeout)
         if "failure" in reply:
             raise RunFailure(escaped(reply["detail"]))
 
@@ -66,14 +93,28 @@ class Reference:
         self, job: Job, executor: Executor = LOCAL_CPU, threads: int = 1
     ) -> list[np.ndarray]:
         """Of the library at the job's "path", or of its "onnx" file."""
-        file = self._own / "outputs.npz"
-        self._run(job, [file], executor, threads)
-        try:
-            return read_arrays(file)
-        finally:
-            file.unlink()
+        return next(self.outputs_at([self], job, executor, threads))
 
-    def unscheduled(self, perturb: bool = False) -> Job:
+    def outputs_at(
+        self,
+        references: Sequence["Reference"],
+        job: Job,
+        executor: Executor = LOCAL_CPU,
+        threads: int = 1,
+    ) -> Iterator[list[np.ndarray]]:
+        """For the inputs of each, with the model loaded once."""
+        calls = [(each.job["inputs"], each._own / "outputs.npz") for each in references]
+        self._run(job, calls, executor, threads)
+        for _, file in calls:
+            outputs = read_arrays(file)
+            file.unlink()
+            yield outputs
+
+    def unscheduled(self) -> Job:
+        self._unscheduled = self._unscheduled or self._exported(perturb=False)
+        return self._unscheduled
+
+    def _exported(self, perturb: bool) -> Job:
         path, module = self._own / f"unscheduled-{perturb}.so", self.source.import_module()
         try:
             with tvm_errors():
@@ -104,7 +145,7 @@ class Reference:
 
     def _perturbed_job(self) -> Job:
         if not self.onnx_path:
-            return self.unscheduled(perturb=True)
+            return self._exported(perturb=True)
         from loopcast.checking.onnx_graph import OnnxGraph  # They need onnx, which is optional.
         from loopcast.checking.onnx_noise import perturbed_model
 
@@ -117,7 +158,7 @@ class Reference:
         if len(self._draws) < count:
             self._perturbed = self._perturbed or self._perturbed_job()
             files = [self._own / f"draw-{number}.npz" for number in range(count)]
-            self._run(self._perturbed, files, LOCAL_CPU, 1)
+            self._run(self._perturbed, [(self.job["inputs"], each) for each in files], LOCAL_CPU, 1)
             self._draws = files
         return map(read_arrays, self._draws[first:count])
 

@@ -8,9 +8,10 @@ import tvm
 from tvm import relax, te, tirx
 
 from loopcast.checking.noise import ELEMENTWISE, LARGEST_EXACT, summing
-from loopcast.graph.bindings import BUILDING, is_constant, operator_of, relax_functions, shape_of
+from loopcast.graph.bindings import BUILDING, is_constant, operator_of, relax_functions, sizes_of
 from loopcast.graph.prepare import export, lower_plainly
 from loopcast.targets.hardware import cpu_target
+from loopcast.workloads.sizes import bounds_of
 
 _NARROW = ("float16", "bfloat16")
 # They move or pick values, and round nothing.
@@ -59,7 +60,7 @@ class _Rewriter(relax.PyExprMutator):
 
     def _noisy(self, value: Any, amplitudes: dict[str, float]) -> Any:
         amplitude = amplitudes.get(_dtype(value))
-        if not self._perturb or not amplitude or shape_of(value) is None or is_constant(value):
+        if not self._perturb or not amplitude or sizes_of(value) is None or is_constant(value):
             return value
         noisy = functools.partial(_noisy, amplitude=amplitude)
         return self.builder_.emit_te(noisy, self.builder_.emit(value), primfunc_name_hint="noisy")
@@ -83,7 +84,8 @@ class _Rewriter(relax.PyExprMutator):
             return call
         if operator in self._elementwise:
             return self._noisy(call, ELEMENTWISE)
-        shapes = [shape_of(each) for each in (call, *call.args[:2]) if _dtype(each)]
+        sizes = [sizes_of(each) for each in (call, *call.args[:2]) if _dtype(each)]
+        shapes = [each and [bounds_of(size).middle for size in each] for each in sizes]
         amplitudes = {dtype: summing(operator, dtype, shapes) for dtype in ELEMENTWISE}
         # Noise on its terms shows what a sum loses by cancelling.
         operands = [self._noisy(call.args[0], amplitudes), *call.args[1:]]

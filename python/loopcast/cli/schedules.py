@@ -49,10 +49,11 @@ def tune(
     ] = False,
     value: Annotated[
         list[str] | None,
-        typer.Option(help="Of a symbolic size or a scalar parameter, as in rows=128."),
+        typer.Option(help="Of a symbolic size or a scalar parameter, as in rows=128 or 1..512."),
     ] = None,
     shape: Annotated[
-        list[str] | None, typer.Option(help="Of a model's input, as in input_ids=1x128.")
+        list[str] | None,
+        typer.Option(help="Of a model's input, as in input_ids=1x128 or 1x1..512."),
     ] = None,
     inputs: Annotated[Path | None, typer.Option(help="A .npz file to check a model on.")] = None,
     outputs: Annotated[
@@ -68,7 +69,7 @@ def tune(
     """Make a faster, verified library of a kernel or a whole model. Run it again to resume."""
     print_result_with(lambda best: rendered(best, summaries.tuning(best, out), as_json))
     start_tvm()
-    from loopcast.graph.onnx_file import parse_shapes
+    from loopcast.graph.onnx_shapes import parse_shapes
     from loopcast.tuning.tune import tune as run
     from loopcast.workloads.values import parse_values
 

@@ -62,3 +62,20 @@ def describe_tasks(tasks: Sequence[Task]) -> list[Entries]:
             entry["status"] = "skipped" if task.demand.obstacle else "kept"
         described.append(entry)
     return described
+
+
+def describe_whole(tasks: Sequence[Task]) -> Entries:
+    """Of a result that is linked from tasks."""
+    described = describe_tasks(tasks)
+    statuses = [each["status"] for each in described]
+    status = next((each for each in ("tuned", "predicted") if each in statuses), "original")
+    return {
+        "status": status,
+        "reason": "none of its tasks got a schedule" if status == "original" else None,
+        "predicted_seconds": total_seconds(tasks),
+        "reference_reason": None,
+        **count_trials(tasks),
+        "hits": sum(each.choice is not None for each in tasks),
+        "kernels": len(tasks),
+        "tasks": described,
+    }

@@ -125,6 +125,8 @@ class Folder:
         old = self._standing
         if not old or any(old.get(key) != summary.get(key) for key in keys):
             return False
+        if old.get("ranges", {}) != summary.get("ranges", {}):
+            return False
         if comparable_target(old.get("target") or {}) != comparable_target(summary["target"]):
             return False
         # The first release let float16 kernels pass with gross errors.

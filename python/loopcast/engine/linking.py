@@ -1,10 +1,12 @@
 """From a prepared model to the engine's demands, and from the tasks' choices to its library."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 import tvm
 
+from loopcast.engine.ranged import Plan, piece_demands, plan_of
 from loopcast.engine.run import Run
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
@@ -12,28 +14,59 @@ from loopcast.formats.modules import identity_digest
 from loopcast.graph.link import Compiled, Linker, Packing
 from loopcast.graph.tasks import ModelKernel
 from loopcast.lowering.module import packing_symbol
+from loopcast.lowering.piece_tables import kernel_table
+from loopcast.lowering.pieces import cut_into_pieces, has_ranges
 from loopcast.lowering.prepacking import host_packer, split_packing
 from loopcast.lowering.schedules import replay
 from loopcast.targets.cross import is_cross
 
 
-def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
+def _demand(kernel: ModelKernel) -> Demand:
     """Equal kernels get the same symbol in every model, so that all can share one object."""
-    return [
-        Demand(k.workload, k.calls, f"kernel_{identity_digest(k.workload.module)}", k.obstacle)
-        for k in kernels
-    ]
+    symbol = f"kernel_{identity_digest(kernel.workload.module)}"
+    return Demand(kernel.workload, kernel.calls, symbol, kernel.obstacle)
+
+
+def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
+    return [*map(_demand, kernels)]
 
 
 class ModelLinker:
-    """Its files go in `folder`."""
+    """Its files go in `folder`. `demands` are for the tasks that it links.
+
+    Of the kernels with ranges of sizes, products are cut into pieces. The others do so little for
+    each byte that a general program is as fast, and that needs no task.
+    """
 
     def __init__(
         self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
     ) -> None:
-        self._kernels, self._linker = kernels, Linker(prepared, run.target, folder)
+        self._linker = Linker(prepared, run.target, folder, run.approximates)
+        self._threads = run.threads
         self._is_foreign = not run.threads or is_cross(run.target)
         self._compiled: dict[Trial, Compiled] = {}
+        self._fixed = [each for each in kernels if not has_ranges(each.workload.module["main"])]
+        self._cut = []
+        self._ranged = sum(not each.obstacle for each in kernels if each not in self._fixed)
+        demands = demands_of(self._fixed)
+        for each in kernels:
+            pieces = each not in self._fixed and cut_into_pieces(each.workload.module["main"])
+            if pieces and pieces.has_contraction:
+                options = each.calls, run.approximates, each.callees[0].constants
+                own = piece_demands(each.workload.name, pieces, *options)
+                self._cut.append((each, pieces, {sizes: d.symbol for sizes, d in own.items()}))
+                demands += own.values()
+        merged: dict[str, Demand] = {}
+        for demand in demands:
+            earlier = merged.get(demand.symbol)
+            calls = demand.calls + (earlier.calls if earlier else 0)
+            merged[demand.symbol] = dataclasses.replace(earlier or demand, calls=calls)
+        self.demands = [*merged.values()]
+        self.plans: list[Plan] = []  # Of the library that was linked last.
+
+    @property
+    def general_kernels(self) -> int:
+        return self._ranged - len(self.plans)
 
     def _packing(self, choice: Trial) -> Packing | None:
         if (position := (kernel := choice.kernel).packed) is None:
@@ -49,18 +82,30 @@ class ModelLinker:
 
     def _compiled_form(self, choice: Trial) -> Compiled:
         if choice not in self._compiled:
-            files = choice.kernel.symbol, choice.kernel.path.with_suffix(".o")
+            objects = (choice.kernel.path.with_suffix(".o"),)
             on_device = choice.kernel.path.with_suffix(".gpu")
             module = on_device.read_bytes() if on_device.exists() else b""
-            self._compiled[choice] = Compiled(*files, self._packing(choice), module)
+            packing = self._packing(choice)
+            self._compiled[choice] = Compiled(choice.kernel.symbol, objects, packing, module)
         return self._compiled[choice]
 
+    def _in_pieces(self, plan: Plan, symbol: str) -> Compiled:
+        programs, operands = [*map(self._compiled_form, plan.programs)], plan.pieces.operands
+        if packing := programs[0].packing:
+            packing = packing._replace(position=operands[packing.position].argument)
+        symbols = [each.symbol for each in programs]
+        table = kernel_table(symbol, plan.ladders, operands, symbols, self._threads)
+        return Compiled(symbol, tuple(each.objects[0] for each in programs), packing, table=table)
+
     def link(self, tasks: Sequence[Task], library: Path) -> None:
-        """`tasks` are those of its kernels, in their order."""
-        kernels = {
-            callee: self._compiled_form(task.choice)
-            for kernel, task in zip(self._kernels, tasks, strict=True)
-            if task.choice
-            for callee in kernel.callees
-        }
+        by_symbol, kernels = {each.demand.symbol: each for each in tasks}, {}
+        for kernel in self._fixed:
+            if choice := by_symbol[_demand(kernel).symbol].choice:
+                kernels |= dict.fromkeys(kernel.callees, self._compiled_form(choice))
+        self.plans = []
+        for kernel, pieces, symbols in self._cut:
+            if plan := plan_of(pieces, {sizes: by_symbol[own] for sizes, own in symbols.items()}):
+                compiled = self._in_pieces(plan, f"pieces_{len(self.plans)}")
+                kernels |= dict.fromkeys(kernel.callees, compiled)
+                self.plans.append(plan)
         self._linker.link(kernels, library)

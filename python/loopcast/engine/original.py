@@ -86,8 +86,12 @@ class Original:
             raise Untunable("it does no work")
         return ms.arg_info.ArgInfo.from_entry_func(self.workload.module)
 
+    @property
+    def signature(self) -> Any:
+        return signature_of(self.describe_arguments())
+
     def _as_kernel(self, library: Path) -> Kernel:
-        return Kernel(library, signature_of(self.describe_arguments()), self.counts.index_bound)
+        return Kernel(library, self.signature, self.counts.index_bound)
 
     @property
     def kernel(self) -> Kernel:
@@ -137,7 +141,7 @@ class Original:
         if partial is None:
             return self._verifier(self._hasty_build(reference, executor), executor)
         library = self._hasty_build(tvm.IRModule({"main": partial.function}), executor)
-        signature = self._as_kernel(library).signature
+        signature = self.signature
         results = sum(math.prod(signature[position][1]) for position in partial.outputs)
         elements = results * most / 3 / self.operations
         sample = {"path": str(library), "outputs": partial.outputs, "elements": elements}

@@ -40,7 +40,7 @@ class Demand:
     """What the engine is asked for."""
 
     workload: Workload
-    calls: int = 1
+    calls: float = 1  # Of a piece, the mean over its kernel's range.
     # A model's kernel has a name to be linked by. A lone one's is "main".
     symbol: str = "main"
     obstacle: str | None = None  # Why it is not to be tuned.

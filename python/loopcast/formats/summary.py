@@ -26,3 +26,8 @@ def read_summary(folder: Path) -> dict[str, Any]:
     if summary["format"] != FORMAT:
         raise InputError(f"{path} has format {summary['format']}. Upgrade loopcast.")
     return summary
+
+
+def is_kernel(summary: dict[str, Any]) -> bool:
+    """A model has tasks, and so has a kernel with ranges of sizes."""
+    return summary.get("is_kernel", "tasks" not in summary)

@@ -9,6 +9,7 @@ from tvm import relax
 
 from loopcast.base.terminal import escaped
 from loopcast.formats.modules import nodes_of
+from loopcast.workloads.sizes import Extent, extent_of
 
 # Held while operators are imported or lowered. TVM's Python keeps its current block builder and
 # its current operator's tag for the whole process, and not for each thread.
@@ -38,6 +39,13 @@ def shape_of(value: Any) -> list[int] | None:
         return None
     is_known = all(isinstance(size, tvm.tirx.IntImm) for size in shape.values)
     return [size.value for size in shape.values] if is_known else None
+
+
+def sizes_of(value: Any) -> list[Extent] | None:
+    """As `shape_of`, but a size may also be in a range."""
+    shape = value.ty.shape if isinstance(value.ty, relax.TensorType) else None
+    sizes: Any = [*map(extent_of, shape.values)] if isinstance(shape, relax.ShapeExpr) else [None]
+    return None if None in sizes else sizes
 
 
 def is_constant(value: Any) -> bool:

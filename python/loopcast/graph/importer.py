@@ -1,6 +1,7 @@
 """Walks an ONNX graph, and has each node folded, converted or expanded into its function's body."""
 
 import dataclasses
+import functools
 import re
 import warnings
 from collections import ChainMap
@@ -22,8 +23,10 @@ from loopcast.graph.converters.functions import expression_of
 from loopcast.graph.converters.node import Node, as_tuple, dtype_of
 from loopcast.graph.converters.values import Refusal, Value, Varying, bound, require
 from loopcast.graph.onnx_folding import empty_results, folded_results, inferred_types, type_of
+from loopcast.graph.onnx_formulas import formula_results
 from loopcast.graph.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET, domain_of, full_name, live_nodes
 from loopcast.graph.onnx_weights import load_tensor, subgraphs
+from loopcast.workloads.sizes import Extent, Size, Undecided, expr_of
 
 Scope = MutableMapping[str, Any]
 
@@ -116,10 +119,13 @@ class _Importer:
 
     def _node(self, node: Any, wanted: list[bool], scope: Scope) -> None:
         operands, schema = _looked_up(node.input, scope), self._schema(node)
+        convert = functools.partial(self._results, node, schema, wanted, scope)
         try:
-            results = self._results(node, schema, operands, wanted, scope)
+            results = formula_results(node, operands, convert) or convert(operands)
         except Refusal:
             raise
+        except Undecided as error:
+            raise Refusal(str(error)) from error
         except Exception as error:  # Converters take a valid node for granted. TVM raises any kind.
             raise Refusal(_diagnosis(node, schema, operands, self.opsets)) from error
         for place, name in enumerate(node.output):
@@ -129,7 +135,7 @@ class _Importer:
             scope[name] = result
 
     def _results(
-        self, node: Any, schema: Any, operands: list[Any], wanted: list[bool], scope: Scope
+        self, node: Any, schema: Any, wanted: list[bool], scope: Scope, operands: list[Any]
     ) -> Sequence[Any]:
         given = {each.name: each for each in node.attribute}
         converter = CONVERTERS.get(full_name(node))
@@ -243,7 +249,21 @@ def _brought_forward(model: Any) -> Any:
         raise Refusal(f"onnx cannot bring its opset {opset} to {OLDEST_OPSET}") from error
 
 
-def import_model(model: Any, shapes: Mapping[str, Sequence[int]], folder: Path) -> tvm.IRModule:
+def _with_bounds(main: relax.Function, shapes: Mapping[str, Sequence[Extent]]) -> relax.Function:
+    """Memory is then planned once, for the largest sizes, and not kept anew for each size."""
+    sizes = [each for shape in shapes.values() for each in shape if isinstance(each, Size)]
+    highest = {
+        name: limits.high
+        for size in sizes
+        for name, limits in zip(size.variables, size.ranges.values(), strict=True)
+    }
+    bounds = {"tir_var_upper_bound": highest, "tir_non_negative_var": [*highest]}
+    return (
+        main.with_attrs(bounds | {"relax.memory_plan_dynamic_func_output": True}) if sizes else main
+    )
+
+
+def import_model(model: Any, shapes: Mapping[str, Sequence[Extent]], folder: Path) -> tvm.IRModule:
     """`shapes` has those of all inputs, and `folder` the external data. It may raise `Refusal`."""
     model = _brought_forward(model)
     graph, opsets = model.graph, {"": NEWEST_OPSET} | _opsets(model)
@@ -253,7 +273,8 @@ def import_model(model: Any, shapes: Mapping[str, Sequence[int]], folder: Path) 
     kinds = {
         e.name: dtype_of(e.type.tensor_type.elem_type) for e in graph.input if e.name in shapes
     }
-    parameters = {n: relax.Var(n, relax.TensorType(shapes[n], kind)) for n, kind in kinds.items()}
+    types = {n: relax.TensorType([*map(expr_of, shapes[n])], kind) for n, kind in kinds.items()}
+    parameters = {name: relax.Var(name, each) for name, each in types.items()}
 
     def results() -> Any:
         values = importer.graph(graph, {name: bound(each) for name, each in parameters.items()}, {})
@@ -270,5 +291,5 @@ def import_model(model: Any, shapes: Mapping[str, Sequence[int]], folder: Path) 
             relax.BlockBuilder._stack.pop()
         main = relax.Function([*parameters.values()], body, body.body.ty)
         main = main.with_attrs({"global_symbol": "main", "num_input": len(parameters)})
-        builder.add_func(builder.normalize(main), "main")
+        builder.add_func(builder.normalize(_with_bounds(main, shapes)), "main")
         return relax.transform.CanonicalizeBindings()(builder.get())

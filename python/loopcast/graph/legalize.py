@@ -14,7 +14,7 @@ from loopcast.graph.bindings import (
     is_constant,
     operator_of,
     relax_functions,
-    shape_of,
+    sizes_of,
 )
 from loopcast.graph.constants import view_of
 from loopcast.lowering.widening import has_narrow_sums, widened
@@ -36,7 +36,7 @@ def _place(value: Any, operands: list[Any]) -> int | None:
 
 def _is_passed(operand: Any) -> bool:
     """Whether only its type matters to the kernel."""
-    shape = shape_of(operand)
+    shape = sizes_of(operand)
     return shape is not None and not (is_constant(operand) and math.prod(shape) <= _MOST_INLINED)
 
 
@@ -59,12 +59,16 @@ def _remembering(define: Definition) -> Definition:
         key = attributes, places, *map(_key, operands)
         if key in kernels:
             function, taken, types = kernels[key]
-            return relax.call_tir(function, [operands[place] for place in taken], types)
+            return relax.call_tir(
+                function, [operands[n] if isinstance(n, int) else n for n in taken], types
+            )
         result = define(builder, call)
-        if operator_of(result) == "call_tir" and shape_of(call) is not None:
-            taken = [_place(each, operands) for each in result.args[1].fields]
+        if operator_of(result) == "call_tir" and sizes_of(call) is not None:
+            # A kernel also takes the variables that its tensors' shapes do not settle.
+            fields = result.args[1].fields
+            taken = [x if tvm.ir.is_prim_expr(x) else _place(x, operands) for x in fields]
             needed = {places[n] for n, each in enumerate(operands) if _is_passed(each)}
-            if len(result.args) == 2 and None not in taken and needed <= {*taken}:
+            if len(result.args) == 2 and None not in {*taken} and needed <= {*taken}:
                 kernels[key] = result.args[0], taken, result.ty_args[0]
         return result
 

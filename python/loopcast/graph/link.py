@@ -13,6 +13,10 @@ from loopcast.graph.bindings import operator_of, relax_functions
 from loopcast.graph.prepare import export
 from loopcast.graph.tasks import Callee, callee_of
 from loopcast.graph.weight_data import ConstantTable, Stored, store
+from loopcast.lowering.approximations import APPROXIMATE
+from loopcast.lowering.general import general_program
+from loopcast.lowering.pieces import has_ranges
+from loopcast.targets.hardware import target_threads
 
 
 class Packing(NamedTuple):
@@ -25,10 +29,13 @@ class Packing(NamedTuple):
 
 
 class Compiled(NamedTuple):
+    """A kernel that runs in pieces has an object for each program, and the C source of a `table`."""
+
     symbol: str
-    object_file: Path
+    objects: tuple[Path, ...]
     packing: Packing | None
     device_module: bytes = b""
+    table: str = ""
 
 
 def _packed(tensor: Any, kernel: Compiled | None) -> Any:
@@ -43,22 +50,29 @@ def _packed(tensor: Any, kernel: Compiled | None) -> Any:
 class Linker:
     """It keeps the weights' files in `folder`, so that a later link packs only what is new."""
 
-    def __init__(self, prepared: tvm.IRModule, target: Target, folder: Path) -> None:
+    def __init__(
+        self, prepared: tvm.IRModule, target: Target, folder: Path, approximate: bool = False
+    ) -> None:
         # Views need tensors of the runtime's own, so they are found first.
         self._module = relax.transform.RewriteDataflowReshape()(prepared)
+        self._module = relax.transform.DeadCodeElimination()(self._module).clone()
+        for name, function in self._module.functions_items():
+            if isinstance(function, tvm.tirx.PrimFunc) and has_ranges(function):
+                own = function.with_attr(APPROXIMATE, 1) if approximate else function
+                self._module[name] = general_program(own, target_threads(target))
         self._target, self._folder = target, folder
         self._stored: dict[tuple[int, Path | None], Stored] = {}
         self._paths = (folder / f"constant-{number}" for number in itertools.count())
 
     def _store(self, tensor: Any, kernel: Compiled | None) -> Stored:
-        key = tensor.__chandle__(), kernel.object_file if kernel else None
+        key = tensor.__chandle__(), kernel.objects[0] if kernel else None
         if key not in self._stored:
             self._stored[key] = store(_packed(tensor, kernel), next(self._paths))
         return self._stored[key]
 
     def link(self, kernels: Mapping[Callee, Compiled], library: Path) -> None:
-        """Functions that are not among the `kernels` are compiled as they stand."""
-        table, objects = ConstantTable(), {each.object_file for each in kernels.values()}
+        """Functions that are not among the `kernels` stay as they are, or get a general program."""
+        table, objects = ConstantTable(), {o for each in kernels.values() for o in each.objects}
         for key in [each for each in self._stored if each[1] and each[1] not in objects]:
             self._stored.pop(key).path.unlink()
 
@@ -72,7 +86,8 @@ class Linker:
             caller.builder_.update_func(name, caller.visit_expr(function))
         extras = [*sorted(objects), *table.write_sources(self._folder)]
         on_device = {each.device_module: None for each in kernels.values() if each.device_module}
-        export(caller.builder_.get(), self._target, library, extras, [*on_device])
+        tables = {each.table: None for each in kernels.values() if each.table}
+        export(caller.builder_.get(), self._target, library, extras, [*on_device], [*tables])
 
 
 @relax.expr_functor.mutator

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 
 from loopcast.graph.converters.node import dtype_of
 from loopcast.graph.converters.values import COMPUTED, SMALL, Value, filled
+from loopcast.workloads.sizes import Size
 
 # onnx's evaluator has faults of its own, so it gets only what sizes are computed with.
 _OF_ANY_TYPE = """
@@ -63,7 +64,8 @@ def type_of(operand: Any) -> onnx.TypeProto:
     if not isinstance(operand, Value):
         return onnx.TypeProto()
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(operand.dtype))
-    return helper.make_tensor_type_proto(kind, operand.sizes)
+    sizes = operand.sizes and [str(n) if isinstance(n, Size) else n for n in operand.sizes]
+    return helper.make_tensor_type_proto(kind, sizes)
 
 
 def inferred_types(node: Any, schema: Any, operands: Sequence[Any], opset: int) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import tvm
 from tvm import te, topi
 
-from loopcast.graph.bindings import shape_of
+from loopcast.graph.bindings import sizes_of
 from loopcast.graph.extrema import EXTREMA
 
 # Below this, three terms of the series of log(1 + x) are nearer than the logarithm of the sum.
@@ -37,7 +37,7 @@ def convolved(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
         left, right = (each.astype(call.ty.dtype) for each in factors)
         return te.sum(left * right, [axis for axis in axes if axis is not None])
 
-    return te.compute(call.ty.shape.values, element, "conv2d")
+    return te.compute([x.shape[0], *call.ty.shape.values[1:]], element, "conv2d")
 
 
 def _channels_last_conv2d(x: te.Tensor, weight: te.Tensor, call: Any) -> te.Tensor:
@@ -50,7 +50,7 @@ def has_channels_last(call: Any) -> bool:
 
 
 def _conv2d(builder: Any, call: Any) -> Any:
-    if not has_channels_last(call) or (shape := shape_of(call)) is None:
+    if not has_channels_last(call) or (shape := sizes_of(call)) is None:
         return call.op.get_attr("FLegalize")(builder, call)
     name = "depthwise" if 1 < call.attrs.groups == shape[-1] else "conv2d"
     define = functools.partial(_channels_last_conv2d, call=call)

@@ -17,17 +17,20 @@ from tvm.target import Target
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import TvmError, gist, tvm_errors
 from loopcast.graph.assertions import without_assertions
-from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions
+from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions, sizes_of
 from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.legalize import legalize, legalize_constant_calls
 from loopcast.graph.narrow_floats import in_float32
 from loopcast.graph.operators import DEFINITIONS
+from loopcast.graph.patterns import with_range_patterns
 from loopcast.graph.quantized import in_integers, on_intrinsics, without_barriers
+from loopcast.graph.ranged_products import with_direct_products
 from loopcast.graph.simplify import simplify
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.llvm import compiled_by
+from loopcast.lowering.piece_tables import SIZE_CHECK, compile_tables, size_check
 from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
 from loopcast.lowering.widening import has_narrow_sums, widened
@@ -112,8 +115,8 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
     passes: list[Any] = [functools.partial(f, target=target) for f in (in_float32, in_integers)]
     passes += [simplify, *_plain_operators(target), _fold_constants, simplify, _channels_last]
     passes += [functools.partial(on_intrinsics, target=target)]
-    passes += [functools.partial(legalize, own=DEFINITIONS)]
-    passes += [transform.AnnotateTIROpPattern(), transform.FoldConstant()]
+    passes += [with_direct_products, functools.partial(legalize, own=DEFINITIONS)]
+    passes += [transform.AnnotateTIROpPattern(), with_range_patterns, transform.FoldConstant()]
     passes += [
         _fuse,
         transform.FuseTIR(),
@@ -140,11 +143,17 @@ def _with_host_code(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
-def _with_cpu_check(module: tvm.IRModule) -> tvm.IRModule:
+def _with_checks(module: tvm.IRModule, of_sizes: bool) -> tvm.IRModule:
     """It comes last, as a pass would drop a call whose result is not used."""
-    call = tvm.ir.Call(relax.ExternFunc(CPU_CHECK), [], ty_args=[relax.TupleType([])])
+
+    def check(name: str, arguments: Any) -> Any:
+        call = tvm.ir.Call(relax.ExternFunc(name), arguments, ty_args=[relax.TupleType([])])
+        return relax.VarBinding(relax.Var("_", relax.TupleType([])), call)
+
     for name, function in relax_functions(module):
-        first = relax.BindingBlock([relax.VarBinding(relax.Var("_", relax.TupleType([])), call)])
+        is_ranged = of_sizes and name.name_hint == "main"
+        sizes = [check(SIZE_CHECK, function.params)] if is_ranged else []
+        first = relax.BindingBlock([check(CPU_CHECK, []), *sizes])
         body = relax.SeqExpr([first, *function.body.blocks], function.body.body)
         module[name] = relax.Function(function.params, body, function.ret_ty, False, function.attrs)
     return transform.Normalize()(module)
@@ -174,17 +183,20 @@ def export(
     path: Path,
     extras: Sequence[Path] = (),
     device_modules: Sequence[bytes] = (),
+    tables: Sequence[str] = (),
 ) -> None:
-    """Compiles a lowered module, and links it with the objects and sources in `extras`.
+    """Compiles a lowered module, and links it with the objects and sources in `extras`, and with
+    the `tables` of its kernels that run in pieces.
 
     On a GPU, functions with no schedule get TVM's default one.
     """
-    is_gpu = target.kind.name == "cuda"
+    is_gpu, inputs = target.kind.name == "cuda", module["main"].params
+    sizes = size_check({str(each.name): sizes_of(each) or [] for each in inputs})
     passes = [transform.RewriteDataflowReshape(), transform.DeadCodeElimination()]
     passes += [functools.partial(_with_default_schedules, target=target)] if is_gpu else []
     passes += [*cpu_generic.dataflow_lower_passes(target), *cpu_generic.finalize_passes(target)]
     passes += [_with_host_code] if extras or not is_gpu else []
-    passes += [] if is_gpu else [_with_cpu_check]
+    passes += [] if is_gpu else [functools.partial(_with_checks, of_sizes=bool(sizes))]
     with building_for(module, target):
         lowered, pipelines = (
             _run(module, target, passes),
@@ -194,6 +206,7 @@ def export(
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
         imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)
         check = [] if is_gpu else [write_cpu_check(target, Path(objects), is_kernel=False)]
+        check += [compile_tables([*tables, sizes], target, Path(objects))] if sizes else []
         executable.export_library(
             str(path),
             addons=[*map(str, [*extras, *check])],

@@ -9,9 +9,17 @@ import tvm
 import tvm_ffi
 from tvm import relax
 
-from loopcast.graph.bindings import bindings_of, is_constant, operator_of, relax_functions, shape_of
+from loopcast.graph.bindings import (
+    bindings_of,
+    is_constant,
+    operator_of,
+    relax_functions,
+    shape_of,
+    sizes_of,
+)
 from loopcast.graph.constants import constant_of, new_constant, reshaped, view_of
 from loopcast.graph.folding import folded
+from loopcast.workloads.sizes import bounds_of, expr_of
 
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
@@ -98,13 +106,15 @@ class _Simplifier(relax.PyExprMutator):
 
     def _slice(self, call: Any) -> Any:
         """Unlike a gather, it fuses with its neighbours."""
-        x, index, shape = call.args[0], self._values(call.args[1]), shape_of(call.args[0])
+        x, index, shape = call.args[0], self._values(call.args[1]), sizes_of(call.args[0])
         if index is None or index.ndim or not shape or call.attrs.axis is None:
             return None
         axis, first = call.attrs.axis % len(shape), int(index)
-        if not 0 <= first < shape[axis]:
+        if not 0 <= first < bounds_of(shape[axis]).low:
             return None
-        return relax.op.squeeze(relax.op.strided_slice(x, [axis], [first], [first + 1]), [axis])
+        return relax.op.squeeze(
+            relax.op.strided_slice(x, [axis], [first], [first + 1], assume_inbound=True), [axis]
+        )
 
     def _square(self, call: Any) -> Any:
         x, exponent = call.args[0], self._values(call.args[1])
@@ -128,8 +138,14 @@ class _Simplifier(relax.PyExprMutator):
             return None
         x, epsilon = centred.args[0], self._values(total.args[1])
         square = self._call(self._row_mean_of(total.args[0]), "multiply")
-        shape = shape_of(x)
-        if not shape or square is None or epsilon is None or epsilon.ndim:
+        shape = sizes_of(x)
+        if (
+            not shape
+            or not isinstance(shape[-1], int)
+            or square is None
+            or epsilon is None
+            or epsilon.ndim
+        ):
             return None
         spelled_alike = (tvm_ffi.structural_equal(self._source(e), centred) for e in square.args)
         if str(x.ty.dtype) not in ("float16", "float32"):  # TVM's operator has no others.
@@ -141,17 +157,19 @@ class _Simplifier(relax.PyExprMutator):
 
     def _norm_of_rows(self, call: Any) -> Any:
         """TVM's change of layout permutes a norm's axes, and forgets those of its scale."""
-        if len(call.attrs.axes) < 2 or not (shape := shape_of(call)):
+        if len(call.attrs.axes) < 2 or not (shape := sizes_of(call)):
             return None
         axes = [int(each) % len(shape) for each in call.attrs.axes]
         order = [each for each in range(len(shape)) if each not in axes] + axes
         sizes = [shape[each] for each in order]
         rows = relax.op.permute_dims(call.args[0], order)
         width = math.prod(sizes[-len(axes) :])
-        rows = relax.op.reshape(rows, [*sizes[: -len(axes)], width])
+        rows = relax.op.reshape(rows, [*map(expr_of, sizes[: -len(axes)]), width])
         factors = (relax.op.reshape(each, [width]) for each in call.args[1:])
         options = call.attrs.epsilon, call.attrs.center, call.attrs.scale
-        norm = relax.op.reshape(relax.op.nn.layer_norm(rows, *factors, -1, *options), sizes)
+        norm = relax.op.reshape(
+            relax.op.nn.layer_norm(rows, *factors, -1, *options), [*map(expr_of, sizes)]
+        )
         return relax.op.permute_dims(norm, np.argsort(order).tolist())
 
     def _into_layer_norm(self, call: Any, values: np.ndarray) -> Any:
@@ -159,7 +177,7 @@ class _Simplifier(relax.PyExprMutator):
         if norm is None or [*map(int, norm.attrs.axes)] != [-1]:
             return None
         scale, shift = map(self._values, norm.args[1:])
-        fits = scale is not None and shift is not None and shape_of(call) == shape_of(norm)
+        fits = scale is not None and shift is not None and sizes_of(call) == sizes_of(norm)
         if not fits or values.shape[-1:] != scale.shape or values.size != scale.size:
             return None
         row = values.ravel()

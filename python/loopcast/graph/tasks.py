@@ -22,7 +22,7 @@ class Callee(NamedTuple):
     constants: tuple[int, ...]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ModelKernel:
     """`obstacle` says why it is not to be tuned."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopcast.base.errors import InputError, unknown_name
+from loopcast.workloads.sizes import evaluated
 
 # A vector that straddles two cache lines is slower to store.
 _LINE_BYTES = 64
@@ -96,8 +97,8 @@ def _array(argument: Argument, value: Any, sizes: dict[str, int]) -> np.ndarray:
 
 def _fresh(argument: Argument, sizes: Mapping[str, int]) -> np.ndarray:
     """Of zeros, since a kernel may leave some of an output as it was."""
-    shape = [sizes.get(n, -1) if isinstance(n, str) else n for n in argument.shape or ()]
-    if -1 in shape:
+    shape: Any = [evaluated(n, sizes) if isinstance(n, str) else n for n in argument.shape or ()]
+    if None in shape:
         raise InputError(f"Also give '{argument.name}', whose shape the others do not settle.")
     dtype = np.dtype(argument.dtype)
     count = math.prod(shape) * dtype.itemsize
@@ -107,7 +108,10 @@ def _fresh(argument: Argument, sizes: Mapping[str, int]) -> np.ndarray:
 
 
 def bind(
-    arguments: Sequence[Argument], values: Sequence[Any], named: Mapping[str, Any]
+    arguments: Sequence[Argument],
+    ranges: Mapping[str, Sequence[int]],
+    values: Sequence[Any],
+    named: Mapping[str, Any],
 ) -> list[Any]:
     """A value for each argument, with new arrays for the outputs that are not given."""
     given, sizes = _by_name(arguments, values, named), {}
@@ -119,6 +123,14 @@ def bind(
         for each in arguments
         if each.shape is not None and each.name in given
     }
+    for name, (low, high) in ranges.items():
+        if not low <= sizes.get(name, low) <= high:
+            raise InputError(f"{name} must be within {low}..{high}, and is {sizes[name]}.")
+    for each in (each for each in arguments if each.name in arrays):
+        shape = [evaluated(n, sizes) if isinstance(n, str) else n for n in each.shape or ()]
+        if any(n not in (None, m) for n, m in zip(shape, arrays[each.name].shape, strict=True)):
+            actual = _spelled(arrays[each.name].shape)
+            raise InputError(f"'{each.name}' must be {each}, and is of shape {actual}.")
     for each in arguments:
         others = (array for name, array in arrays.items() if name != each.name)
         is_written = each.use != "input" and each.name in arrays

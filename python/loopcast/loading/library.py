@@ -16,7 +16,7 @@ from tvm.target import Target
 
 from loopcast.base.errors import InputError, ToolchainError, gist
 from loopcast.base.terminal import escaped
-from loopcast.formats.summary import read_summary
+from loopcast.formats.summary import is_kernel, read_summary
 from loopcast.loading.arguments import Argument, bind
 from loopcast.lowering.safety import CPU_CHECK
 from loopcast.lowering.tensors import arrays_of, tensor_over
@@ -66,7 +66,7 @@ class Library:
         # The first release lists no arguments, and its libraries need them aligned.
         self._is_copied = "arguments" not in summary or not summary["threads"]
         self.arguments = [Argument(**each) for each in summary.get("arguments", ())]
-        self._kernel = None if "tasks" in summary else self._module["main"]
+        self._kernel = self._module["main"] if is_kernel(summary) else None
         self._idle_machines: collections.deque[Any] = collections.deque()
 
     def _tensor(self, value: Any) -> Any:
@@ -100,7 +100,7 @@ class Library:
         """Gives the one result, or a tuple of them."""
         arguments = self._arguments_for(values)
         try:
-            arrays = bind(arguments, values, named)
+            arrays = bind(arguments, self.summary.get("ranges", {}), values, named)
         except InputError as error:  # It has the names that a model's file gave.
             raise InputError(escaped(str(error))) from None
         tensors = [*map(self._tensor, arrays)]

@@ -7,8 +7,11 @@ from tvm import tirx
 
 from loopcast.lowering.approximations import APPROXIMATE, can_approximate
 from loopcast.lowering.inlining import limit_inlining, without_inlining_limit
+from loopcast.lowering.strides import FREE_STRIDES
 
 _CONSTANTS = "loopcast.constants"
+# On the pieces of a kernel whose sizes are in ranges, so that one packed constant serves all.
+SHARES_PACKING = "loopcast.shares_packing"
 
 
 def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = ()) -> tvm.IRModule:
@@ -24,4 +27,6 @@ def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = (
 def unmarked(module: tvm.IRModule) -> tvm.IRModule:
     """As stock TVM knows it. A trace of the marked one replays on this too."""
     function: tirx.PrimFunc = without_inlining_limit(module["main"])
-    return tvm.IRModule({"main": function.without_attr(APPROXIMATE).without_attr(_CONSTANTS)})
+    for mark in (APPROXIMATE, _CONSTANTS, SHARES_PACKING, FREE_STRIDES):
+        function = function.without_attr(mark)
+    return tvm.IRModule({"main": function})

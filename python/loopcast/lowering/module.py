@@ -5,6 +5,7 @@ from tvm import tirx
 
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.prepacking import split_packing
+from loopcast.lowering.strides import with_free_strides
 
 
 def packing_symbol(symbol: str) -> str:
@@ -24,7 +25,7 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
     functions = {name.name_hint: function for name, function in module.functions.items()}
     if not isinstance(main := functions.pop("main", None), tirx.PrimFunc):
         return module
-    main = expand_approximations(main)
+    main = with_free_strides(expand_approximations(main))
     if packing := split_packing(main):
         main, name = packing.kernel, packing_symbol(symbol)
         functions[name] = packing.pack.with_attr("global_symbol", name)

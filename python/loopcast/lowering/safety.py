@@ -1,5 +1,6 @@
 """What makes a CPU library safe to call: any alignment, and an error on the wrong CPU."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -76,10 +77,10 @@ def write_cpu_check(target: Target, folder: Path, is_kernel: bool) -> Path:
     return path
 
 
-def link_guarded(kernel_object: Path, target: Target, folder: Path) -> Path:
+def link_guarded(objects: Sequence[Path], target: Target, folder: Path) -> Path:
     """A lone kernel's library as it is published."""
     source = write_cpu_check(target, folder, is_kernel=True)
-    parts = [str(source), str(kernel_object), *C_LIBRARIES]
+    parts = [str(source), *map(str, objects), *C_LIBRARIES]
     create_shared(str(folder / "module.so"), parts, cc=compiler_for(target))
     return folder / "module.so"
 

@@ -23,6 +23,8 @@ def view_of(tensor: tvm.runtime.Tensor) -> np.ndarray:
 
 def tensor_over(array: np.ndarray) -> tvm.runtime.Tensor:
     """Shares a contiguous array's memory, in the same way."""
+    if not array.size:  # NumPy gives it strides of 0, which TVM refuses.
+        return tvm.runtime.empty(array.shape, array.dtype.name)
     if array.dtype.isbuiltin == 1:
         return tvm_ffi.from_dlpack(array)
     memory = tvm_ffi.from_dlpack(array.reshape(-1).view("uint8"))

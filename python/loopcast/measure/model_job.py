@@ -1,5 +1,6 @@
 """The jobs that run a whole model: for its outputs, or to time it."""
 
+import functools
 import operator
 import statistics
 import time
@@ -32,26 +33,28 @@ class _Library:
             loaded.run_model(self._machine, lambda: link.step(0, job["timeout"]))
         else:
             self._machine = relax.VirtualMachine(link.load(job["path"]), link.device)
-        tensors = [tvm.runtime.tensor(each, link.device) for each in read_arrays(job["inputs"])]
-        self._machine.set_input("main", *tensors)
+
+    def bind(self, arrays: Any) -> "_Library":
+        self._machine.set_input("main", *(tvm.runtime.tensor(x, self._device) for x in arrays))
+        return self
 
     def call(self) -> None:
         self._machine.invoke_stateful("main")
         self._device.sync()
 
-    def outputs(self) -> Any:
-        self.call()
+    def outputs(self, arrays: Any) -> Any:
+        self.bind(arrays).call()
         return self._machine.get_outputs("main")
 
 
 def _write_outputs(job: Job, link: Link) -> int:
-    """Calls the library at "path", or else onnxruntime, once for each file in "outputs"."""
+    """Calls the library at "path", or else onnxruntime, for each pair of files in "calls"."""
     link.step(0, job["timeout"])
     call = _Library(job, link).outputs if "path" in job else onnxruntime_call(job, exact=True)
-    for path in job["outputs"]:
+    for inputs, outputs in job["calls"]:
         link.step(0, job["timeout"])
-        write_arrays(path, arrays_of(call()))
-    return len(job["outputs"])
+        write_arrays(outputs, arrays_of(call(read_arrays(inputs))))
+    return len(job["calls"])
 
 
 def _wait_for_idle_threads() -> None:
@@ -76,8 +79,12 @@ def _time(job: Job, link: Link) -> Job:
     """The library's "seconds". With an "onnx" file, onnxruntime runs in turn with it."""
     link.step(0, job["timeout"])
     # onnxruntime loads first, so that its peak of memory is over before the library comes.
-    calls = [onnxruntime_call(job, exact=False)] if "onnx" in job else []
-    calls.append(_Library(job, link).call)
+    inputs = read_arrays(job["inputs"])
+    calls: list[Callable[[], Any]] = []
+    calls += (
+        [functools.partial(onnxruntime_call(job, exact=False), inputs)] if "onnx" in job else []
+    )
+    calls.append(_Library(job, link).bind(inputs).call)
     turns: list[list[float]] = [[] for _ in calls]
     order, last, end = [*range(len(calls))], None, time.monotonic() + _TIMING_SECONDS
     for number in range(_MOST_ROUNDS):

@@ -4,8 +4,6 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from loopcast.measure.array_files import read_arrays
-
 _FATAL_ONLY = 4
 # Compute what the graph spells out: no saturating 8-bit products, and no merged roundings.
 _EXACT = {
@@ -18,8 +16,8 @@ _EXACT = {
 _FAST = {"session.force_spinning_stop": "1"}
 
 
-def onnxruntime_call(job: dict[str, Any], exact: bool) -> Callable[[], Any]:
-    """Loads the job's "onnx" file, and binds its "inputs" to their "names"."""
+def onnxruntime_call(job: dict[str, Any], exact: bool) -> Callable[[Any], Any]:
+    """Loads the job's "onnx" file, as a function of the arrays that have its "names"."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # It prints some errors at any log level.
     import onnxruntime
 
@@ -33,5 +31,4 @@ def onnxruntime_call(job: dict[str, Any], exact: bool) -> Callable[[], Any]:
     for key, value in (_EXACT if exact else _FAST).items():
         options.add_session_config_entry(key, value)
     session = onnxruntime.InferenceSession(job["onnx"], options, ["CPUExecutionProvider"])
-    feed = dict(zip(job["names"], read_arrays(job["inputs"]), strict=True))
-    return lambda: session.run(None, feed)
+    return lambda arrays: session.run(None, dict(zip(job["names"], arrays, strict=True)))

@@ -24,9 +24,11 @@ from loopcast.lowering.marks import marked, unmarked
 from loopcast.lowering.safety import link_guarded
 from loopcast.lowering.widening import widened
 from loopcast.tuning.general import general_library
+from loopcast.tuning.ranged_kernel import tune_ranged_kernel
 from loopcast.workloads.program import Program
 from loopcast.workloads.signature import describe_arguments
-from loopcast.workloads.values import Binding, bind_values
+from loopcast.workloads.sizes import Range
+from loopcast.workloads.values import Binding, bind_values, read_ranges
 from loopcast.workloads.workload import Workload
 
 
@@ -75,7 +77,7 @@ class _Publisher:
         if not self._run.threads:
             return built
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder()))
-        return link_guarded(built.with_suffix(".o"), self._run.target, Path(folder))
+        return link_guarded([built.with_suffix(".o")], self._run.target, Path(folder))
 
     def _library(self) -> Path:
         if (key := (self._task.variant.name, self._task.choice)) not in self._linked:
@@ -129,7 +131,10 @@ def tune_kernel(workload: Workload, run: Run, folder: Folder, values: dict[str, 
     """With no values, a kernel that the folder has been tuned for takes the earlier ones."""
     is_same = _is_result_of(workload, folder.earlier)
     if not values and is_same and folder.earlier:
-        values = folder.earlier["values"]
+        values = folder.earlier["values"] | folder.earlier.get("ranges", {})
+    values = read_ranges(values)
+    if any(isinstance(each, Range) for each in values.values()):
+        return tune_ranged_kernel(workload, run, folder, values)
     module = marked(workload.module, run.approximates)
     binding = bind_values(module, values) if values else None
     fixed = Workload(workload.name, binding.fixing(binding.constants) if binding else module)

@@ -23,11 +23,12 @@ from loopcast.base.progress import Progress
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import Source
 from loopcast.engine.budget import Budget
-from loopcast.engine.entries import count_trials, describe_tasks
+from loopcast.engine.entries import describe_whole
 from loopcast.engine.folder import Folder, Summary
-from loopcast.engine.linking import ModelLinker, demands_of
-from loopcast.engine.loop import Engine, total_seconds
+from loopcast.engine.linking import ModelLinker
+from loopcast.engine.loop import Engine
 from loopcast.engine.parallel import map_in_threads
+from loopcast.engine.ranged import points_to_check
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.task import FASTEST, NO_CHOICE
@@ -75,14 +76,14 @@ class _Build:
     ) -> None:
         kernels = extract_kernels(prepared, run.approximates)
         folder = _scratch(stack)
+        self.linker = ModelLinker(prepared, kernels, run, folder)
         calls = sum(each.calls for each in kernels)
-        run.progress.line(f"The model has {len(kernels)} tasks, in {calls} calls.")
-        self.engine = Engine(demands_of(kernels), run, stack, reuse)
-        self._linker = ModelLinker(prepared, kernels, run, folder)
+        run.progress.line(f"The model has {len(self.linker.demands)} tasks, in {calls} calls.")
+        self.engine = Engine(self.linker.demands, run, stack, reuse)
         self._library = folder / "module.so"
 
     def link(self) -> Path:
-        self._linker.link(self.engine.tasks, self._library)
+        self.linker.link(self.engine.tasks, self._library)
         return self._library
 
 
@@ -121,7 +122,10 @@ class _Publisher:
             passed = f"{sum(own)} of its {len(own)} kernels passed their own checks"
             return {"unverified_reason": f"it is too large to interpret whole, though {passed}"}
         run.progress.stage("Checking the model")
-        verdict = check.judge(library, run.checker, run.threads, is_timed and bool(run.executor))
+        ranges, plans = self._source.ranges, self._build.linker.plans
+        points = points_to_check(ranges, plans) if ranges else []
+        is_timed = is_timed and bool(run.executor)
+        verdict = check.judge(library, run.checker, run.threads, is_timed, points)
         if verdict.unjudged:
             return {"unverified_reason": verdict.unjudged}
         if not verdict.passed:
@@ -143,6 +147,7 @@ class _Publisher:
             "gflops": verdict.seconds and operations / verdict.seconds / 1e9,
             "original_seconds": verdict.reference_seconds,
             "speedup": verdict.speedup,
+            "checked_sizes": points,
         }
 
     def _require_a_schedule(self) -> None:
@@ -162,26 +167,19 @@ class _Publisher:
         run.progress.stage("Linking the model")
         with _refusing(self._source.name):
             library = self._build.link()
-        described = describe_tasks(tasks)
-        statuses = [each["status"] for each in described]
-        status = next((each for each in ("tuned", "predicted") if each in statuses), "original")
         entries = {
             "workload": self._source.name,
             "input_digest": self._source.digest,
-            "shapes": _shapes(self._source),
+            "shapes": (shapes := _shapes(self._source)),
+            "ranges": {name: [*each] for name, each in self._source.ranges.items()},
+            "timed_sizes": self._source.point,
+            "general_kernels": self._build.linker.general_kernels,
             "arguments": [
-                {"name": name, "dtype": each.dtype.name, "shape": [*each.shape], "use": "input"}
+                {"name": name, "dtype": each.dtype.name, "shape": shapes[name], "use": "input"}
                 for name, each in self._source.inputs.items()
             ],
-            "status": status,
-            "reason": "none of its tasks got a schedule" if status == "original" else None,
-            "predicted_seconds": total_seconds(tasks),
-            "reference_reason": None,
+            **describe_whole(tasks),
             **self._checked(library, is_finished),
-            **count_trials(tasks),
-            "hits": sum(each.choice is not None for each in tasks),
-            "kernels": len(tasks),
-            "tasks": described,
         }
         run.progress.stage("Writing the folder")
         return self._folder.publish(
@@ -202,8 +200,10 @@ class _Publisher:
             self._published = state
 
 
-def _shapes(source: Source) -> dict[str, list[int]]:
-    return {name: [*values.shape] for name, values in source.inputs.items()}
+def _shapes(source: Source) -> dict[str, list[int | str]]:
+    """A size in a range is given by its name, or its formula."""
+    ports = source.graph.inputs
+    return {p.name: [n if isinstance(n, int) else str(n) for n in p.shape or ()] for p in ports}
 
 
 def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, tvm.IRModule]:
@@ -219,6 +219,8 @@ def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelChe
 
 
 def tune_model(source: Source, run: Run, folder: Folder, reuse: Path | None) -> Summary:
+    if source.ranges and not run.threads:
+        raise InputError("Ranges of sizes are only for CPUs. For a GPU, give each size.")
     earlier = folder.earlier or {}
     folder.begin(
         (earlier.get("input_digest"), earlier.get("shapes")) == (source.digest, _shapes(source))

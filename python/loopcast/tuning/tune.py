@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from loopcast.engine.bundled import take_results_in
 from loopcast.engine.folder import RESULT_FILES, output_folder
 from loopcast.engine.run import TABLE, Errand, Run
 from loopcast.explaining.explain import explain
+from loopcast.graph.onnx_shapes import Shapes
 from loopcast.lowering.cuda import require_compiler
 from loopcast.measure.machine import Machine, find_distant_machine, find_machine
 from loopcast.measure.worker import shared_worker
@@ -71,7 +72,7 @@ def tune(
     tensorize: bool = True,
     libm: bool = False,
     values: Mapping[str, Any] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     outputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     reuse: str | os.PathLike[str] | None = None,

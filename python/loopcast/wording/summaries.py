@@ -6,6 +6,7 @@ from typing import Any
 
 from loopcast.base.progress import duration
 from loopcast.base.terminal import printable, table
+from loopcast.formats.summary import is_kernel
 
 _REFERENCES = {
     "onnxruntime": "onnxruntime",
@@ -23,7 +24,7 @@ def describe_reference(reference: str, reason: str | None = None) -> str:
 def _verification(summary: dict[str, Any]) -> str:
     if not summary["verified"]:
         reason = (summary.get("unverified_reason") or "it has never run").removesuffix(".")
-        return f"The {'model' if 'tasks' in summary else 'kernel'} is unverified: {reason}."
+        return f"The {'kernel' if is_kernel(summary) else 'model'} is unverified: {reason}."
     # The first release had one reference, and did not name it.
     reference = summary.get("reference", "unscheduled"), summary.get("reference_reason")
     is_interpreted = summary.get("verified_on") == "interpreter"
@@ -75,7 +76,11 @@ def _task_row(task: dict[str, Any]) -> list[str]:
         times[1] = f"~{duration(task['predicted_seconds'])}"
     outcome = task["status"] + (", tensorized" if task["tensorized"] else "")
     outcome += f": {task['reason']}" if task["reason"] else ""
-    counts = [str(task["calls"]), f"{task['share']:.1%}", str(task["trials"])]
+    counts = [
+        f"{task['calls']:.4g}" if task["calls"] % 1 else f"{task['calls']:.0f}",
+        f"{task['share']:.1%}",
+        str(task["trials"]),
+    ]
     return [task["name"], *counts, *times, outcome]
 
 
@@ -87,6 +92,19 @@ def coverage_rows(tasks: list[dict[str, Any]]) -> list[list[str]]:
 def coverage_table(tasks: list[dict[str, Any]]) -> list[str]:
     rows = [[n if len(n) <= 44 else n[:41] + "...", *rest] for n, *rest in coverage_rows(tasks)]
     return table(rows, {1, 2, 3, 4, 5})
+
+
+def _ranges(summary: dict[str, Any]) -> list[str]:
+    if not (ranges := summary.get("ranges")):
+        return []
+    served = " and ".join(f"{name} {low}..{high}" for name, (low, high) in ranges.items())
+    timed = " and ".join(f"{name} {size}" for name, size in summary["timed_sizes"].items())
+    checked = ", ".join("x".join(map(str, x.values())) for x in summary.get("checked_sizes", ()))
+    lines = [f"It serves {served}. Its time is for {timed}."]
+    lines += [f"It was checked at {checked}."] if checked else []
+    if count := summary["general_kernels"]:
+        lines.append(f"Kernels with one program for all sizes, which is not tuned: {count}.")
+    return lines
 
 
 def _model(summary: dict[str, Any], effort: str) -> list[str]:
@@ -102,6 +120,7 @@ def _model(summary: dict[str, Any], effort: str) -> list[str]:
         f"{summary['workload']}: {result}; {effort}.",
         hits + (f", {cached} of them from the cache." if cached else "."),
         _verification(summary),
+        *_ranges(summary),
     ]
 
 

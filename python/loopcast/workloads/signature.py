@@ -5,6 +5,7 @@ from typing import Any
 from tvm import s_tir, tirx
 
 from loopcast.formats.modules import nodes_of
+from loopcast.workloads.sizes import extent_of
 
 
 def _use(function: tirx.PrimFunc, buffer: Any) -> str:
@@ -26,9 +27,15 @@ def _use(function: tirx.PrimFunc, buffer: Any) -> str:
 def describe_arguments(function: tirx.PrimFunc) -> list[dict[str, Any]]:
     entries: list[dict[str, Any]] = []
     for each in function.params:
-        entry = {"name": str(each.name), "dtype": str(getattr(each.ty, "dtype", "handle"))}
+        entry = {
+            "name": str(extent_of(each) or each.name),
+            "dtype": str(getattr(each.ty, "dtype", "handle")),
+        }
         if isinstance(each.ty, tirx.BufferType):
-            shape = [n.value if isinstance(n, tirx.IntImm) else str(n) for n in each.ty.shape]
+            shape = [
+                n.value if isinstance(n, tirx.IntImm) else str(extent_of(n) or n)
+                for n in each.ty.shape
+            ]
             entries.append(entry | {"shape": shape, "use": _use(function, each)})
         else:
             entries.append(entry | {"shape": None, "use": "input"})

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import tvm
+import tvm_ffi
 from tvm import s_tir, tirx
 
 from loopcast.base.errors import InputError, unknown_name
 from loopcast.base.settings import convert, require_at_least
+from loopcast.workloads.sizes import Range, ranged_variable, size_or_range
 
 
 def parse_values(texts: Iterable[str]) -> dict[str, str]:
@@ -118,3 +120,28 @@ def bind_values(module: tvm.IRModule, values: Mapping[str, Any]) -> Binding:
         for name, each in variables.items()
     }
     return Binding(function, constants)
+
+
+def read_ranges(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A range is a pair of ends, or text such as 1..512."""
+    return {
+        name: size_or_range(each) if isinstance(each, list | tuple) or ".." in str(each) else each
+        for name, each in values.items()
+    }
+
+
+def with_ranges(module: tvm.IRModule, values: Mapping[str, Any]) -> tirx.PrimFunc:
+    """With its fixed sizes put in, and the others' ranges marked. Its parameters all stay."""
+    ranges = {name: each for name, each in values.items() if isinstance(each, Range)}
+    binding = bind_values(module, {**values, **{name: each.high for name, each in ranges.items()}})
+    parameters = {*binding.function.params}
+    fixed = {
+        k: v for k, v in binding.constants.items() if k not in parameters and k.name not in ranges
+    }
+    function = _specialized(binding.function, fixed)
+    renamed = {
+        variable: ranged_variable(name, ranges[name], str(variable.ty.dtype))
+        for name, variable in unknowns(function).items()
+        if name in ranges
+    }
+    return tvm_ffi.structural_map(function, (tirx.Var, lambda each: renamed.get(each, each)))

@@ -4,7 +4,8 @@ import tvm
 
 import loopcast
 from loopcast.graph.folding import has_constant_calls
-from loopcast.graph.onnx_file import parse_shapes, read_onnx
+from loopcast.graph.onnx_file import read_onnx
+from loopcast.graph.onnx_shapes import parse_shapes
 from loopcast.graph.prepare import prepare
 from loopcast.graph.simplify import simplify
 from loopcast.graph.tasks import extract_kernels
@@ -129,7 +130,7 @@ def test_shapes_are_read_as_people_type_them():
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
-        ({}, "ids is batch x tokens; mask is batch x tokens. .*--shape ids=SIZExSIZE"),
+        ({}, r"ids is batch x tokens; mask is batch x tokens. .*--shape ids=1..8x1..512\.$"),
         ({"id": [1, 4]}, "Did you mean 'ids'"),
         ({"ids": [4]}, "ids is batch x tokens, so it cannot be 4"),
         ({"ids": [1, 8], "mask": [1, 4]}, "tokens has one size .* as 8, and as 4 in mask"),

@@ -173,7 +173,7 @@ def test_a_library_for_instructions_that_this_cpu_lacks_gives_an_error(gemm, mod
     target = cpu_target({"kind": "llvm", "mcpu": "bdver2"})  # No CPU since 2015 has its XOP.
     (build,) = build_all([(module_of(GEMM), target)], 60)
     kernel = tvm.runtime.load_module(
-        str(link_guarded(build.path.with_suffix(".o"), target, tmp_path))
+        str(link_guarded([build.path.with_suffix(".o")], target, tmp_path))
     )
     remove_artifact(build.path)
     with pytest.raises(RuntimeError, match="This CPU lacks: xop"):

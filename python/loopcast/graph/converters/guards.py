@@ -1,6 +1,7 @@
 """Operands that are an error for some values: refused if constant, or else checked at run time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from tvm import relax
@@ -8,6 +9,7 @@ from tvm import relax
 from loopcast.graph.assertions import asserting
 from loopcast.graph.converters.node import Node
 from loopcast.graph.converters.values import Value, bound, builder, constant, require, where
+from loopcast.workloads.sizes import Extent, bounds_of, ranges_in
 
 
 def _checked(
@@ -29,7 +31,20 @@ def nonzero(node: Node, divisor: Value) -> Value:
     return _checked(node, divisor, [(0, 0)], False, "an integer is divided by zero")
 
 
-def positions(node: Node, indices: Value, sizes: Sequence[int]) -> Value:
+def _ranged_positions(node: Node, indices: Value, sizes: Sequence[Extent], fault: str) -> Value:
+    if indices.array is not None:
+        smallest = np.array([bounds_of(each).low for each in sizes])
+        if ((indices.array >= 0) & (indices.array < smallest)).all():
+            return constant(indices.array, "int64")
+    limits = constant(sizes if sizes[1:] else sizes[0], "int64")
+    indices = indices.astype("int64")
+    found = where(indices < 0, indices + limits, indices)
+    clamped = found.at_most(limits - 1).at_least(0)
+    faults = ((found < 0) | (found >= limits)).astype("int64")
+    return clamped + _checked(node, faults, [(0, 0)], True, fault)  # The sum keeps the check alive.
+
+
+def positions(node: Node, indices: Value, sizes: Sequence[Any]) -> Value:
     """Indices counted from the front. With several sizes, its last axis has an index for each.
 
     They are also clamped, as a GPU runs no check, and a kernel is verified on random values.
@@ -37,6 +52,8 @@ def positions(node: Node, indices: Value, sizes: Sequence[int]) -> Value:
     require("int" in indices.dtype, f"its indices are {indices.dtype}, and no integers")
     fault = f"an index is out of range for a size of {' x '.join(map(str, sizes))}"
     require(all(sizes), fault)
+    if ranges_in(sizes):
+        return _ranged_positions(node, indices, sizes, fault)
     indices = _checked(node, indices, [(-size, size - 1) for size in sizes], True, fault)
     limits = np.array(sizes if sizes[1:] else sizes[0])
     if indices.array is not None:

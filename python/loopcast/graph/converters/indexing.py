@@ -16,6 +16,7 @@ from loopcast.graph.converters.values import (
     bound,
     builder,
     constant,
+    counted,
     emit,
     filled,
     require,
@@ -39,8 +40,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 def counting(shape: list[int], axis: int) -> Value:
     """The positions along one axis, to broadcast over the others."""
-    sizes = [size if each == axis else 1 for each, size in enumerate(shape)]
-    return constant(np.arange(shape[axis]).reshape(sizes), "int64")
+    return counted(0, shape[axis]).along(axis, len(shape))
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
@@ -83,8 +83,8 @@ def _gather_nd(node: Node, x: Value, indices: Value) -> Value:
     require(indices.extents[:first] == batch, "its operands differ in their batch")
     rows = _row_numbers(node, indices, x.shape[first:end])
     if batch:
-        starts = np.arange(math.prod(batch)) * math.prod(x.shape[first:end])
-        rows += starts.reshape(batch + [1] * (rows.rank - first))
+        starts = counted(0, math.prod(batch)) * math.prod(x.shape[first:end])
+        rows += starts.reshape(*batch, *[1] * (rows.rank - first))
     return take(x.reshape(-1, *x.shape[end:]), rows, 0)
 
 

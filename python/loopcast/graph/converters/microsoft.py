@@ -9,7 +9,7 @@ from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.node import Node, converts, optionals
 from loopcast.graph.converters.normalization import layer_norm
 from loopcast.graph.converters.products import matmul
-from loopcast.graph.converters.values import Value, constant, emit, filled, require, where
+from loopcast.graph.converters.values import Value, counted, emit, filled, require, where
 
 
 @converts("com.microsoft.SkipLayerNormalization")
@@ -32,7 +32,7 @@ def _embed_norm(node: Node, tokens: Value, segments: Value | None, *operands: An
     def embedded(table: Value, ids: Value) -> Value:
         return take(table, positions(node, ids, table.shape[:1]), 0)
 
-    places = places or constant(np.arange(tokens.shape[1]), "int64")
+    places = places or counted(0, tokens.shape[1])
     total = embedded(by_token, tokens) + embedded(by_place, places)
     total = total + embedded(by_segment, segments) if segments else total
     lengths = emit("sum", mask, 1) if mask else filled(tokens.shape[:1], 0, "int32")
@@ -56,10 +56,10 @@ def attend(node: Node, mixed: Value, mask: Any, past: Any, added: Any = None) ->
     if mask:
         forms = [batch], [batch, length], [batch, length, length]
         require(mask.shape in forms, f"a mask of the shape {mask.shape} is not supported")
-        kept = mask.reshape(batch, 1) > np.arange(length) if mask.rank == 1 else mask > 0
+        kept = mask.reshape(batch, 1) > counted(0, length) if mask.rank == 1 else mask > 0
         lowered = scores + node.get("mask_filter_value", -10000.0)
         scores = where(kept.reshape(batch, 1, -1, length), scores, lowered)
     if node.get("unidirectional"):
-        scores = where(Value(np.tri(length, dtype=bool)), scores, -np.inf)
+        scores = where(counted(0, length) <= counted(0, length).reshape(-1, 1), scores, -np.inf)
     mixed = matmul(emit("nn.softmax", scores, -1), v)
     return mixed.transpose(0, 2, 1, 3).reshape(batch, length, -1)

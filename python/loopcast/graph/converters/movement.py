@@ -7,6 +7,7 @@ import numpy as np
 from tvm import tirx
 
 from loopcast.graph.converters import stock
+from loopcast.graph.converters.broadcasting import broadcast_shape
 from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.node import Node, converts, dtype_of, optionals
 from loopcast.graph.converters.values import (
@@ -15,11 +16,13 @@ from loopcast.graph.converters.values import (
     compute,
     concat,
     constant,
+    counted,
     emit,
     filled,
     require,
     where,
 )
+from loopcast.workloads.sizes import Extent, Size, bounds_of, greatest, least, ranges_in
 
 
 def distinct_axes(x: Value, axes: list[int], added: int = 0) -> list[int]:
@@ -43,7 +46,7 @@ _CONSTANT_TYPES = {"value_float": "float32", "value_int": "int64"}
 def _constant_of_shape(node: Node, shape: Value) -> Value:
     value = node.get("value", constant(0, "float32"))
     sizes, value = node.numbers("shape", shape), value.reshape()
-    is_small = math.prod(sizes) <= SMALL
+    is_small = not ranges_in(sizes) and math.prod(sizes) <= SMALL
     return filled(sizes, value.array, value.dtype) if is_small else value.broadcast(sizes)
 
 
@@ -51,6 +54,9 @@ def _constant_of_shape(node: Node, shape: Value) -> Value:
 def _range(node: Node, *operands: Value) -> Value:
     start, limit, step = (each.known("bounds").item() for each in operands)
     require(step, "its step is 0")
+    if ranges_in([start, limit]):
+        count = greatest((limit - start + step - (1 if step > 0 else -1)) // step, 0)
+        return counted(start, count, step).astype(operands[0].dtype)
     if not operands[0].is_float:
         return constant(np.arange(start, limit, step), operands[0].dtype)
     count = math.ceil((limit - start) / step)
@@ -82,7 +88,7 @@ def _reshape(node: Node, x: Value, shape: Value) -> Value:
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     rest = math.prod(size for size in sizes if size != -1)
     fits = (rest and x.size % rest == 0) if -1 in sizes else rest == x.size
-    is_valid = fits and sizes.count(-1) <= 1 and min(sizes, default=0) >= -1
+    is_valid = fits and sizes.count(-1) <= 1 and all(size >= -1 for size in sizes)
     require(is_valid, f"the shape {x.shape} cannot become {sizes}")
     return x.reshape(*sizes)
 
@@ -96,7 +102,12 @@ def _flatten(node: Node, x: Value) -> Value:
 @converts("Squeeze")
 def _squeeze(node: Node, x: Value, axes: Value | None = None) -> Value:
     ones = [axis for axis, size in enumerate(x.shape) if size == 1]
-    chosen = distinct_axes(x, node.numbers("axes", axes)) or ones
+    if not (chosen := distinct_axes(x, node.numbers("axes", axes))):
+        may_be_one = (isinstance(n, Size) and bounds_of(n).low <= 1 for n in x.shape)
+        require(
+            not any(may_be_one), f"the rank of its result differs within the range of {x.shape}"
+        )
+        chosen = ones
     require({*chosen} <= {*ones}, f"in {x.shape}, not all of the axes {chosen} have the size 1")
     if x.array is not None:
         return x.reshape(*x.array.squeeze((*chosen,)).shape)
@@ -114,16 +125,19 @@ def _unsqueeze(node: Node, x: Value, axes: Value | None = None) -> Value:
 
 @converts("Expand")
 def _expand(node: Node, x: Value, shape: Value) -> Value:
-    return x.broadcast(np.broadcast_shapes(x.shape, node.numbers("shape", shape)))
+    return x.broadcast(broadcast_shape(x.shape, node.numbers("shape", shape)))
 
 
 @converts("Tile")
 def _tile(node: Node, x: Value, repeats: Value) -> Value:
     counts = node.numbers("repeats", repeats)
-    require(len(counts) == x.rank and min(counts, default=0) >= 0, "it needs a count for each axis")
+    require(
+        len(counts) == x.rank and all(each >= 0 for each in counts),
+        "it needs a count for each axis",
+    )
     # Through tables, since LLVM 22 vectorizes the remainders of TVM's tile wrongly for AVX-512.
     for axis, (size, count) in enumerate(zip(x.shape, counts, strict=True)):
-        if count != 1 and size > 1:
+        if count != 1 and size not in (0, 1):
             x = emit("take", x, constant(np.arange(size * count) % size, "int64"), axis, "clip")
     return x.broadcast(
         [count if size == 1 else size for size, count in zip(x.shape, counts, strict=True)]
@@ -138,9 +152,11 @@ def _concat(node: Node, *parts: Value) -> Value:
 @converts("Split")
 def _split(node: Node, x: Value, split: Value | None = None) -> tuple[Value, ...]:
     size, count = x.shape[axis := x.axis(node["axis"])], len(node.wanted)
-    share = -(-size // count)
-    sizes = node.numbers("split", split) or [share] * (count - 1) + [size - share * (count - 1)]
-    require(sum(sizes) == size and min(sizes) >= 0, f"a size of {size} does not split into {sizes}")
+    if not (sizes := node.numbers("split", split)):
+        share = -(-size // count)
+        sizes = [share] * (count - 1) + [size - share * (count - 1)]
+    fits = sum(sizes) == size and all(each >= 0 for each in sizes)
+    require(fits, f"a size of {size} does not split into {sizes}")
     return tuple(x.split(axis, sizes))
 
 
@@ -157,6 +173,14 @@ def _sliced_positions(node: Node, start: Value, end: Value, step: int, size: int
     return stock.convert_as("Range", node, start, end, constant(step, "int64"))
 
 
+def _clamped(start: Extent, end: Extent, step: int, size: Extent) -> tuple[Extent, Extent]:
+    """Unlike Python, ONNX starts a backward slice from before the front at the first element."""
+    start, end = (each + size if each < 0 else each for each in (start, end))
+    last = size if step > 0 else size - 1
+    start, end = least(greatest(start, 0), last), least(greatest(end, last - size), last)
+    return start, (greatest if step > 0 else least)(start, end)
+
+
 @converts("Slice")
 def _slice(node: Node, x: Value, *operands: Value | None) -> Value:
     starts, ends, *lists = optionals(operands, 4)
@@ -164,22 +188,22 @@ def _slice(node: Node, x: Value, *operands: Value | None) -> Value:
         starts or constant(node["starts"], "int64"),
         ends or constant(node["ends"], "int64"),
     )
-    is_varying, count = starts.array is None or ends.array is None, starts.size
+    is_varying = any(each.array is None and each.formulas is None for each in (starts, ends))
+    count = starts.size
     require(all(e.array is not None for e in lists if e), "its axes and steps must be constant")
     require(x.sizes is not None or not is_varying, "both its bounds and its data's shape vary")
     axes, steps = map(node.numbers, ("axes", "steps"), lists)
     axes, steps = distinct_axes(x, axes or [*range(count)]), steps or [1] * count
     require(count == ends.size == len(axes) == len(steps), "its lists differ in length")
     require(all(steps), "a step is 0")
-    sizes, bounds = x.shape, (each.reshape(-1).split(0, [1] * count) for each in (starts, ends))
-    for start, end, axis, step in zip(*bounds, axes, steps, strict=True):
-        size = sizes[axis]
+    sizes = x.shape
+    for place, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         if is_varying:
-            x = take(x, _sliced_positions(node, start, end, step, size), axis)
+            start, end = (each.reshape(-1).slice(0, place, place + 1) for each in (starts, ends))
+            x = take(x, _sliced_positions(node, start, end, step, sizes[axis]), axis)
         else:
-            # Unlike Python, ONNX starts a backward slice from before the front at the first.
-            first, stop = max(start.array.item(), -size), end.array.item()
-            x = x.slice(axis, *slice(first, stop, step).indices(size))
+            start, end = (each.known("bounds").ravel().tolist()[place] for each in (starts, ends))
+            x = x.slice(axis, *_clamped(start, end, step, sizes[axis]), step)
     return x
 
 
@@ -188,13 +212,15 @@ def padded(x: Value, before: list[int], after: list[int], fill: Value) -> Value:
     if shape == x.shape or x.is_empty:
         return x if shape == x.shape else fill.broadcast(shape)
 
-    def element(index: list[Any], source: Any, value: Any) -> Any:
-        inner = [i - low for i, low in zip(index, before, strict=True)]
+    def element(index: list[Any], source: Any, value: Any, *firsts: Any) -> Any:
+        inner = [i - low for i, low in zip(index, firsts, strict=True)]
         tests = [i >= 0 for i, low in zip(inner, before, strict=True) if low]
-        tests += [i < size for i, size, high in zip(inner, x.shape, after, strict=True) if high]
+        tests += [
+            i < size for i, size, high in zip(inner, source.shape, after, strict=True) if high
+        ]
         return tirx.if_then_else(tirx.all(*tests), source(*inner), value())
 
-    return compute("pad", shape, element, x, fill)
+    return compute("pad", shape, element, x, fill, *before)
 
 
 def _source_position(mode: str, at: Any, size: int) -> Any:
@@ -229,7 +255,9 @@ def _pad(
         fill = fill if fill and fill.size else constant(node.get("value", 0), x.dtype)
         return padded(x, before, after, fill.reshape())
     require(not x.is_empty, "it has no element to repeat")
-    sides = [*zip(before, x.shape, after, strict=True)]
+    sides = [
+        (a, int(n) if a or b else n, b) for a, n, b in zip(before, x.shape, after, strict=True)
+    ]
 
     def element(index: list[Any], source: Any) -> Any:
         places = zip(index, sides, strict=True)

@@ -86,21 +86,22 @@ def _contract(operands: list[Value], inputs: list[list[str]], output: list[str])
     if 0 in sizes.values():
         return filled(shape, 0, operands[0].dtype)
 
-    def element(index: list[Any], *tensors: Any) -> Any:
+    def element(index: list[Any], *given: Any) -> Any:
+        tensors, extents = given[: len(operands)], given[len(operands) :]
         summed = {
             c: te.reduce_axis((0, n), f"k{c}")
-            for c, n in sizes.items()
-            if n > 1 and c not in output
+            for c, n in zip(sizes, extents, strict=True)
+            if sizes[c] != 1 and c not in output
         }
         at = dict(zip(output, index, strict=True)) | summed
         factors = (
-            tensor(*(at[c] if n > 1 else 0 for c, n in zip(term, x.shape, strict=True)))
+            tensor(*(at[c] if n != 1 else 0 for c, n in zip(term, x.shape, strict=True)))
             for tensor, term, x in zip(tensors, inputs, operands, strict=True)
         )
         product = functools.reduce(operator.mul, factors)
         return te.sum(product, [*summed.values()]) if summed else product
 
-    return compute("einsum", shape, element, *operands)
+    return compute("einsum", shape, element, *operands, *sizes.values())
 
 
 @converts("Einsum")

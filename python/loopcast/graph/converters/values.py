@@ -9,8 +9,10 @@ import numpy as np
 import tvm
 from tvm import relax, te, tirx
 
-from loopcast.graph.bindings import is_constant, shape_of
+from loopcast.graph.bindings import is_constant, sizes_of
 from loopcast.graph.constants import constant_of, view_of
+from loopcast.graph.converters.broadcasting import broadcast_shape, require_broadcasting
+from loopcast.workloads.sizes import Extent, Size, expr_of, ranges_in
 
 NARROW = ("float16", "bfloat16")
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
@@ -48,24 +50,28 @@ def _binary(name: str, swapped: bool = False) -> Any:
 class Value:
     """A Relax tensor, or an array. Only an array can be empty, or of a type that TVM lacks.
 
-    A number or an array beside it in arithmetic takes its type.
+    A number or an array beside it in arithmetic takes its type. `formulas` are its elements if
+    those are known, but some only as sizes in a range.
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `array * value` to us.
 
     def __init__(self, content: Any) -> None:
         self.array: np.ndarray | None = None
+        self.formulas: np.ndarray | None = None
         if isinstance(content, np.ndarray | np.generic):
             self.array = np.asarray(content)
         else:
             self.expr = content
             self.array = view_of(content.value) if is_constant(content) else None
         self.dtype: str = str(content.ty.dtype) if self.array is None else self.array.dtype.name
-        self.sizes = shape_of(content) if self.array is None else [*self.array.shape]
+        self.sizes: Any = sizes_of(content) if self.array is None else [*self.array.shape]
 
     @functools.cached_property
     def expr(self) -> Any:
         require_computed(self.dtype)
+        if self.formulas is not None:
+            return _at_run_time(self.formulas, self.dtype).expr
         if self.is_empty:  # TVM cannot load an empty constant, but it can view a part of another.
             operands = constant_of([0], self.dtype), relax.ShapeExpr(self.shape)
             kind = relax.TensorType(self.shape, self.dtype)
@@ -74,7 +80,7 @@ class Value:
         return constant_of(self.array, self.dtype)
 
     @property
-    def shape(self) -> list[int]:
+    def shape(self) -> list[Any]:
         if self.sizes is None:
             raise Varying("the shape of an operand depends on the inputs' values")
         return [*self.sizes]
@@ -83,7 +89,7 @@ class Value:
     def extents(self) -> list[int | None]:
         """Its shape, with None for a size that is only known at run time."""
         if self.sizes is not None or not isinstance(self.expr.ty.shape, relax.ShapeExpr):
-            return [*self.shape]
+            return [None if isinstance(each, Size) else each for each in self.shape]
         return [n.value if isinstance(n, tirx.IntImm) else None for n in self.expr.ty.shape.values]
 
     @property
@@ -91,8 +97,12 @@ class Value:
         return self.expr.ty.ndim if self.sizes is None else len(self.sizes)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         return math.prod(self.shape)
+
+    @property
+    def is_ranged(self) -> bool:
+        return bool(ranges_in(self.sizes or ()))
 
     @property
     def is_empty(self) -> bool:
@@ -103,6 +113,8 @@ class Value:
         return "float" in self.dtype
 
     def known(self, role: str) -> np.ndarray:
+        if self.formulas is not None:
+            return self.formulas
         if self.array is None:
             raise Varying(f"its {role} must be constant, but depends on the inputs' values")
         return self.array
@@ -121,11 +133,15 @@ class Value:
     def widened(self) -> "Value":
         return self.astype("float32") if self.dtype in NARROW else self
 
-    def reshape(self, *sizes: int) -> "Value":
-        shape = np.broadcast_to(False, self.shape).reshape(sizes).shape
+    def reshape(self, *sizes: Extent) -> "Value":
+        rest = math.prod(each for each in sizes if each != -1)
+        shape = [self.size // rest if each == -1 else each for each in sizes]
+        require(math.prod(shape) == self.size, f"the shape {self.shape} cannot become {[*sizes]}")
+        if self.formulas is not None:
+            return constant(self.formulas.reshape(shape), self.dtype)
         if self.array is not None and (self.dtype not in COMPUTED or self.size <= SMALL):
             return Value(self.array.reshape(shape))
-        return self if [*shape] == self.shape else emit("reshape", self, relax.ShapeExpr(shape))
+        return self if shape == self.shape else emit("reshape", self, _shape_expr(shape))
 
     def along(self, axis: int, rank: int) -> "Value":
         """A vector, made to broadcast along this axis."""
@@ -134,11 +150,24 @@ class Value:
     def transpose(self, *axes: int) -> "Value":
         return self if [*axes] == sorted(axes) else emit("permute_dims", self, axes)
 
-    def broadcast(self, shape: Sequence[int]) -> "Value":
-        return self if [*shape] == self.shape else emit("broadcast_to", self, [*shape])
+    def broadcast(self, shape: Sequence[Extent]) -> "Value":
+        return self if [*shape] == self.shape else emit("broadcast_to", self, _shape_expr(shape))
 
-    def slice(self, axis: int, start: int, stop: int, step: int = 1) -> "Value":
+    def _ranged_slice(self, axis: int, start: Extent, stop: Extent, step: int) -> "Value":
+        shape = self.shape
+        shape[axis] = (stop - start + step - (1 if step > 0 else -1)) // step
+        if shape == self.shape and step == 1:
+            return self
+
+        def element(index: list[Any], source: Any, first: Any) -> Any:
+            return source(*index[:axis], first + index[axis] * step, *index[axis + 1 :])
+
+        return compute("slice", shape, element, self, start)
+
+    def slice(self, axis: int, start: Any, stop: Any, step: int = 1) -> "Value":
         """Of the positions in range(start, stop, step), which must all exist."""
+        if ranges_in([start, stop, self.shape[axis]]):
+            return self._ranged_slice(axis, start, stop, step)
         count, shape = len(range(start, stop, step)), self.shape
         if not count or self.is_empty:
             shape[axis] = count
@@ -168,27 +197,59 @@ class Value:
 
 
 def constant(values: Any, dtype: str) -> Value:
+    """Some of the values may be sizes in a range."""
+    array = np.asarray(values)
+    if array.dtype == object and ranges_in(array.ravel().tolist()):
+        result = Value(np.zeros(array.shape, dtype))
+        result.array, result.formulas = None, array
+        return result if "int" in dtype else constant(array, "int64").astype(dtype)
     with np.errstate(all="ignore"):
-        return Value(np.asarray(values).astype(dtype))
+        return Value(array.astype(dtype))
 
 
-def filled(shape: Sequence[int], value: Any, dtype: str) -> Value:
+def _at_run_time(formulas: np.ndarray, dtype: str) -> Value:
+    def element(index: list[Any], *sizes: Any) -> Any:
+        place = sum(i * math.prod(formulas.shape[axis + 1 :]) for axis, i in enumerate(index))
+        value = sizes[0]
+        for number, size in enumerate(sizes[1:], 1):
+            value = tirx.Select(tirx.EQ(place, tirx.const(number, place.ty.dtype)), size, value)
+        return value.astype(dtype)
+
+    return compute("sizes", formulas.shape, element, *formulas.flat)
+
+
+def filled(shape: Sequence[Any], value: Any, dtype: str) -> Value:
+    if ranges_in(shape):
+        require(0 not in shape, "an empty tensor cannot have a size in a range")
+        return constant(value, dtype).broadcast(shape)
     return Value(np.full(shape, value, dtype))
+
+
+def counted(start: Extent, count: Extent, step: int = 1) -> Value:
+    """A vector of int64 that rises in even steps."""
+    if not ranges_in([start, count]):
+        return constant(np.arange(count) * step + start, "int64")
+    return compute("range", [count], lambda index, first: first + index[0] * step, start)
 
 
 def builder() -> Any:
     return relax.BlockBuilder.current()
 
 
+def _shape_expr(shape: Sequence[Extent]) -> Any:
+    return relax.ShapeExpr([*map(expr_of, shape)])
+
+
 def _unwrapped(argument: Any) -> Any:
     if isinstance(argument, list):
         return [*map(_unwrapped, argument)]
-    return argument.expr if isinstance(argument, Value) else argument
+    return argument.expr if isinstance(argument, Value | Size) else argument
 
 
 def bound(expr: Any) -> Value:
     expr = builder().normalize(expr)
-    if 0 in (shape := shape_of(expr) or []):
+    require_broadcasting(expr)
+    if 0 in (shape := sizes_of(expr) or []) and not ranges_in(shape):
         return filled(shape, 0, str(expr.ty.dtype))
     return Value(
         expr if is_constant(expr) or isinstance(expr, tvm.ir.Var) else builder().emit(expr)
@@ -234,14 +295,19 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
     return kept[0] if len(kept) == 1 else emit("concat", kept, axis)
 
 
-def compute(name: str, shape: Sequence[int], element: Callable[..., Any], *of: Value) -> Value:
-    """`element(index, *tensors)` defines each element, from the tensors of the operands."""
+def compute(
+    name: str, shape: Sequence[Extent], element: Callable[..., Any], *of: Value | Extent
+) -> Value:
+    """`element(index, *operands)` defines each element. A kernel has variables of its own, so a
+    size in a range must reach it as an operand, or in the shape of one.
+    """
 
-    def define(*tensors: te.Tensor) -> te.Tensor:
-        sizes = [tirx.const(each, "int64") for each in shape]
-        return te.compute(sizes, lambda *index: element([*index], *tensors), name)
+    def define(sizes: list[Any], *operands: Any) -> te.Tensor:
+        return te.compute(sizes, lambda *index: element([*index], *operands), name)
 
-    return bound(builder().call_te(define, *_unwrapped([*of]), primfunc_name_hint=name))
+    operands = (each.expr if isinstance(each, Value) else expr_of(each) for each in of)
+    sizes = [*map(expr_of, shape)]
+    return bound(builder().call_te(define, sizes, *operands, primfunc_name_hint=name))
 
 
 def pointwise(name: str, function: Callable[..., Any], *operands: Value) -> Value:
@@ -250,7 +316,7 @@ def pointwise(name: str, function: Callable[..., Any], *operands: Value) -> Valu
 
     def element(index: list[Any], *tensors: te.Tensor) -> Any:
         places = (zip(index[len(index) - len(s) :], s, strict=True) for s in shapes)
-        indices = [[i if size > 1 else 0 for i, size in each] for each in places]
+        indices = [[i if size != 1 else 0 for i, size in each] for each in places]
         return function(*(x(*at) for x, at in zip(tensors, indices, strict=True)))
 
-    return compute(name, np.broadcast_shapes(*shapes), element, *operands)
+    return compute(name, broadcast_shape(*shapes), element, *operands)

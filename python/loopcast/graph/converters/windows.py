@@ -41,7 +41,7 @@ class Window:
 
 def stated_window(node: Node, sizes: list[int], kernel: list[int]) -> Window:
     """With the pads that the node states, whatever its auto_pad."""
-    rank = len(sizes)
+    rank, sizes = len(sizes), [*map(int, sizes)]
     strides, dilations = (node.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = (node.choice("auto_pad", AUTO_PADS) == "NOTSET" and node.get("pads")) or [0] * 2 * rank
     lengths = {len(kernel), len(strides), len(dilations), len(pads) / 2}

@@ -1,0 +1,153 @@
+"""A kernel with ranges of sizes, as a task for each size of its pieces."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tvm
+
+from loopcast.base.native import library
+from loopcast.engine.task import Demand, Task
+from loopcast.engine.trial import Trial
+from loopcast.formats.modules import identity_digest
+from loopcast.lowering.marks import SHARES_PACKING, marked
+from loopcast.lowering.piece_tables import Ladder
+from loopcast.lowering.pieces import Axis, Pieces
+from loopcast.workloads.sizes import Range, at, bounds_of
+from loopcast.workloads.workload import Workload
+
+Choice = tuple[int, ...]
+Point = dict[str, int]
+
+# Before any time is known, a piece is taken to cost as much again as so many steps of its axis.
+_OVERHEAD_STEPS = 4
+_SAMPLES = 64
+# Past twice the largest piece, a longer axis brings no new mixture of pieces.
+_LAST_SWITCH = 130
+
+
+@functools.lru_cache(1 << 14)
+def _cover(ladder: Ladder, extent: int) -> list[int]:
+    return [*library.cover(ladder.sizes, ladder.costs, extent)]
+
+
+def _expected_counts(axis: Axis) -> dict[int, float]:
+    """How often each size runs in one call at the middle of the range.
+
+    All orders of magnitude in it are as likely, and a gain counts by its share of that call.
+    """
+    ladder = Ladder(axis.sizes, tuple(float(n + _OVERHEAD_STEPS) for n in axis.sizes), False)
+    low, high = limits = bounds_of(axis.extent)
+    extents = np.geomspace(max(low, 1), high, _SAMPLES).round().astype(int).tolist()
+    counts = np.array([_cover(ladder, each) for each in (*extents, limits.middle)])
+    costs = counts @ ladder.costs
+    means = (counts / costs[:, None]).mean(0) * costs[-1]
+    return dict(zip(axis.sizes, np.maximum(means, 1 / _SAMPLES).tolist(), strict=True))
+
+
+def piece_demands(
+    name: str, pieces: Pieces, calls: float, approximate: bool, constants: Sequence[int] = ()
+) -> dict[Choice, Demand]:
+    """`constants` are positions among the whole kernel's arguments."""
+    own = [place for place, each in enumerate(pieces.operands) if each.argument in constants]
+    counts, demands = [*map(_expected_counts, pieces.axes)], {}
+    for sizes in pieces.choices:
+        function = pieces.program(sizes).with_attr("global_symbol", "main")
+        if own and pieces.choices[1:]:
+            function = function.with_attr(SHARES_PACKING, 1)
+        module = marked(tvm.IRModule({"main": function}), approximate, own)
+        workload = Workload(f"{name} at {'x'.join(map(str, sizes))}", module)
+        share = math.prod(each[size] for each, size in zip(counts, sizes, strict=True))
+        demands[sizes] = Demand(workload, calls * share, f"kernel_{identity_digest(module)}")
+    return demands
+
+
+def _layout(choice: Trial) -> Any:
+    """Of its packed constant, if it has one."""
+    if (position := choice.kernel.packed) is None:
+        return None
+    factors = (choice.mapping or {}).get("factors", ())
+    layouts = [each["layout"] for each in factors if each["site"] == "compiled"]
+    return position, choice.kernel.signature[position][0], layouts or choice
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The sizes that a library runs, and their programs in the order of its table."""
+
+    pieces: Pieces
+    ladders: list[Ladder]
+    programs: list[Trial]
+
+    def uses(self, point: Point) -> set[Any]:
+        """The pieces of one call: along each axis a size, and whether it runs past the end."""
+        along = []
+        for axis, ladder in zip(self.pieces.axes, self.ladders, strict=True):
+            extent = at(axis.extent, point)
+            pairs = zip(ladder.sizes, _cover(ladder, extent), strict=True)
+            used = [(size, count) for size, count in pairs if count]
+            is_padded = sum(size * count for size, count in used) > extent
+            along.append([(size, is_padded and size == used[0][0]) for size, _ in used])
+        return {*itertools.product(*along)}
+
+
+def plan_of(pieces: Pieces, tasks: Mapping[Choice, Task]) -> Plan | None:
+    """It leaves out a size that has no program, or needs another copy of the weights.
+
+    None if that leaves an axis with no size.
+    """
+    chosen = {sizes: task.choice for sizes, task in tasks.items() if task.choice}
+    shared = _layout(chosen[max(chosen)]) if chosen else None
+    kept = [[*each.sizes] for each in pieces.axes]
+    while unfit := [
+        each
+        for each in itertools.product(*kept)
+        if each not in chosen or _layout(chosen[each]) != shared
+    ]:
+        axis = max(range(len(kept)), key=lambda each: len(kept[each]))
+        kept[axis].remove(unfit[0][axis])
+    if not all(kept):
+        return None
+
+    def cost(axis: int, size: int) -> float:
+        others = (each for each in itertools.product(*kept) if each[axis] == size)
+        return statistics.geometric_mean(tasks[each].expected_seconds for each in others)
+
+    ladders = [
+        Ladder((*sizes,), tuple(cost(place, size) for size in sizes), axis.is_summed)
+        for place, (axis, sizes) in enumerate(zip(pieces.axes, kept, strict=True))
+    ]
+    return Plan(pieces, ladders, [chosen[each] for each in itertools.product(*kept)])
+
+
+def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[Point]:
+    """Both ends, an odd size, and each size at which a program first runs, whole or padded."""
+
+    def point(size: int, shift: int = 0) -> Point:
+        """Unequal sizes show if one is taken for another."""
+        return {name: each.clamp(size + shift * n) for n, (name, each) in enumerate(ranges.items())}
+
+    lowest, highest = point(0), {name: each.high for name, each in ranges.items()}
+    odd = {
+        name: each.clamp(each.middle + 2 * n + 2) for n, (name, each) in enumerate(ranges.items())
+    }
+    points, seen = [], set[Any]()
+    candidates = [
+        each
+        for size in range(_LAST_SWITCH)
+        for each in (
+            point(size, 1),
+            *(lowest | {name: min(own.low + size, own.high)} for name, own in ranges.items()),
+        )
+    ]
+    for number, each in enumerate([lowest, highest, odd, *candidates]):
+        uses = {(place, use) for place, plan in enumerate(plans) for use in plan.uses(each)}
+        if each not in points and (number < 3 or not uses <= seen):
+            points.append(each)
+            seen |= uses
+    return points

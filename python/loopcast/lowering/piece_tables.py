@@ -1,0 +1,116 @@
+"""The C source that tells src/pieces of a library's kernels and of its ranges."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tvm.support.cc import create_shared
+from tvm.target import Target
+
+from loopcast.base.native import library_path
+from loopcast.lowering.pieces import Operand
+from loopcast.lowering.safety import ENTRY
+from loopcast.targets.cross import compiler_for
+from loopcast.workloads.sizes import Size, bounds_of
+
+SIZE_CHECK = "loopcast_require_sizes"
+
+_START = """
+lc_raise_function TVMFFIErrorSetRaisedFromCStr;
+// TVM fills this in as it loads the library.
+__attribute__((weak, visibility("default"))) lc_task_launcher *__TVMBackendParallelLaunch = 0;
+#define FUNCTION(name)                                        \\
+  __attribute__((visibility("default"))) int __tvm_ffi_##name( \\
+      void *self, const lc_packed_value *arguments, int32_t count, lc_packed_value *result)
+"""
+_OPTIONS = ["-c", "-x", "c", "-std=c11", "-O2", "-ftree-vectorize", "-fPIC", "-fvisibility=hidden"]
+
+
+class Ladder(NamedTuple):
+    """An axis's sizes that have programs, and the seconds of each."""
+
+    sizes: tuple[int, ...]
+    costs: tuple[float, ...]
+    is_summed: bool
+
+
+def _braced(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return "{" + ", ".join(map(_braced, value)) + "}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _text(text: str) -> str:
+    """Names come from users' files, so no character is left to mean anything to C."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace")) + '"'
+
+
+def kernel_table(
+    symbol: str,
+    ladders: Sequence[Ladder],
+    operands: Sequence[Operand],
+    programs: Sequence[str],
+    threads: int,
+) -> str:
+    """Defines the function `symbol`, which runs the `programs` on pieces."""
+    axes = [(len(each.sizes), *each) for each in ladders]
+    described = [
+        (
+            each.argument,
+            each.is_result,
+            bool(each.free_strides),
+            len(each.axes) * any(each.axes),
+            [*each.axes] or [0],
+        )
+        for each in operands
+    ]
+    launcher = "&__TVMBackendParallelLaunch" if threads > 1 else 0
+    fields = len(axes), axes, len(described), described, "programs", launcher
+    return "\n".join(
+        [
+            *(f"FUNCTION({each});" for each in programs),
+            f"FUNCTION({symbol}) {{",
+            f"  static lc_packed_function *const programs[] = {_braced([f'__tvm_ffi_{each}' for each in programs])};",
+            f"  static const lc_pieces pieces = {_braced([*fields, 'TVMFFIErrorSetRaisedFromCStr'])};",
+            "  return lc_run_pieces(&pieces, arguments, count);",
+            "}",
+        ]
+    )
+
+
+def size_check(shapes: Mapping[str, Sequence[Any]]) -> str | None:
+    """Defines SIZE_CHECK, for all the arguments in their order. None if no size is in a range."""
+    ranges = [
+        (
+            place,
+            axis,
+            *bounds_of(size),
+            _text(f"Axis {axis} of '{name}' must be within {bounds_of(size)}"),
+        )
+        for place, (name, shape) in enumerate(shapes.items())
+        for axis, size in enumerate(shape)
+        if isinstance(size, Size)
+    ]
+    lines = [
+        f"FUNCTION({SIZE_CHECK}) {{",
+        f"  static const lc_size_range ranges[] = {_braced(ranges)};",
+        f"  return lc_require_sizes(ranges, {len(ranges)}, arguments, count, TVMFFIErrorSetRaisedFromCStr);",
+        "}",
+    ]
+    return "\n".join(lines) if ranges else None
+
+
+def kernel_entry(symbol: str) -> str:
+    """Defines a lone kernel's entry, which checks the sizes and then calls `symbol`."""
+    calls = (f"__tvm_ffi_{name}(self, arguments, count, result)" for name in (SIZE_CHECK, symbol))
+    return f"FUNCTION({symbol});\nFUNCTION({ENTRY}) {{ return {' ? -1 : '.join(calls)}; }}"
+
+
+def compile_tables(definitions: Sequence[str], target: Target, folder: Path) -> Path:
+    """An object with these, and all that they call."""
+    home = library_path().resolve().with_name("pieces_source")
+    includes = [f'#include "pieces/{each.name}"' for each in sorted(home.glob("pieces/*.c"))]
+    (source := folder / "pieces.c").write_text("\n".join([*includes, _START, *definitions, ""]))
+    options = [*_OPTIONS, f"-I{home}"]
+    create_shared(str(folder / "pieces.o"), [str(source)], options, compiler_for(target))
+    return folder / "pieces.o"

@@ -1,0 +1,189 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import random_ranges
+from onnx import TensorProto
+from tvm.script import tirx as T
+
+import loopcast
+from loopcast.engine import linking
+from loopcast.graph.onnx_file import OnnxFile
+from loopcast.graph.onnx_shapes import parse_shapes
+from loopcast.lowering.pieces import cut_into_pieces
+from loopcast.workloads.sizes import Range
+from loopcast.workloads.values import with_ranges
+from small_models import Graph, floats, run_library, text_model
+from support import CASES, cli, module_of
+
+WIDTH = 256
+
+
+def step_model(path):
+    """Attention over a cache, with a mask whose length is named apart from the others."""
+    graph = Graph()
+    x, past = graph.input("x", [1, "new", WIDTH]), graph.input("past", [1, "old", 16])
+    mask = graph.input("mask", [1, 1, "total"], TensorProto.INT64)
+    mixed = graph("MatMul", x, graph.weight(WIDTH, 2048))
+    bounds = [graph.constant([each], "int64") for each in (0, 16, 2)]
+    cache = graph("Concat", past, query := graph("Slice", mixed, *bounds), axis=1)
+    old, total = (
+        graph("Gather", graph("Shape", e), graph.constant(1, "int64")) for e in (past, cache)
+    )
+    places = graph("Range", old, total, graph.constant(1, "int64"))
+    query = graph(
+        "Div",
+        query,
+        graph(
+            "Cast",
+            graph("Unsqueeze", graph("Add", places, total), graph.constant([1], "int64")),
+            to=1,
+        ),
+    )
+    scores = graph("MatMul", query, graph("Transpose", cache, perm=[0, 2, 1]))
+    weights = graph("Softmax", graph("Add", scores, graph("Cast", mask, to=1)), axis=-1)
+    return graph.save(path, graph("MatMul", weights, cache), cache)
+
+
+STEP_SHAPES = {"x": [1, (1, 9), WIDTH], "past": [1, "0..20", 16], "mask": [1, 1, (1, 99)]}
+
+
+def step_feed(new, old):
+    mask = np.arange(new + old).reshape(1, 1, -1) % 2
+    return {"x": floats(1, new, WIDTH) / 8, "past": floats(1, old, 16), "mask": mask}
+
+
+@pytest.fixture(scope="module")
+def step(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("step")
+    model = step_model(folder / "step.onnx")
+    loopcast.tune(model, out=folder / "out", shapes=STEP_SHAPES, trials=0, threads=2, quiet=True)
+    return model, folder / "out"
+
+
+def test_one_library_with_one_copy_of_the_weights_serves_every_size(step):
+    model, out = step
+    library, session = loopcast.load(out), onnxruntime.InferenceSession(model)
+    for new in range(1, 10):
+        for old in range(21):
+            feed = step_feed(new, old)
+            for actual, expected in zip(library(**feed), session.run(None, feed), strict=True):
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-5)
+    summary = library.summary
+    assert summary["ranges"] == {"new": [1, 9], "old": [0, 20]}
+    assert summary["shapes"]["mask"] == [1, 1, "new + old"]
+    assert all(
+        each in summary["checked_sizes"] for each in ({"new": 1, "old": 0}, {"new": 9, "old": 20})
+    )
+    assert sum(each["tensorized"] for each in summary["tasks"]) >= 3
+    assert (out / "module.so").stat().st_size < 1.3 * model.stat().st_size
+
+
+def test_a_size_outside_its_range_is_an_error_that_names_the_range(step):
+    _, out = step
+    with pytest.raises(loopcast.InputError, match=r"old must be within 0\.\.20, and is 21"):
+        loopcast.load(out)(**step_feed(1, 21))
+    with pytest.raises(ValueError, match=r"Axis 1 of 'x' must be within 1\.\.9, and is 10"):
+        run_library(out / "module.so", *step_feed(10, 0).values())
+    with pytest.raises(loopcast.InputError, match=r"'mask' must be .*new \+ old"):
+        loopcast.load(out)(**step_feed(2, 3) | {"mask": step_feed(2, 2)["mask"]})
+
+
+def test_a_program_that_is_wrong_only_for_some_sizes_is_caught(tmp_path, monkeypatch):
+    graph = Graph()
+    product = graph("MatMul", graph.input("x", ["batch", "rows", 8]), graph.weight(8, 16))
+    table = linking.kernel_table
+
+    def damaged(symbol, ladders, operands, programs, threads):
+        """The largest program gets a row too many."""
+        (ladder,) = ladders
+        ladder = ladder._replace(sizes=(*ladder.sizes[:-1], ladder.sizes[-1] + 1))
+        return table(symbol, [ladder], operands, programs, threads)
+
+    monkeypatch.setattr(linking, "kernel_table", damaged)
+    options = {"shapes": {"x": [(1, 2), (1, 4), 8]}, "inputs": {"x": floats(1, 1, 8)}}
+    with pytest.raises(loopcast.VerificationError):
+        loopcast.tune(
+            graph.save(tmp_path / "m.onnx", product),
+            out=tmp_path / "out",
+            trials=0,
+            threads=1,
+            quiet=True,
+            **options,
+        )
+    assert not (tmp_path / "out" / "module.so").exists()
+
+
+def test_a_kernel_takes_a_range_and_remembers_it(tmp_path):
+    command = "tune", CASES / "symbolic_dim.py", "--out", tmp_path, "--threads=1"
+    first = cli(*command, "--value=rows=1..20", "--trials=3")
+    assert "It serves rows 1..20" in first.stdout, first.stderr
+    kernel, weight = loopcast.load(tmp_path), floats(48, 32)
+    for rows in range(1, 21):
+        np.testing.assert_allclose(kernel(x := floats(rows, 48), weight), x @ weight, atol=1e-4)
+    with pytest.raises(loopcast.InputError, match=r"1\.\.20"):
+        kernel(floats(21, 48), weight)
+    again = loopcast.tune(CASES / "symbolic_dim.py", out=tmp_path, threads=1, trials=3, quiet=True)
+    assert again["verified"] and again["ranges"] == {"rows": [1, 20]} and again["trials"] == 3
+    assert json.loads((tmp_path / "summary.json").read_text())["general_kernels"] == 0
+
+
+def row_kernel(value):
+    @T.prim_func(s_tir=True)
+    def main(a: T.handle, b: T.handle):
+        n = T.int32()
+        x, y = T.match_buffer(a, (n, n), "float32"), T.match_buffer(b, (n, n), "float32")
+        for i, j in T.grid(n, n):
+            with T.sblock("y"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                y[vi, vj] = value(x, y, vi, vj, n)
+
+    return module_of(main)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda x, y, i, j, n: x[i, j] + x[j, i],
+        lambda x, y, i, j, n: x[i, n - 1 - j],
+        lambda x, y, i, j, n: x[i, 0],
+        lambda x, y, i, j, n: x[i, j] / T.Cast("float32", n),
+        lambda x, y, i, j, n: x[i, j] * T.Cast("float32", i),
+        lambda x, y, i, j, n: x[i, j] + y[i, j],
+    ],
+)
+def test_a_kernel_whose_pieces_depend_on_their_places_is_not_cut(value):
+    ranges = {"n": Range(1, 30)}
+    assert cut_into_pieces(with_ranges(row_kernel(lambda x, y, i, j, n: x[j, i]), ranges))
+    assert cut_into_pieces(with_ranges(row_kernel(value), ranges)) is None
+
+
+def test_a_kernel_that_cannot_be_cut_gets_a_general_program(tmp_path):
+    module = row_kernel(lambda x, y, i, j, n: x[i, n - 1 - j] + x[j, i])
+    summary = loopcast.tune(module, out=tmp_path, values={"n": (0, 30)}, threads=2, quiet=True)
+    assert summary["verified"] and summary["general_kernels"] == 1
+    np.testing.assert_array_equal(loopcast.load(tmp_path)(x := floats(19, 19)), x[:, ::-1] + x.T)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs_with_a_range_agree_with_onnxruntime(seed):
+    outcome = random_ranges.outcome(seed)
+    assert outcome.verdict == "right" or "..40" in outcome.detail, outcome
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [("ids=1x9..3", r"9\.\.3 must rise"), ("ids=1x1..", "Cannot take the shape")],
+)
+def test_bad_ranges_are_named(tmp_path, shape, message):
+    with pytest.raises(loopcast.InputError, match=message):
+        OnnxFile(text_model(tmp_path / "m.onnx"), parse_shapes([shape]))
+
+
+def test_an_operator_that_needs_a_fixed_size_says_so(tmp_path):
+    graph = Graph()
+    result = graph("Conv", graph.input("x", [1, 2, "time"]), graph.weight(2, 2, 3))
+    file = OnnxFile(graph.save(tmp_path / "m.onnx", result), {"x": [1, 2, (8, 64)]})
+    with pytest.raises(loopcast.InputError, match=r"Conv.*needs a fixed size.*time=8\.\.64"):
+        file.import_module()
