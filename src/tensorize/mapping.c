@@ -230,7 +230,7 @@ static void map_channels_last(enumeration *state) {
 }
 
 // Lanes run along all of the constant's own axes, and any depth along its last summed one.
-static void map_shared_constant(enumeration *state) {
+static void map_fixed_panels(enumeration *state) {
   const lc_contraction *contraction = state->model.contraction;
   const lc_axis_class factor = (lc_axis_class)contraction->constant;
   const uint64_t summed =
@@ -246,8 +246,8 @@ static void map_shared_constant(enumeration *state) {
 
 static void enumerate(enumeration *state) {
   const lc_contraction *contraction = state->model.contraction;
-  if (state->model.shares_packing) {
-    map_shared_constant(state);
+  if (state->model.has_fixed_panels) {
+    map_fixed_panels(state);
     return;
   }
   if (state->model.options->breadth == LC_WHOLE_MAPPING) {
@@ -385,8 +385,10 @@ lc_status lc_find_mappings(const lc_kernel *kernel, const lc_mapping_options *op
       mappings->obstacle ? mappings->obstacle : choose_intrinsic(arena, &state.model);
   if (!mappings->obstacle) {
     const int constant = mappings->contraction.constant;
-    state.model.shares_packing =
-        kernel->shares_packing && constant >= 0 && mappings->contraction.classes[constant];
+    const uint64_t *classes = mappings->contraction.classes;
+    mappings->is_exclusive = state.model.has_fixed_panels =
+        options->device.kind == LC_CPU && constant >= 0 && classes[constant] &&
+        (kernel->shares_packing || !classes[!constant]);
     enumerate(&state);
     enumerate_for_warpgroups(&state);
     mappings->enumerated = state.found.count;

@@ -65,8 +65,9 @@ struct lc_mapping {
   uint64_t lanes;
   uint64_t depth;
   lc_axis_class lane_class;
-  // Its constant's layout follows from the constant alone, whatever the rows and the decisions.
-  bool shares_packing;
+  // Its constant's layout follows from the constant alone, whatever the rows and the decisions. So
+  // the pieces of a kernel share it, and a product with no rows can read several panels at once.
+  bool has_fixed_panels;
   int rank;
   lc_mapped_axis axes[LC_MAX_CONTRACTION_RANK];  // Their order is that of every copy's dimensions.
   lc_tile *tiles;
@@ -76,6 +77,7 @@ struct lc_mapping {
 
 typedef struct lc_mappings {
   const char *obstacle;  // Why there are none, or NULL.
+  bool is_exclusive;     // They have fixed panels, which no other program can have.
   lc_mapping_options options;
   lc_contraction contraction;
   int enumerated;

@@ -21,7 +21,8 @@ void lc_add_packing_knobs(const lc_mapping *mapping, int summed, lc_sketch *sket
   }
   lc_add_choice(sketch, sizeof kResultSites / sizeof(site));
   lc_add_choice(sketch, mapping->contraction->stage > 0 ? sizeof kProducerSites / sizeof(site) : 1);
-  lc_add_choice(sketch, mapping->shares_packing ? 1 : (int)lc_min(lc_max(summed, 1), kOrderCount));
+  lc_add_choice(sketch,
+                mapping->has_fixed_panels ? 1 : (int)lc_min(lc_max(summed, 1), kOrderCount));
   lc_add_choice(sketch, 2);
   lc_add_choice(sketch, 2);
 }

@@ -5,7 +5,8 @@
 // How many steps of the sum are unrolled at most. LLVM would unroll three by itself.
 static const int kUnrolledSteps[] = {3, 4, 9};
 
-enum { kMostUnrolledInstructions = 256 };
+enum { kMostUnrolledInstructions = 256, kMostStreams = 4, kFewRows = 16 };
+
 static int64_t steps_of(const lc_mapping *mapping, const lc_mapped_axis *axis) {
   return lc_ceil_div(axis->extent, axis->role == LC_MAPPED_DEPTH ? mapping->intrinsic->depth : 1);
 }
@@ -51,6 +52,15 @@ static int64_t push_level(program *state, const levels *split, lc_mapped_role si
   return iterations;
 }
 
+// A product with no rows waits for memory, which serves four streams a quarter faster than one.
+static int64_t count_streams(const lc_mapping *mapping, const lc_item *panels) {
+  int64_t streams = mapping->has_fixed_panels && !mapping->rows && panels ? kMostStreams : 1;
+  while (streams > 1 && panels->extent % streams) {
+    streams--;
+  }
+  return streams;
+}
+
 // Splits and orders the loops around the tile. Gives the position in `order` at which the summed
 // loops will start.
 static int block_loops(program *state) {
@@ -65,7 +75,13 @@ static int block_loops(program *state) {
   for (int i = 0; i < mapping->rank; i++) {
     const lc_mapped_axis *axis = &mapping->axes[i];
     lc_item **parts = split.loops[i];
-    lc_item *loop = parts[0] = parts[1] = find_loop(state, axis, 0);
+    lc_item *loop = find_loop(state, axis, 0);
+    const int64_t streams = axis->role == LC_MAPPED_LANES ? count_streams(mapping, loop) : 1;
+    if (streams > 1) {
+      state->streams = loop;
+      loop = lc_script_split(state->script, &state->streams, streams);
+    }
+    parts[0] = parts[1] = loop;
     // The sum is not cut into blocks if the result is stored inside the block's loop, since it must
     // be complete by then.
     const bool is_blocked = !is_summed(axis) || state->sites[LC_RESULT] <= kTask;
@@ -166,9 +182,9 @@ static int arrange_loops(program *state) {
   const int lanes = state->mapping->intrinsic->lanes;
   state->lanes = find_loop(state, NULL, LC_MAPPED_LANES);
   lc_item *sides[] = {
-      find_loop(state, NULL, LC_MAPPED_ROWS),
+      state->streams ? state->streams : find_loop(state, NULL, LC_MAPPED_ROWS),
       state->tile.lanes > lanes ? lc_script_split(script, &state->lanes, lanes) : NULL};
-  const bool is_wide = state->tile.lanes > state->tile.rows * lanes;
+  const bool is_wide = !state->streams && state->tile.lanes > state->tile.rows * lanes;
   push_loop(state, sides[is_wide], kSiteCount);
   push_loop(state, sides[!is_wide], kSiteCount);
   push_loop(state, state->lanes, kSiteCount);
@@ -240,6 +256,12 @@ void lc_sketch_register_tiles(lc_mapping *mapping, lc_sketch *sketch) {
       longest = !longest || steps_of(mapping, axis) > steps_of(mapping, longest) ? axis : longest;
       summed++;
     }
+  }
+  // So few rows are bound by reading the panels, which is fastest from one end to the other.
+  if (mapping->has_fixed_panels &&
+      lc_group_extent(mapping->contraction, mapping->contraction->classes[!mapping->lane_class]) <=
+          kFewRows) {
+    longest = NULL;
   }
   sketch->kind = &kKind;
   sketch->state = mapping;

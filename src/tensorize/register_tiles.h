@@ -59,6 +59,7 @@ typedef struct program {
   lc_items order;  // The sum's loops, from the outside in.
   lc_item *first_summed;
   lc_item *lanes;
+  lc_item *streams;  // Over the panels that a tile with no rows reads at once; or NULL.
 } program;
 
 static inline bool is_summed(const lc_mapped_axis *axis) {

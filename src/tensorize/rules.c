@@ -16,7 +16,7 @@ static const double kLargestCopy = 1 << 28;
 enum {
   kMostRows = 16,
   kMostVectors = 8,
-  kSharedVectors = 2,    // In a panel that serves any number of rows, as it leaves room for most.
+  kFixedVectors = 2,     // In a panel that serves any number of rows, as it leaves room for most.
   kIndependentSums = 8,  // Sums that hide a multiply-add's latency: 2 start a cycle, and take 4.
   kFewestDots = 16,      // Dot products into one sum, in a block of its terms.
   kMappingsPerClass = 4,
@@ -63,8 +63,8 @@ static void list_tiles(lc_mapping *mapping, lc_arena *arena, int64_t *pruned) {
   const int most_rows =
       (int)lc_fmin(lc_group_extent(mapping->contraction, mapping->rows), kMostRows);
   const int most_vectors = (int)lc_fmin(ceil(lanes / intrinsic->lanes),
-                                        mapping->shares_packing ? kSharedVectors : kMostVectors);
-  const int least_vectors = mapping->shares_packing ? most_vectors : 1;
+                                        mapping->has_fixed_panels ? kFixedVectors : kMostVectors);
+  const int least_vectors = mapping->has_fixed_panels ? most_vectors : 1;
   const int64_t chains = lc_min((int64_t)most_rows * most_vectors, kIndependentSums);
   for (int rows = 1; rows <= most_rows; rows++) {
     for (int vectors = least_vectors; vectors <= most_vectors; vectors++) {

@@ -60,7 +60,7 @@ LC_EXPORT(intrinsics, 0) {
   return lc_ffi_give_text(&text, result, error);
 }
 
-// (space) -> {obstacle, block, enumerated, pruned}
+// (space) -> {obstacle, block, enumerated, is_exclusive, pruned}
 LC_EXPORT(describe_mappings, 1) {
 #define LC_RULE_TEXT(name, text) text,
   static const char *const rules[] = {LC_RULES(LC_RULE_TEXT)};
@@ -75,7 +75,8 @@ LC_EXPORT(describe_mappings, 1) {
     lc_text_add(&text, "{\"obstacle\":null,\"block\":");
     lc_text_add_quoted(&text, stage->name);
   }
-  lc_text_add(&text, ",\"enumerated\":%d", mappings->enumerated);
+  lc_text_add(&text, ",\"enumerated\":%d,\"is_exclusive\":%s", mappings->enumerated,
+              mappings->is_exclusive && mappings->count ? "true" : "false");
   for (int rule = 0; rule < LC_RULE_COUNT; rule++) {
     lc_text_add(&text, "%s\"%s\":%" PRId64, rule ? "," : ",\"pruned\":{", rules[rule],
                 mappings->pruned[rule]);

@@ -45,7 +45,7 @@ class Reference:
         self.folder = folder
         self._take_inputs(source)
         self.onnx_path = source.graph.onnx_path  # None once onnxruntime has failed on it.
-        self._perturbed: Job | None = None
+        self._perturbed: dict[Path | None, Job] = {}  # By `onnx_path`. Other sizes share them.
         self._unscheduled: Job | None = None
         self.reason: str | None = None if self.onnx_path else "it is no ONNX file"
         if source.outputs is None:
@@ -69,7 +69,7 @@ class Reference:
         others = [copy.copy(self) for _ in points]
         for other, point in zip(others, points, strict=True):
             other._take_inputs(self.source.at(point))
-            other.onnx_path, other._perturbed = uses_onnx, None
+            other.onnx_path = uses_onnx
             other.kind = "onnxruntime" if uses_onnx else "unscheduled"
         try:
             for other, outputs in zip(others, self.outputs_at(others, job), strict=True):
@@ -156,9 +156,15 @@ class Reference:
     def _perturbed_runs(self, first: int, count: int) -> Iterator[list[np.ndarray]]:
         """The noise is seeded, so a longer series starts with the same runs."""
         if len(self._draws) < count:
-            self._perturbed = self._perturbed or self._perturbed_job()
+            if self.onnx_path not in self._perturbed:
+                self._perturbed[self.onnx_path] = self._perturbed_job()
             files = [self._own / f"draw-{number}.npz" for number in range(count)]
-            self._run(self._perturbed, [(self.job["inputs"], each) for each in files], LOCAL_CPU, 1)
+            self._run(
+                self._perturbed[self.onnx_path],
+                [(self.job["inputs"], each) for each in files],
+                LOCAL_CPU,
+                1,
+            )
             self._draws = files
         return map(read_arrays, self._draws[first:count])
 

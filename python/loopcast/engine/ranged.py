@@ -126,7 +126,7 @@ def plan_of(pieces: Pieces, tasks: Mapping[Choice, Task]) -> Plan | None:
 
 
 def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[Point]:
-    """Both ends, an odd size, and each size at which a program first runs, whole or padded."""
+    """Both ends, an odd size, and a few more at which every program runs, whole and padded."""
 
     def point(size: int, shift: int = 0) -> Point:
         """Unequal sizes show if one is taken for another."""
@@ -136,7 +136,6 @@ def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[
     odd = {
         name: each.clamp(each.middle + 2 * n + 2) for n, (name, each) in enumerate(ranges.items())
     }
-    points, seen = [], set[Any]()
     candidates = [
         each
         for size in range(_LAST_SWITCH)
@@ -145,9 +144,15 @@ def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[
             *(lowest | {name: min(own.low + size, own.high)} for name, own in ranges.items()),
         )
     ]
-    for number, each in enumerate([lowest, highest, odd, *candidates]):
-        uses = {(place, use) for place, plan in enumerate(plans) for use in plan.uses(each)}
-        if each not in points and (number < 3 or not uses <= seen):
-            points.append(each)
-            seen |= uses
+    points = [*{str(each): each for each in (lowest, highest, odd)}.values()]
+    uses = [
+        {(n, use) for n, plan in enumerate(plans) for use in plan.uses(each)}
+        for each in points + candidates
+    ]
+    left = set().union(*uses) - set().union(*uses[: len(points)])
+    options = [*zip(candidates, uses[len(points) :], strict=True)]
+    while left:
+        best, own = max(options, key=lambda each: len(each[1] & left))
+        points.append(best)
+        left -= own
     return points

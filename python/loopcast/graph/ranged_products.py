@@ -13,6 +13,7 @@ import tvm
 from tvm import relax, te
 
 from loopcast.graph.bindings import is_constant, operator_of, relax_functions, sizes_of
+from loopcast.graph.rewriting import tidied
 from loopcast.workloads.sizes import Size, ranges_in
 
 # From the indices of an element to those at which its operand holds it.
@@ -133,21 +134,18 @@ class _Rewriter(relax.PyExprMutator):
         ]
         if sources[0].same_as(sources[1]):
             return call
-        # Pieces of a sum are added up in its own type, so that must be wide.
-        dtype = "float32" if str(call.ty.dtype).endswith("float16") else str(call.ty.dtype)
-        define = functools.partial(_product, like=(factors, shapes, dtype))
+        define = functools.partial(_product, like=(factors, shapes, str(call.ty.dtype)))
         sizes = [*call.ty.shape.values], call.args[0].ty.shape.values[-1]
-        product = self.builder_.emit_te(define, *sources, *sizes, primfunc_name_hint="matmul")
-        return product if dtype == str(call.ty.dtype) else relax.op.astype(product, call.ty.dtype)
+        return self.builder_.emit_te(define, *sources, *sizes, primfunc_name_hint="matmul")
 
 
 def with_direct_products(module: tvm.IRModule) -> tvm.IRModule:
-    if "tir_var_upper_bound" not in next(
-        (f.attrs for n, f in relax_functions(module) if n.name_hint == "main"), ()
-    ):
+    inputs = (
+        sizes_of(each) or [] for _, function in relax_functions(module) for each in function.params
+    )
+    if not any(map(ranges_in, inputs)):
         return module
     rewriter = _Rewriter(module)
     for name, function in relax_functions(module):
         rewriter.builder_.update_func(name, rewriter.visit_expr(function))
-    tidy = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
-    return tvm.transform.Sequential(tidy)(rewriter.builder_.get())
+    return tidied(rewriter.builder_.get())

@@ -24,6 +24,10 @@ def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = (
     return tvm.IRModule({"main": function})
 
 
+def has_constants(module: tvm.IRModule) -> bool:
+    return any(_CONSTANTS in each.attrs for each in module.functions.values())
+
+
 def unmarked(module: tvm.IRModule) -> tvm.IRModule:
     """As stock TVM knows it. A trace of the marked one replays on this too."""
     function: tirx.PrimFunc = without_inlining_limit(module["main"])

@@ -5,7 +5,7 @@ import dataclasses
 import tvm
 from tvm.s_tir import meta_schedule as ms
 
-from loopcast.lowering.marks import SHARES_PACKING
+from loopcast.lowering.marks import has_constants
 from loopcast.lowering.schedules import as_candidate
 from loopcast.lowering.stock_rules import make_context
 from loopcast.search.searcher import Searcher, Settings
@@ -59,9 +59,8 @@ def make_searcher(
 ) -> Searcher:
     context = make_context(module, target, seed, usable_cores())
     task = dataclasses.replace(Task.of(context), target=target)  # With all its shared memory.
-    if SHARES_PACKING in module["main"].attrs and settings.mappings is not None:
-        if Sketches(task, [], settings.mappings, settings.device).mappings["kept"]:
-            return Searcher(
-                task, [], seed, settings
-            )  # TVM's space would need the constant unpacked.
-    return Searcher(task, context.generate_design_space(), seed, settings)
+    is_exclusive = (
+        has_constants(module)
+        and Sketches(task, [], settings.mappings, settings.device).mappings["is_exclusive"]
+    )
+    return Searcher(task, [] if is_exclusive else context.generate_design_space(), seed, settings)
