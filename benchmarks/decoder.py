@@ -19,7 +19,7 @@ from slots import wait_for_idle_threads
 import loopcast
 
 sys.path.append(str(ROOT / "examples" / "decoder"))
-from generate import CHAT, Tokenizer, empty_cache, greedy
+from generate import CHAT, empty_cache, greedy, tokenizer_of
 
 SHAPES = ["input_ids=1x1..256", "past_key_0=1x3x0..1024x64"]
 QUESTION = "Explain in detail why the sky is blue by day, and why it turns red at sunset."
@@ -39,9 +39,7 @@ def race(threads: str, exported: str, folder: str) -> None:
     session, library = session_of(Path(exported, "model.onnx"), int(threads)), loopcast.load(folder)
     names = [each.name for each in session.get_inputs()]
     steps = [lambda *arrays: session.run(None, dict(zip(names, arrays, strict=True))), library]
-    prompt = (
-        Tokenizer.from_file(str(Path(exported, "tokenizer.json"))).encode(CHAT.format(QUESTION)).ids
-    )
+    prompt = tokenizer_of(exported).encode(CHAT.format(QUESTION)).ids
 
     def timed(stream, count: int) -> tuple[list[int], float]:
         wait_for_idle_threads()

@@ -1,6 +1,6 @@
 """Answers a question from a tuned decoder: generate.py EXPORTED TUNED "QUESTION"
 
-It needs the `tokenizers` package.
+It needs the package `tokenizers`, from 1.0 on.
 """
 
 import sys
@@ -15,6 +15,10 @@ from tokenizers import Tokenizer
 import loopcast
 
 CHAT = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n"
+
+
+def tokenizer_of(exported: str) -> Any:
+    return Tokenizer.from_file(str(Path(exported, "tokenizer.json"))).compile()
 
 
 def empty_cache(library: Any) -> list[np.ndarray]:
@@ -36,7 +40,7 @@ def greedy(step: Callable[..., Any], prompt: Sequence[int], cache: list[Any]) ->
 
 def main(exported: str, tuned: str, question: str) -> None:
     tokenizer, library = (
-        Tokenizer.from_file(str(Path(exported, "tokenizer.json"))),
+        tokenizer_of(exported),
         loopcast.load(tuned),
     )
     prompt, end = tokenizer.encode(CHAT.format(question)).ids, tokenizer.token_to_id("<|im_end|>")

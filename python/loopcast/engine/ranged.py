@@ -27,8 +27,6 @@ Point = dict[str, int]
 # Before any time is known, a piece is taken to cost as much again as so many steps of its axis.
 _OVERHEAD_STEPS = 4
 _SAMPLES = 64
-# Past twice the largest piece, a longer axis brings no new mixture of pieces.
-_LAST_SWITCH = 130
 
 
 @functools.lru_cache(1 << 14)
@@ -136,9 +134,11 @@ def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[
     odd = {
         name: each.clamp(each.middle + 2 * n + 2) for n, (name, each) in enumerate(ranges.items())
     }
+    # Past twice the largest piece, a longer axis brings no new mixture of pieces.
+    largest = max((each.sizes[-1] for plan in plans for each in plan.ladders), default=0)
     candidates = [
         each
-        for size in range(_LAST_SWITCH)
+        for size in range(2 * largest + 2)
         for each in (
             point(size, 1),
             *(lowest | {name: min(own.low + size, own.high)} for name, own in ranges.items()),

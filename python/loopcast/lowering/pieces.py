@@ -31,11 +31,11 @@ from loopcast.workloads.sizes import Extent, Size, bounds_of, extent_of
 # The limits of src/pieces/pieces.h, and its numbers for a dimension that is on no axis.
 _MOST_AXES, _MOST_RANK, _MOST_OPERANDS = 4, 8, 32
 FIXED, JOINED = 0, -1
-# Rows fill register tiles of 4, 6 or 12. At 48, reading the other operands again costs little.
-_ROWS = (1, 4, 12, 48)
+# Rows fill register tiles of 6 or 12. At 48, reading the other operands again costs little.
+_ROWS = (1, 6, 12, 48)
 _ROWS_AMONG_AXES = (1, 12, 48)
 # Along vectors or along a sum, where less than a vector saves nothing.
-_LANES = (16, 64)
+_LANES = (16, 64, 256)
 _SUMMABLE = ("float32", "float64", "int32", "int64")
 
 
