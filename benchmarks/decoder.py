@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
 from common import ROOT, publish, table
 from served import quartiles, raced, session_of, summary_of, tuned
 from slots import wait_for_idle_threads
@@ -64,16 +65,15 @@ def race(threads: str, exported: str, folder: str) -> None:
 
 
 def main(exported: str, seconds: str = "200") -> None:
-    import onnx
-
     rows, model = [], Path(exported, "model.onnx")
     graph = onnx.load(model, load_external_data=False).graph
-    # The embedding is the last product's weight too, so each weight is read once for a token.
-    read = sum(4 * np.prod(each.dims) for each in {w.name: w for w in graph.initializer}.values())
+    # The embedding is also the last product's weight, so a token reads each weight once.
+    read = sum(4 * np.prod(each.dims) for each in graph.initializer)
     for threads in (1, 2):
         folder = tuned("decoder", model, SHAPES, threads, int(seconds))
         result = raced(__file__, threads, exported, folder)
         speeds = [1 / statistics.median(each) for each in result["times"]]
+        rate = result["bandwidth"]
         same = sum(a == b for a, b in zip(*result["tokens"], strict=True))
         rows.append(
             [
@@ -81,7 +81,7 @@ def main(exported: str, seconds: str = "200") -> None:
                 f"{same} of {TOKENS + 1}",
                 *(f"{each:.1f}" for each in speeds),
                 quartiles(*result["times"]),
-                f"{speeds[1] * read / result['bandwidth']:.0%} of {result['bandwidth'] / 1e9:.1f} GB/s",
+                f"{speeds[1] * read / rate:.0%} of {rate / 1e9:.1f} GB/s",
                 quartiles(*result["prompts"]),
                 f"{summary_of(folder)['wall_seconds']:.0f}",
             ]
@@ -97,10 +97,10 @@ def main(exported: str, seconds: str = "200") -> None:
     publish(
         "decoder",
         "A decoder with a cache",
-        f"SmolLM2-135M-Instruct in float32, with {budget}, after a prompt of {result['prompt']} tokens. "
-        f"A speed is the median of the ratios of turns of {TURN} tokens, with their quartiles. The "
-        f"share is of the rate at which NumPy finds the maximum of as much memory, for {read / 1e6:.0f} MB of "
-        "weights a token.",
+        f"SmolLM2-135M-Instruct in float32, with {budget}, after a prompt of {result['prompt']} "
+        f"tokens. A speed is the median of the ratios of turns of {TURN} tokens, with their "
+        f"quartiles. A token reads {read / 1e6:.0f} MB of weights. The bandwidth is the rate at "
+        "which NumPy finds the maximum of as much memory, on as many threads.",
         table(
             [*header, "Share of bandwidth", "The prompt, against onnxruntime", "Seconds to tune"],
             rows,

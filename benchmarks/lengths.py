@@ -60,8 +60,9 @@ def main(seconds: str = "200") -> None:
     publish(
         "lengths",
         "One library for all lengths",
-        f"MiniLM for 1 to 512 tokens, with {budget}, called through `loopcast.load`. A speed is the "
-        f"median of {ROUNDS} rounds' ratios, with their quartiles. A library for one length had no trials.",
+        f"MiniLM for 1 to 512 tokens, with {budget}, called through `loopcast.load`. A speed is "
+        f"the median of {ROUNDS} rounds' ratios, with their quartiles. A library for one length "
+        "had no trials.",
         table(
             [
                 "Threads",

@@ -1,6 +1,7 @@
 """Random graphs with one size in a range, against onnxruntime: random_ranges.py [COUNT]"""
 
 import contextlib
+import multiprocessing
 import sys
 import tempfile
 import traceback
@@ -45,12 +46,31 @@ def _calls(graph: Generator, shapes: dict[str, list]) -> list[tuple[dict, list]]
     return calls
 
 
+def _case(number: int) -> tuple[Generator, dict[str, list], list]:
+    graph = Generator(number)
+    shapes = _ranged(graph)
+    return graph, shapes, _calls(graph, shapes) if shapes else []
+
+
+def _first_valid(first: int) -> int:
+    """At several sizes. onnxruntime crashes on some invalid graphs, so a child looks for it."""
+    forking = multiprocessing.get_context("fork")
+    number = forking.RawValue("q", first - 1)
+
+    def look() -> None:
+        number.value += 1
+        while len(_case(number.value)[2]) < 2:
+            number.value += 1
+
+    while True:
+        (child := forking.Process(target=look)).start()
+        child.join()
+        if not child.exitcode:
+            return number.value
+
+
 def outcome(seed: int) -> Outcome:
-    """The first graph from this seed on that is valid at several sizes."""
-    for attempt in range(1000):
-        graph = Generator(1000 * seed + attempt)
-        if (shapes := _ranged(graph)) and (calls := _calls(graph, shapes))[1:]:
-            break
+    graph, shapes, calls = _case(_first_valid(1000 * seed))
     operators = " ".join(node.op_type for node in graph.model.graph.node)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
         onnx.save(graph.model, path := Path(folder, "model.onnx"))

@@ -49,7 +49,8 @@ class _Perturber:
         return port.dtype if port and port.dtype in ELEMENTWISE else None
 
     def shape(self, value: str) -> Shape:
-        return self._graph.values[value].shape if value in self._graph.values else None
+        shape = self._graph.values[value].shape if value in self._graph.values else None
+        return None if shape is None else [n if isinstance(n, int) else str(n) for n in shape]
 
     def _noise_like(self, x: str, amplitude: float) -> str:
         add, seed = self._add, len(self.nodes) * 7919 % 2**24

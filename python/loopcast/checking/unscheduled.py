@@ -85,7 +85,7 @@ class _Rewriter(relax.PyExprMutator):
         if operator in self._elementwise:
             return self._noisy(call, ELEMENTWISE)
         sizes = [sizes_of(each) for each in (call, *call.args[:2]) if _dtype(each)]
-        shapes = [each and [bounds_of(size).middle for size in each] for each in sizes]
+        shapes: Any = [each and [bounds_of(size).middle for size in each] for each in sizes]
         amplitudes = {dtype: summing(operator, dtype, shapes) for dtype in ELEMENTWISE}
         # Noise on its terms shows what a sum loses by cancelling.
         operands = [self._noisy(call.args[0], amplitudes), *call.args[1:]]

@@ -12,7 +12,7 @@ from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
 from loopcast.formats.modules import identity_digest
 from loopcast.graph.link import Compiled, Linker, Packing
-from loopcast.graph.tasks import ModelKernel
+from loopcast.graph.tasks import Callee, ModelKernel
 from loopcast.lowering.module import packing_symbol
 from loopcast.lowering.piece_tables import kernel_table
 from loopcast.lowering.pieces import cut_into_pieces, has_ranges
@@ -98,7 +98,8 @@ class ModelLinker:
         return Compiled(symbol, tuple(each.objects[0] for each in programs), packing, table=table)
 
     def link(self, tasks: Sequence[Task], library: Path) -> None:
-        by_symbol, kernels = {each.demand.symbol: each for each in tasks}, {}
+        by_symbol = {each.demand.symbol: each for each in tasks}
+        kernels: dict[Callee, Compiled] = {}
         for kernel in self._fixed:
             if choice := by_symbol[_demand(kernel).symbol].choice:
                 kernels |= dict.fromkeys(kernel.callees, self._compiled_form(choice))

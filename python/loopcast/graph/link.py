@@ -29,7 +29,7 @@ class Packing(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """A kernel that runs in pieces has an object for each program, and the C source of a `table`."""
+    """One that runs in pieces has an object for each program, and the C source of a `table`."""
 
     symbol: str
     objects: tuple[Path, ...]

@@ -132,7 +132,9 @@ def settle_shapes(
             own if isinstance(own, Size) and name not in given else settled(name, axis, size)
             for axis, (own, size) in enumerate(zip(known, sizes, strict=True))
         ]
-    shapes = {name: shapes.get(name, own and [*map(derived, own)]) for name, own in inputs.items()}
+    shapes = {
+        n: shapes.get(n, None if own is None else [*map(derived, own)]) for n, own in inputs.items()
+    }
     if free := {
         n: shape for n, shape in shapes.items() if shape is None or str in map(type, shape)
     }:

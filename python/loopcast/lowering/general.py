@@ -149,7 +149,7 @@ def _row_reduction(block: Any) -> Any:
     is_plain = (
         is_plain and total.a.source.same_as(store.buffer) and isinstance(start, tirx.FloatImm)
     )
-    if not is_plain or (isinstance(total, tirx.Add) and start.value != 0):
+    if not is_plain or (isinstance(total, tirx.Add) and getattr(start, "value", 1) != 0):
         return sequence([*filter(None, [block.init]), looped([*outer, row], store)])
     parts = tirx.decl_buffer([_PARTIAL_RESULTS + 1], dtype, "parts", scope="local")
     lanes, tail = _PARTIAL_RESULTS, tirx.const(_PARTIAL_RESULTS, "int64")
@@ -191,7 +191,7 @@ def _nest(block: Any, shared: int) -> Any:
 
 
 def _over_rows(axes: list[Any], body: Any, threads: int) -> Any:
-    """A division for each task costs as much as a short row, so as few axes are fused as will do."""
+    """A division for each task costs as much as a short row, so few axes are fused."""
     if threads == 1 or all(is_number(each.dom.extent, 1) for each in axes):
         return looped(axes, body)
     least = [bounds_of(extent_of(each.dom.extent) or 1).low for each in axes]

@@ -82,8 +82,7 @@ def _is_elementwise(block: Any) -> bool:
 def plain_nests(function: tirx.PrimFunc) -> Nests | None:
     body, scratch = function.body, []
     if isinstance(body, s_tir.SBlockRealize) and not body.block.iter_vars:
-        if body.block.name_hint == "root":
-            body, scratch = body.block.body, [*body.block.alloc_buffers]
+        body, scratch = body.block.body, [*body.block.alloc_buffers]
     statements = [*body.seq] if isinstance(body, tirx.SeqStmt) else [body]
     blocks = [_plain_block(_without_dummy_axis(each)) for each in statements]
     is_plain = all(each is not None and _is_elementwise(each) for each in blocks)

@@ -16,7 +16,8 @@ from loopcast.workloads.sizes import Size, bounds_of
 SIZE_CHECK = "loopcast_require_sizes"
 
 _START = """
-lc_raise_function TVMFFIErrorSetRaisedFromCStr;
+#define RAISE TVMFFIErrorSetRaisedFromCStr
+lc_raise_function RAISE;
 // TVM fills this in as it loads the library.
 __attribute__((weak, visibility("default"))) lc_task_launcher *__TVMBackendParallelLaunch = 0;
 #define FUNCTION(name)                                        \\
@@ -65,13 +66,14 @@ def kernel_table(
         for each in operands
     ]
     launcher = "&__TVMBackendParallelLaunch" if threads > 1 else 0
-    fields = len(axes), axes, len(described), described, "programs", launcher
+    fields = len(axes), axes, len(described), described, "programs", launcher, "RAISE"
+    symbols = [f"__tvm_ffi_{each}" for each in programs]
     return "\n".join(
         [
             *(f"FUNCTION({each});" for each in programs),
             f"FUNCTION({symbol}) {{",
-            f"  static lc_packed_function *const programs[] = {_braced([f'__tvm_ffi_{each}' for each in programs])};",
-            f"  static const lc_pieces pieces = {_braced([*fields, 'TVMFFIErrorSetRaisedFromCStr'])};",
+            f"  static lc_packed_function *const programs[] = {_braced(symbols)};",
+            f"  static const lc_pieces pieces = {_braced(fields)};",
             "  return lc_run_pieces(&pieces, arguments, count);",
             "}",
         ]
@@ -94,7 +96,7 @@ def size_check(shapes: Mapping[str, Sequence[Any]]) -> str | None:
     lines = [
         f"FUNCTION({SIZE_CHECK}) {{",
         f"  static const lc_size_range ranges[] = {_braced(ranges)};",
-        f"  return lc_require_sizes(ranges, {len(ranges)}, arguments, count, TVMFFIErrorSetRaisedFromCStr);",
+        f"  return lc_require_sizes(ranges, {len(ranges)}, arguments, count, RAISE);",
         "}",
     ]
     return "\n".join(lines) if ranges else None

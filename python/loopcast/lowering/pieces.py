@@ -195,12 +195,12 @@ class Pieces:
         first = last = numbers.index(number)
         while first and numbers[first - 1] == JOINED:
             first -= 1
-        return math.prod(map(extent_of, buffer.ty.shape[first : last + 1]))  # type: ignore[arg-type]
+        return math.prod(map(extent_of, buffer.ty.shape[first : last + 1]))
 
     def _axis(self, number: int, is_summed: bool, count: int) -> Axis:
         result = next(each for each in self.operands if each.is_result)
         if is_summed or (result.axes[-1] == number and len(result.axes) > 1):
-            sizes = _LANES
+            sizes: tuple[int, ...] = _LANES
         else:
             # One step along a convolution's batch already has all the rows of an image.
             shape = [*self._function.params[result.argument].ty.shape][:-1]

@@ -129,7 +129,8 @@ class _Publisher:
 
     def publish(self, is_finished: bool) -> Summary:
         tasks = self.engine.tasks
-        plan = self._pieces and plan_of(self._pieces, dict(zip(self._demands, tasks, strict=True)))
+        by_sizes = dict(zip(self._demands, tasks, strict=True))
+        plan = plan_of(self._pieces, by_sizes) if self._pieces else None
         library = self._link(plan)
         fixed = {name: each for name, each in self._values.items() if name not in self._ranges}
         entries = {

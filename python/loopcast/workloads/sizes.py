@@ -68,7 +68,7 @@ def named_range(variable_name: str) -> tuple[str, Range] | None:
 def _comparison(test: Callable[[int, int], bool]) -> Any:
     def compare(self: "Size", other: Any) -> Any:
         if not _is_size(other):
-            return test(self.expr, other)
+            return NotImplemented
         answers = {test(end, 0) for end in bounds_of(self - other)}
         if len(answers) > 1:
             raise Undecided(f"{self} is below {other} only in a part of {self.ranges_text}")
@@ -80,7 +80,7 @@ def _comparison(test: Callable[[int, int], bool]) -> Any:
 class Size:
     """A polynomial in ranged variables. Arithmetic gives an int wherever the result is constant.
 
-    Two are equal only if they are so for all values. Beside a TIR expression it acts as one.
+    Two are equal only if they are so for all values. Where a number is needed, it raises `Undecided`.
     """
 
     def __init__(self, terms: Mapping[_Monomial, int], variables: Mapping[str, Any]) -> None:
@@ -127,12 +127,12 @@ class Size:
 
     def __add__(self, other: Any) -> Any:
         if not _is_size(other):
-            return self.expr + other if tvm.ir.is_prim_expr(other) else NotImplemented
+            return NotImplemented
         return self._combined(other, [*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Any) -> Any:
         if not _is_size(other):
-            return self.expr * other if tvm.ir.is_prim_expr(other) else NotImplemented
+            return NotImplemented
         pairs = itertools.product(self.terms.items(), _terms(other).items())
         return self._combined(other, ((m + n, a * b) for (m, a), (n, b) in pairs))
 
@@ -183,9 +183,6 @@ class Size:
 
     def __index__(self) -> int:
         raise Undecided(f"it needs a fixed size where it has {self}, for {self.ranges_text}")
-
-    def __tvm_ffi_object__(self) -> Any:
-        return self.expr
 
     def __repr__(self) -> str:
         terms = (

@@ -121,7 +121,7 @@ def _biased(x: Value, bias: Value | None) -> Value:
 
 
 def _kernel(node: Node, weight: Value) -> list[int]:
-    kernel = weight.shape[2:]
+    kernel = [*map(int, weight.shape)][2:]  # None of its sizes can be in a range.
     require(node.get("kernel_shape", kernel) == kernel, "its kernel_shape is not its weight's")
     return kernel
 

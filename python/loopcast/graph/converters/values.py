@@ -209,7 +209,7 @@ def constant(values: Any, dtype: str) -> Value:
 
 def _at_run_time(formulas: np.ndarray, dtype: str) -> Value:
     def element(index: list[Any], *sizes: Any) -> Any:
-        place = sum(i * math.prod(formulas.shape[axis + 1 :]) for axis, i in enumerate(index))
+        place: Any = sum(i * math.prod(formulas.shape[axis + 1 :]) for axis, i in enumerate(index))
         value = sizes[0]
         for number, size in enumerate(sizes[1:], 1):
             value = tirx.Select(tirx.EQ(place, tirx.const(number, place.ty.dtype)), size, value)
@@ -225,7 +225,7 @@ def filled(shape: Sequence[Any], value: Any, dtype: str) -> Value:
     return Value(np.full(shape, value, dtype))
 
 
-def counted(start: Extent, count: Extent, step: int = 1) -> Value:
+def counted(start: Any, count: Any, step: int = 1) -> Value:
     """A vector of int64 that rises in even steps."""
     if not ranges_in([start, count]):
         return constant(np.arange(count) * step + start, "int64")
