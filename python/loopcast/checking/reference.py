@@ -43,6 +43,7 @@ class Reference:
 
     def __init__(self, source: Source, folder: Path) -> None:
         self.folder = folder
+        self._sizes = [self]  # It and its copies at other sizes, which share this list.
         self._take_inputs(source)
         self.onnx_path = source.graph.onnx_path  # None once onnxruntime has failed on it.
         self._perturbed: dict[Path | None, Job] = {}  # By `onnx_path`. Other sizes share them.
@@ -78,6 +79,7 @@ class Reference:
             raise InputError(
                 f"The model's reference does not run in all of its ranges ({failure}). Narrow them."
             ) from None
+        self._sizes += others
         return others
 
     def _run(
@@ -158,14 +160,18 @@ class Reference:
         if len(self._draws) < count:
             if self.onnx_path not in self._perturbed:
                 self._perturbed[self.onnx_path] = self._perturbed_job()
-            files = [self._own / f"draw-{number}.npz" for number in range(count)]
-            self._run(
-                self._perturbed[self.onnx_path],
-                [(self.job["inputs"], each) for each in files],
-                LOCAL_CPU,
-                1,
-            )
-            self._draws = files
+            # Loading it takes longest, and other sizes will want their first runs too.
+            others = [each for each in self._sizes if not each._draws] if not first else []
+            group = {self, *(each for each in others if each.onnx_path == self.onnx_path)}
+            files = {
+                each: [each._own / f"draw-{number}.npz" for number in range(count)]
+                for each in self._sizes
+                if each in group
+            }
+            calls = [(each.job["inputs"], file) for each, own in files.items() for file in own]
+            self._run(self._perturbed[self.onnx_path], calls, LOCAL_CPU, 1)
+            for each, own in files.items():
+                each._draws = own
         return map(read_arrays, self._draws[first:count])
 
     def compare(self, actual: list[np.ndarray]) -> list[Finding]:

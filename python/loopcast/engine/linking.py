@@ -34,8 +34,7 @@ def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
 class ModelLinker:
     """Its files go in `folder`. `demands` are for the tasks that it links.
 
-    Of the kernels with ranges of sizes, products are cut into pieces. The others do so little for
-    each byte that a general program is as fast, and that needs no task.
+    A kernel with ranges of sizes has a task for each size of its pieces, or a general program.
     """
 
     def __init__(
@@ -51,7 +50,7 @@ class ModelLinker:
         demands = demands_of(self._fixed)
         for each in kernels:
             pieces = each not in self._fixed and cut_into_pieces(each.workload.module["main"])
-            if pieces and pieces.has_contraction:
+            if pieces and pieces.are_worthwhile:
                 options = each.calls, run.approximates, each.callees[0].constants
                 own = piece_demands(each.workload.name, pieces, *options)
                 self._cut.append((each, pieces, {sizes: d.symbol for sizes, d in own.items()}))

@@ -67,7 +67,7 @@ def _accesses(block: Any) -> list[tuple[Any, Any]]:
     return [(block.body.buffer, block.body.indices), *loads]
 
 
-def is_contraction(block: Any) -> bool:
+def _is_contraction(block: Any) -> bool:
     """Whether it sums products of two tensors."""
     total = block.body.value
     term = total.b if isinstance(total, tirx.Add) and reduced_axes(block) else None
@@ -220,8 +220,12 @@ class Pieces:
         return [*itertools.product(*(each.sizes for each in self.axes))]
 
     @property
-    def has_contraction(self) -> bool:
-        return any(map(is_contraction, self._nests.blocks))
+    def are_worthwhile(self) -> bool:
+        """For a product, or for whole images. Other kernels do so little for each byte that a
+        general program is as fast.
+        """
+        are_whole = self.choices == [(1,)] and not any(each.free_strides for each in self.operands)
+        return are_whole or any(map(_is_contraction, self._nests.blocks))
 
     def program(self, sizes: Sequence[int]) -> tirx.PrimFunc:
         """The definition with these sizes along its axes. It takes only the tensors."""

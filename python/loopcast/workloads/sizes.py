@@ -80,7 +80,7 @@ def _comparison(test: Callable[[int, int], bool]) -> Any:
 class Size:
     """A polynomial in ranged variables. Arithmetic gives an int wherever the result is constant.
 
-    Two are equal only if they are so for all values. Where a number is needed, it raises `Undecided`.
+    Two are equal only if they are so for all values. Taken for a number, it raises `Undecided`.
     """
 
     def __init__(self, terms: Mapping[_Monomial, int], variables: Mapping[str, Any]) -> None:

@@ -99,7 +99,7 @@ def test_a_wrong_call_says_what_is_wrong(gemm, values, named, message):
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "bool", "bfloat16"])
 def test_a_list_takes_the_type_that_holds_it(dtype):
     arguments = [Argument("x", dtype, [2], "input")]
-    (array,) = bind(arguments, [[1, 0]], {})
+    (array,) = bind(arguments, {}, [[1, 0]], {})
     assert array.dtype.name == dtype and array.tolist() == [1, 0]
     wrong = [[[1], [0, 1]], ["1", "0"]] + [[300, 0], [0.5, 0]] * (dtype != "bfloat16")
     for values in wrong:

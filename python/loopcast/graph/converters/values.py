@@ -248,7 +248,6 @@ def _unwrapped(argument: Any) -> Any:
 
 def bound(expr: Any) -> Value:
     expr = builder().normalize(expr)
-    require_broadcasting(expr)
     if 0 in (shape := sizes_of(expr) or []) and not ranges_in(shape):
         return filled(shape, 0, str(expr.ty.dtype))
     return Value(
@@ -259,6 +258,7 @@ def bound(expr: Any) -> Value:
 def operator_result(call: Any) -> Value:
     """TVM cannot lower an operator whose result has no formula for its shape."""
     call = builder().normalize(call)
+    require_broadcasting(call)
     if isinstance(call, tvm.ir.Call) and call.ty.shape is None:
         raise Varying("its result's shape does not follow from sizes that depend on values")
     return bound(call)
