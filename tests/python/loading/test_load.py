@@ -104,7 +104,7 @@ def test_a_list_takes_the_type_that_holds_it(dtype):
     wrong = [[[1], [0, 1]], ["1", "0"]] + [[300, 0], [0.5, 0]] * (dtype != "bfloat16")
     for values in wrong:
         with pytest.raises(loopcast.InputError, match="'x'"):
-            bind(arguments, [values], {})
+            bind(arguments, {}, [values], {})
 
 
 def test_no_control_character_of_a_name_reaches_a_message(model):

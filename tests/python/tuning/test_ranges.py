@@ -76,7 +76,8 @@ def test_one_library_with_one_copy_of_the_weights_serves_every_size(step):
     assert all(
         each in summary["checked_sizes"] for each in ({"new": 1, "old": 0}, {"new": 9, "old": 20})
     )
-    assert sum(each["tensorized"] for each in summary["tasks"]) >= 3
+    pieces = [(each["name"].partition(" at ")[2], each["tensorized"]) for each in summary["tasks"]]
+    assert pieces[:2] == [("1", True), ("6", True)] and [*dict(pieces[2:])] == ["1x16", "12x16"]
     assert (out / "module.so").stat().st_size < 1.3 * model.stat().st_size
 
 
