@@ -112,9 +112,16 @@ def plan_of(pieces: Pieces, tasks: Mapping[Choice, Task]) -> Plan | None:
     if not all(kept):
         return None
 
+    # Times from different turns drift apart with the machine, while predictions keep their ratios.
+    has_all = all(each.predicted_seconds for each in chosen.values())
+    seconds = {
+        sizes: each.predicted_seconds or 0 if has_all else tasks[sizes].expected_seconds
+        for sizes, each in chosen.items()
+    }
+
     def cost(axis: int, size: int) -> float:
         others = (each for each in itertools.product(*kept) if each[axis] == size)
-        return statistics.geometric_mean(tasks[each].expected_seconds for each in others)
+        return statistics.geometric_mean(seconds[each] for each in others)
 
     ladders = [
         Ladder((*sizes,), tuple(cost(place, size) for size in sizes), axis.is_summed)
