@@ -34,7 +34,7 @@ def tuned(home: Path, budget: str, name: str, threads: int) -> Path:
         options = shape_options(NARROW_NETWORKS[name][0] if is_narrow else name)
         options += [budget, f"--threads={threads}", f"--out={folder}"]
         command = [sys.executable, "-m", "loopcast", "tune", str(model), *options]
-        subprocess.run(command, check=True, capture_output=True, env=with_empty_cache())
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=with_empty_cache())
         (folder / "done").touch()
         print(f"Tuned {folder.name}.", flush=True)
     return folder

@@ -337,3 +337,18 @@ def test_a_rewritten_value_may_be_read_in_a_branch_and_after_it(form, tmp_path):
     model, feed = g.done(y)
     (actual,), (expected,) = compiled(model, feed, tmp_path)[1], run_onnxruntime(model, feed)
     np.testing.assert_allclose(actual, expected, atol=4e-3)
+
+
+@needs_words
+def test_a_dynamically_quantized_product_takes_a_range_of_rows(tmp_path):
+    g = Graph(13)
+    x = g.input(noise(3, 32))
+    weight = bell(32, 16), noise(16, low=0.001, high=0.004)
+    model, _ = g.done(g.DynamicQuantizeMatMul(x, *weight, **MICROSOFT))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
+    onnx.save(model, path := tmp_path / "m.onnx")
+    options = {"shapes": {x: [(1, 5), 32]}, "trials": 0, "threads": 1, "quiet": True}
+    summary = loopcast.tune(path, out=tmp_path / "out", **options)
+    assert (summary["verified"], summary["reference"]) == (True, "onnxruntime")
+    products = [each for each in summary["tasks"] if "matmul" in each["name"]]
+    assert products and all(each["tensorized"] for each in products)
