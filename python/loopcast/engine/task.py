@@ -23,6 +23,7 @@ from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import Executor
 from loopcast.measure.timing import Stopwatch
 from loopcast.search.searcher import ANY_ARM
+from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
 
 DEFINITION, WIDE_SUMS = "definition", "wide sums"
@@ -182,6 +183,8 @@ class Task:
     def open(self, count: int, spent: float | None, cache: KernelCache | None) -> None:
         """Finds a first choice, and builds `count` trials for its first turn."""
         with self._contained():
+            if not self.demand.is_lone and unknowns(self.demand.workload.module["main"]):
+                raise Untunable("some of its sizes are only known at run time")
             self.original.describe_arguments()
             if cache and not self.rows and self._restore(cache):
                 return

@@ -4,6 +4,8 @@ import tvm
 from tvm import tirx
 
 from loopcast.lowering.approximations import expand_approximations
+from loopcast.lowering.marks import SHARES_PACKING
+from loopcast.lowering.prefetching import with_prefetching
 from loopcast.lowering.prepacking import split_packing
 from loopcast.lowering.strides import with_free_strides
 
@@ -28,6 +30,8 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
     main = with_free_strides(expand_approximations(main))
     if packing := split_packing(main):
         main, name = packing.kernel, packing_symbol(symbol)
+        if SHARES_PACKING in main.attrs:
+            main = with_prefetching(main, packing.position)
         functions[name] = packing.pack.with_attr("global_symbol", name)
     if symbol != "main":
         main = as_entry(main, symbol)
