@@ -12,6 +12,7 @@ from loopcast.engine import linking
 from loopcast.graph.onnx_file import OnnxFile
 from loopcast.graph.onnx_shapes import parse_shapes
 from loopcast.lowering.pieces import cut_into_pieces
+from loopcast.measure.evidence import disassembly
 from loopcast.workloads.sizes import Range
 from loopcast.workloads.values import with_ranges
 from small_models import Graph, floats, run_library, text_model
@@ -78,6 +79,7 @@ def test_one_library_with_one_copy_of_the_weights_serves_every_size(step):
     )
     pieces = [(each["name"].partition(" at ")[2], each["tensorized"]) for each in summary["tasks"]]
     assert pieces[:2] == [("1", True), ("6", True)] and [*dict(pieces[2:])] == ["1x16", "12x16"]
+    assert "prefetch" in disassembly(out / "module.so")
     assert (out / "module.so").stat().st_size < 1.3 * model.stat().st_size
 
 
