@@ -130,8 +130,13 @@ def plan_of(pieces: Pieces, tasks: Mapping[Choice, Task]) -> Plan | None:
     return Plan(pieces, ladders, [chosen[each] for each in itertools.product(*kept)])
 
 
-def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[Point]:
-    """Both ends, an odd size, and a few more at which every program runs, whole and padded."""
+def points_to_check(
+    ranges: Mapping[str, Range], plans: Sequence[Plan], earlier: Sequence[Point] = ()
+) -> list[Point]:
+    """Both ends, an odd size, and a few more at which every program runs, whole and padded.
+
+    The `earlier` ones stay, as their references are at hand.
+    """
 
     def point(size: int, shift: int = 0) -> Point:
         """Unequal sizes show if one is taken for another."""
@@ -151,7 +156,7 @@ def points_to_check(ranges: Mapping[str, Range], plans: Sequence[Plan]) -> list[
             *(lowest | {name: min(own.low + size, own.high)} for name, own in ranges.items()),
         )
     ]
-    points = [*{str(each): each for each in (lowest, highest, odd)}.values()]
+    points = [*{str(each): each for each in (lowest, highest, odd, *earlier)}.values()]
     uses = [
         {(n, use) for n, plan in enumerate(plans) for use in plan.uses(each)}
         for each in points + candidates

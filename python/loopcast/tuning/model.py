@@ -28,7 +28,7 @@ from loopcast.engine.folder import Folder, Summary
 from loopcast.engine.linking import ModelLinker
 from loopcast.engine.loop import Engine
 from loopcast.engine.parallel import map_in_threads
-from loopcast.engine.ranged import points_to_check
+from loopcast.engine.ranged import Point, points_to_check
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.task import FASTEST, NO_CHOICE
@@ -94,6 +94,7 @@ class _Publisher:
         self._source, self._check, self._build = source, check, build
         self._run, self._folder, self._tasks = run, folder, build.engine.tasks
         self._published: Sequence[object] = ()
+        self._points: list[Point] = []
         self._due = 0.0
 
     def _blame(self) -> str:
@@ -123,7 +124,7 @@ class _Publisher:
             return {"unverified_reason": f"it is too large to interpret whole, though {passed}"}
         run.progress.stage("Checking the model")
         ranges, plans = self._source.ranges, self._build.linker.plans
-        points = points_to_check(ranges, plans) if ranges else []
+        points = self._points = points_to_check(ranges, plans, self._points) if ranges else []
         is_timed = is_timed and bool(run.executor)
         verdict = check.judge(library, run.checker, run.threads, is_timed, points)
         if verdict.unjudged:
