@@ -5,7 +5,7 @@ from tvm import tirx
 
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import SHARES_PACKING
-from loopcast.lowering.prefetching import with_prefetching
+from loopcast.lowering.prefetching import has_dots, with_prefetching
 from loopcast.lowering.prepacking import split_packing
 from loopcast.lowering.strides import with_free_strides
 
@@ -30,7 +30,9 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
     main = with_free_strides(expand_approximations(main))
     if packing := split_packing(main):
         main, name = packing.kernel, packing_symbol(symbol)
-        if SHARES_PACKING in main.attrs:  # With more rows than a piece has, it costs time.
+        if SHARES_PACKING in main.attrs or has_dots(
+            main
+        ):  # With more rows than a piece has, it costs time.
             main = with_prefetching(main, packing.position)
         functions[name] = packing.pack.with_attr("global_symbol", name)
     if symbol != "main":

@@ -9,6 +9,7 @@ from typing import Any
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from loopcast.formats.modules import nodes_of
 from loopcast.lowering.nests import substituted
 
 # A page ahead, for reading, into L2, as data.
@@ -40,6 +41,11 @@ def _prefetch(loop: Any, packed: Any) -> Any:
 
 def _variables(expressions: list[Any]) -> set[Any]:
     return {variable for each in expressions for variable in tirx.analysis.undefined_vars(each)}
+
+
+def has_dots(function: tirx.PrimFunc) -> bool:
+    """Integer dot products are so fast that any tile of them is like one of a few rows."""
+    return any("loopcast.dot" in each.annotations for each in nodes_of(function, s_tir.SBlock))
 
 
 def with_prefetching(function: tirx.PrimFunc, position: int) -> tirx.PrimFunc:

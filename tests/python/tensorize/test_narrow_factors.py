@@ -7,6 +7,7 @@ from tvm import te
 
 from loopcast.graph.quantized import pairs
 from loopcast.lowering.marks import marked
+from loopcast.lowering.module import lowered
 from loopcast.lowering.prepacking import split_packing
 from loopcast.measure.arguments import relative_error
 from loopcast.measure.evidence import disassembly, shows_tile
@@ -49,6 +50,7 @@ def test_bounded_pairs_never_saturate_in_any_mapping(cpu, record, tmp_path):
         assert split_packing(schedule.mod["main"]).position == 1
         scheduled = schedule.mod if runs_here(sketches) else portable(bounded_product(14), schedule)
         assert np.array_equal(run(scheduled, arrays), expected)
+    assert "prefetch" in lowered(draw(sketches, 0)[2].mod).script()
     notes = sketches.transcript(sketch, decisions)["notes"]
     tvm.tirx.build(schedule.mod, x86(cpu)).write_to_file(str(tmp_path / "kernel.o"))
     assert notes["intrinsic"] == record and shows_tile(disassembly(tmp_path / "kernel.o"), notes)
