@@ -128,6 +128,10 @@ class _Importer:
             raise Refusal(str(error)) from error
         except Exception as error:  # Converters take a valid node for granted. TVM raises any kind.
             raise Refusal(_diagnosis(node, schema, operands, self.opsets)) from error
+        if all(map(_is_from_sizes, operands)) and not any(subgraphs(node)):
+            for each in results:
+                if isinstance(each, Value):
+                    each.is_from_sizes = True
         for place, name in enumerate(node.output):
             result = results[place] if place < len(results) else None
             is_missing = result is None and node.op_type not in ("Optional", "Identity", "If")
@@ -187,6 +191,12 @@ class _Importer:
         return dataclasses.replace(self, opsets=opsets, depth=self.depth + 1)._nodes(
             nodes, outputs, scope
         )
+
+
+def _is_from_sizes(operand: Any) -> bool:
+    if not isinstance(operand, Value):
+        return operand is None
+    return operand.is_from_sizes or operand.array is not None or operand.formulas is not None
 
 
 def _looked_up(names: Sequence[str], scope: Scope) -> list[Any]:

@@ -58,6 +58,20 @@ def require_broadcasting(call: Any) -> None:
         broadcast_shape(*shapes)
 
 
+def require_covering(positions: Sequence[Extent], sizes: Sequence[Extent]) -> None:
+    """For positions of this shape, counted from sizes alone, that index axes of these `sizes`.
+
+    transformers reads a mask so, at 0 to past + length. Nothing else says how long the mask is.
+    """
+    indexed, counted = ranges_in(sizes), ranges_in(positions)
+    free = [Size.ranging(name, each) for name, each in indexed.items() if name not in counted]
+    counts = [each for each in positions if ranges_in([each]).keys() - indexed.keys()]
+    for size, count in itertools.product(free, counts):
+        is_pair = len(free) == len(counts) == 1 or bounds_of(size) == bounds_of(count)
+        if is_pair and bounds_of(size - count).low < 0 and Mismatch(size, count).tie:
+            raise Mismatch(size, count)
+
+
 def _require_equal(a: Extent, b: Extent) -> None:
     if a != b:
         raise Mismatch(a, b)

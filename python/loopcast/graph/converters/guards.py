@@ -7,6 +7,7 @@ import numpy as np
 from tvm import relax
 
 from loopcast.graph.assertions import asserting
+from loopcast.graph.converters.broadcasting import require_covering
 from loopcast.graph.converters.node import Node
 from loopcast.graph.converters.values import Value, bound, builder, constant, require, where
 from loopcast.workloads.sizes import Extent, bounds_of, ranges_in
@@ -36,6 +37,8 @@ def _ranged_positions(node: Node, indices: Value, sizes: Sequence[Extent], fault
         smallest = np.array([bounds_of(each).low for each in sizes])
         if ((indices.array >= 0) & (indices.array < smallest)).all():
             return constant(indices.array, "int64")
+    if indices.is_from_sizes and indices.sizes:
+        require_covering(indices.shape, sizes)
     limits = constant(sizes if sizes[1:] else sizes[0], "int64")
     indices = indices.astype("int64")
     found = where(indices < 0, indices + limits, indices)

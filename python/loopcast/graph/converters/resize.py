@@ -10,6 +10,7 @@ from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.movement import distinct_axes
 from loopcast.graph.converters.node import Node, converts, optionals
 from loopcast.graph.converters.values import Value, constant, emit, filled, require, where
+from loopcast.workloads.sizes import Size
 
 _TRANSFORMS = """
 half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_half_pixel_for_nn
@@ -56,14 +57,23 @@ def cubic(distance: Any, a: float) -> tuple[Any, Any]:
 
 
 def _axes(node: Node, x: Value, roi: Any, scales: Any, sizes: Any) -> list[_Axis]:
+    """A size in a range must stay as it is, and its axis is left out."""
+    is_cropped = node.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     numbers = distinct_axes(x, node.get("axes") or [*range(x.rank)])
     old = [x.shape[each] for each in numbers]
     factors = node.numbers("scales", scales)
     new = node.numbers("sizes", sizes)
     require(bool(factors) != bool(new), "it needs either scales or sizes")
     require(len(factors or new) == len(old), "it needs a scale or a size for each axis")
-    require(min(factors or new) > 0 and min(old) > 0, "a scale or a size is not positive")
     policy = node.choice("keep_aspect_ratio_policy", ("stretch", "not_larger", "not_smaller"))
+    for place in reversed(range(len(old))):
+        is_kept = factors[place] == 1 if factors else new[place] == old[place]
+        if isinstance(old[place], Size) and is_kept and policy == "stretch" and not is_cropped:
+            del numbers[place], old[place], (factors or new)[place]
+    if not old:
+        return []
+    old, new = [*map(int, old)], [*map(int, new)]
+    require(min(factors or new) > 0 and min(old) > 0, "a scale or a size is not positive")
     if factors:  # In float32, where 0.7 of 10 is 7.
         new = [int(np.float32(n) * np.float32(f)) for n, f in zip(old, factors, strict=True)]
     else:
@@ -72,7 +82,7 @@ def _axes(node: Node, x: Value, roi: Any, scales: Any, sizes: Any) -> list[_Axis
             factors = [(min if policy == "not_larger" else max)(factors)] * len(old)
             new = [math.floor(n * factors[0] + 0.5) for n in old]
     axes = [*map(_Axis, numbers, old, new, factors)]
-    if node.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+    if is_cropped:
         ends = node.numbers("roi", roi)
         require(len(ends) == 2 * len(axes), "it needs a start and an end for each axis")
         for axis, start, end in zip(axes, ends, ends[len(axes) :], strict=False):

@@ -51,7 +51,8 @@ class Value:
     """A Relax tensor, or an array. Only an array can be empty, or of a type that TVM lacks.
 
     A number or an array beside it in arithmetic takes its type. `formulas` are its elements if
-    those are known, but some only as sizes in a range.
+    those are known, but some only as sizes in a range. `is_from_sizes` if no input's values go into
+    it, as into a vector of positions.
     """
 
     __array_ufunc__ = None  # So that NumPy leaves `array * value` to us.
@@ -59,6 +60,7 @@ class Value:
     def __init__(self, content: Any) -> None:
         self.array: np.ndarray | None = None
         self.formulas: np.ndarray | None = None
+        self.is_from_sizes = False
         if isinstance(content, np.ndarray | np.generic):
             self.array = np.asarray(content)
         else:
