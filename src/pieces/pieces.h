@@ -34,7 +34,7 @@ typedef struct lc_task_group {
   int32_t count;
 } lc_task_group;
 
-enum { LC_DL_TENSOR_POINTER = 7, LC_TENSOR_OBJECT = 70, LC_DL_FLOAT = 2 };
+enum { LC_INTEGER = 1, LC_DL_TENSOR_POINTER = 7, LC_TENSOR_OBJECT = 70, LC_DL_FLOAT = 2 };
 
 typedef int lc_packed_function(void *self, const lc_packed_value *arguments, int32_t count,
                                lc_packed_value *result);
@@ -58,7 +58,7 @@ typedef struct lc_piece_operand {
   int argument;  // Its position in a call of the whole kernel.
   bool is_result;
   bool is_strided;  // The programs follow its strides, so only a padded piece is copied.
-  int rank;         // 0 if the programs get it as it is.
+  int rank;         // 0 for an input that the programs get as it is.
   int axes[LC_PIECE_RANK];
 } lc_piece_operand;
 
@@ -90,6 +90,13 @@ typedef struct lc_size_range {
 // Gives 0, or raises an error and gives -1. What is no tensor of that rank is left to the kernel.
 int lc_require_sizes(const lc_size_range *ranges, int range_count, const lc_packed_value *arguments,
                      int32_t count, lc_raise_function *raise);
+
+// Gives 0 if a scalar parameter holds this size. Else it raises the message, and gives -1.
+int lc_require_parameter(const lc_packed_value *parameter, int64_t size, const char *message,
+                         lc_raise_function *raise);
+
+// -1 if the value is no tensor with that dimension.
+int64_t lc_size_of(const lc_packed_value *value, int dimension);
 
 // NULL if the value is no tensor.
 const lc_dl_tensor *lc_tensor_in(const lc_packed_value *value);

@@ -46,6 +46,19 @@ def _closeness(finding: Finding) -> tuple[float, float]:
     return finding.error / finding.tolerance if finding.tolerance else 0, finding.tolerance
 
 
+def _where(reference: Reference) -> str:
+    sizes = " and ".join(f"{name} is {size}" for name, size in reference.source.point.items())
+    return escaped(f", where {sizes}") if sizes else ""
+
+
+def _runs(reference: Reference, library: Path, executor: Executor, threads: int) -> bool:
+    try:
+        reference.outputs_of({"path": str(library)}, executor, threads)
+    except RunFailure:
+        return False
+    return True
+
+
 class ModelCheck:
     """Runs the reference at once, in a child. Its files go in `folder`."""
 
@@ -99,18 +112,19 @@ class ModelCheck:
                 if wrong := [number for number, each in enumerate(own) if each.fault]:
                     self._wrong_outputs, self._reference = wrong, reference
                     error, tolerance, fault = own[wrong[0]]
-                    sizes = ", ".join(f"{n} is {x}" for n, x in reference.source.point.items())
-                    where = escaped(f", where {sizes}") if sizes else ""
-                    return Verdict(error, tolerance, f"{self._output(wrong[0])} {fault}{where}.")
+                    sentence = f"{self._output(wrong[0])} {fault}{_where(reference)}."
+                    return Verdict(error, tolerance, sentence)
             error, tolerance, _ = max(findings, key=_closeness, default=Finding(0, 0))
             return Verdict(
                 error, tolerance, **self._times(library, executor, threads) if timed else {}
             )
         except RunFailure as failure:
             unjudged = str(failure).partition(UNJUDGED)[2] or None
-            return Verdict(
-                math.inf, 0.0, f"The library does not run: {failure}.", unjudged=unjudged
-            )
+            alone = (e for e in references if not _runs(e, library, executor, threads))
+            failing = next(alone, None) if references[1:] else None
+            self._reference, where = failing or self._first, _where(failing) if failing else ""
+            sentence = f"The library does not run{where}: {failure}."
+            return Verdict(math.inf, 0.0, sentence, unjudged=unjudged)
 
     def first_difference(
         self, compile: Callable[[tvm.IRModule], Path], executor: Executor, threads: int

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 import tvm
+from tvm.target import Target
 
+from loopcast.base.errors import InputError
 from loopcast.base.native import library
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
@@ -27,6 +29,11 @@ Point = dict[str, int]
 # Before any time is known, a piece is taken to cost as much again as so many steps of its axis.
 _OVERHEAD_STEPS = 4
 _SAMPLES = 64
+
+
+def require_cpu(target: Target) -> None:
+    if target.kind.name == "cuda":
+        raise InputError("Ranges of sizes are only for CPUs. For a GPU, give each size.")
 
 
 @functools.lru_cache(1 << 14)

@@ -14,6 +14,7 @@ Declared = list[int | str] | None
 
 _SIZE = r"[0-9]+(?:\s*\.\.\s*[0-9]+)?"
 _UNNAMED = "?"
+_USUAL_RANGES = (("batch", "1..8"), ("past|cache", "0..512"), ("seq|len|token|total", "1..512"))
 
 
 def parse_shapes(texts: Sequence[str]) -> dict[str, list[int | Range]]:
@@ -59,35 +60,37 @@ def _require_fitting(name: str, declared: Declared, shape: Sequence[Any]) -> Non
         )
 
 
-def _proposal(declared: Declared) -> str:
-    """Of an image, only the batch can have a range."""
+def _proposal(declared: Declared, earlier: dict[str, str]) -> str:
+    """By a dimension's name, or else by its place. `earlier` keeps each name to one proposal."""
+    rank = len(declared or ())
 
     def size(axis: int, own: int | str) -> str:
         if not isinstance(own, str):
             return str(own)
-        if axis == 0 and len(declared or ()) > 1:
-            return "1..8"
-        if re.search("past|cache", own, re.IGNORECASE):
-            return "0..512"
-        return "1..512" if axis <= 1 else "SIZE"
+        by_name = (each for words, each in _USUAL_RANGES if re.search(words, own, re.IGNORECASE))
+        # Of an image, only the batch can have a range.
+        by_place = "1..8" if axis == 0 and rank > 1 else "1..512" if axis <= 1 else "SIZE"
+        proposed = next(by_name, "SIZE" if axis and rank > 3 else by_place)
+        return proposed if own == _UNNAMED else earlier.setdefault(own, proposed)
 
     return "x".join(size(*each) for each in enumerate(declared or [_UNNAMED]))
 
 
 def _refusal(free: Mapping[str, Declared]) -> InputError:
-    listed, seen, options = [], {_UNNAMED}, []
+    listed, options = [], []
+    proposed: dict[str, str] = {}
     for name, shape in free.items():
         names = {each for each in shape or [_UNNAMED] if isinstance(each, str)}
         is_formula = any(re.search(r"[+*]", each) for each in names) and len(free) > 1
-        if _UNNAMED in names or not (names <= seen or is_formula):
-            options.append(f"--shape {name}={_proposal(shape)}")
-            seen |= names
+        if _UNNAMED in names or not (names <= proposed.keys() or is_formula):
+            options.append(f"--shape {name}={_proposal(shape, proposed)}")
         listed.append(f"{name} is {_spelled(shape)}")
     more = f"; and {len(listed) - 4} more" if listed[4:] else ""
     name, shape = next(iter(free.items()))
+    options = options or [f"--shape {name}={_proposal(shape, proposed)}"]
     return InputError(
         f"The model has inputs with free dimensions: {'; '.join(listed[:4])}{more}. Give each a "
-        f"size or a range, as in {' '.join(options) or f'--shape {name}={_proposal(shape)}'}."
+        f"size or a range, as in {' '.join(options)}."
     )
 
 

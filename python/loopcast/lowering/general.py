@@ -2,6 +2,10 @@
 
 All blocks work on one row at a time, where they can. The innermost loops are left to LLVM's
 vectorizer, which adds their tails. It may not reorder a sum of floats, so that is done here.
+
+A softmax shows the steps. `_inlined` drops the buffers that need not exist. `_shared_rank` finds
+the leading axes that number its rows, and `_by_rows` puts all blocks inside one loop over those,
+with scratch for one row. `_row_reduction` writes its maximum and its sum.
 """
 
 import collections
@@ -18,7 +22,9 @@ from loopcast.formats.modules import nodes_of
 from loopcast.lowering.approximations import APPROXIMATE, expand_approximations
 from loopcast.lowering.nests import (
     Nests,
+    buffers_of,
     is_number,
+    is_same_extent,
     loads_of,
     looped,
     plain_nests,
@@ -38,17 +44,18 @@ _COMBINERS = (tirx.Add, tirx.Max, tirx.Min)
 _FREE_CALLS = ("if_then_else", "reinterpret", "fabs")
 
 
+def _loads_in(value: Any) -> list[Any]:
+    return nodes_of(value, tvm.ir.TensorLoad)
+
+
 def _is_cheap(value: Any) -> bool:
     calls = (str(getattr(each.op, "name", "")) for each in nodes_of(value, tvm.ir.Call))
     return all(each.endswith(_FREE_CALLS) for each in calls) and not nodes_of(value, tirx.Div)
 
 
 def _depth(block: Any) -> int:
+    """How many real loops it has."""
     return sum(not is_number(each.dom.extent, 1) for each in block.iter_vars)
-
-
-def _with_stores(block: Any, body: Any, init: Any) -> Any:
-    return s_tir.SBlock(block.iter_vars, [], [], block.name_hint, body, init)
 
 
 def _inlined(nests: Nests) -> Nests:
@@ -74,7 +81,7 @@ def _inlined(nests: Nests) -> Nests:
     for block in nests.blocks:
         store = tvm_ffi.structural_map(block.body, (tvm.ir.TensorLoad, expanded))
         init = block.init and tvm_ffi.structural_map(block.init, (tvm.ir.TensorLoad, expanded))
-        buffer, loads = store.buffer, nodes_of(store.value, tvm.ir.TensorLoad)
+        buffer, loads = store.buffer, _loads_in(store.value)
         if (
             buffer in {*nests.scratch}
             and writes[buffer] == 1
@@ -85,11 +92,12 @@ def _inlined(nests: Nests) -> Nests:
         ):
             inline[buffer] = store
         else:
-            blocks.append(_with_stores(block, store, init))
+            blocks.append(s_tir.SBlock(block.iter_vars, [], [], block.name_hint, store, init))
     return Nests(blocks, [each for each in nests.scratch if each not in inline])
 
 
 def _vector_place(axes: list[Any]) -> int:
+    """The position of the last real loop, which LLVM will vectorize."""
     return max((n for n, each in enumerate(axes) if not is_number(each.dom.extent, 1)), default=0)
 
 
@@ -102,7 +110,7 @@ def _shared_rank(nests: Nests) -> int:
             return False
         indices = [block.body.indices, *(x.indices for x in loads_of(block) if x.source in written)]
         extent = axes[place].dom.extent
-        return extent_of(extent) == extent_of(spatial_axes(last)[place].dom.extent) and all(
+        return is_same_extent(extent, spatial_axes(last)[place].dom.extent) and all(
             place < len(each) and (each[place].same_as(axes[place].var) or is_number(extent, 1))
             for each in indices
         )
@@ -141,16 +149,25 @@ def _loop(extent: Any, body: Any, kind: int = tirx.ForKind.SERIAL) -> Any:
     return tirx.For(variable, tirx.const(0, "int64"), extent, kind, body(variable))
 
 
-def _row_reduction(block: Any) -> Any:
-    """For one element of the result, in a vector of partial results."""
-    store, total, (*outer, row) = block.body, block.body.value, reduced_axes(block)
-    start, dtype = getattr(block.init, "value", None), str(total.ty.dtype)
-    is_plain = isinstance(total, _COMBINERS) and isinstance(total.a, tvm.ir.TensorLoad)
-    is_plain = (
-        is_plain and total.a.source.same_as(store.buffer) and isinstance(start, tirx.FloatImm)
+def _has_partial_results(block: Any) -> bool:
+    """Whether it is a sum, a maximum or a minimum of floats, whose start may be counted again."""
+    total, start = block.body.value, getattr(block.init, "value", None)
+    return (
+        isinstance(total, _COMBINERS)
+        and isinstance(total.a, tvm.ir.TensorLoad)
+        and total.a.source.same_as(block.body.buffer)
+        and not any(each.source.same_as(block.body.buffer) for each in _loads_in(total.b))
+        and isinstance(start, tirx.FloatImm)
+        and (start.value == 0 or not isinstance(total, tirx.Add))
     )
-    if not is_plain or (isinstance(total, tirx.Add) and getattr(start, "value", 1) != 0):
+
+
+def _row_reduction(block: Any) -> Any:
+    """For one element of the result, in a vector of partial results and one more for the tail."""
+    store, total, (*outer, row) = block.body, block.body.value, reduced_axes(block)
+    if not _has_partial_results(block):
         return sequence([*filter(None, [block.init]), looped([*outer, row], store)])
+    start, dtype = block.init.value, str(total.ty.dtype)
     parts = tirx.decl_buffer([_PARTIAL_RESULTS + 1], dtype, "parts", scope="local")
     lanes, tail = _PARTIAL_RESULTS, tirx.const(_PARTIAL_RESULTS, "int64")
     vector = functools.partial(_loop, kind=tirx.ForKind.VECTORIZED)
@@ -180,6 +197,7 @@ def _row_reduction(block: Any) -> Any:
 
 
 def _nest(block: Any, shared: int) -> Any:
+    """Its loops inside the `shared` ones. A sum across rows has the vector loop innermost."""
     spatial = spatial_axes(block)[shared:]
     if _reduces_rows(block):
         return looped(spatial, _row_reduction(block))
@@ -261,7 +279,7 @@ def _flat_copy(source: Any, result: Any) -> Any:
 
 def general_program(function: tirx.PrimFunc, threads: int) -> tirx.PrimFunc:
     """What is no row of plain nests, such as a scatter, keeps its own loops."""
-    buffers = [each for each in function.params if isinstance(each.ty, tirx.BufferType)]
+    buffers = buffers_of(function)
     if (nests := plain_nests(function)) is None:
         return expand_approximations(function)
     if len(buffers) == 2 and relax.analysis.has_reshape_pattern(function):

@@ -7,6 +7,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from loopcast.formats.modules import nodes_of
+from loopcast.workloads.sizes import extent_of
 
 
 class Nests(NamedTuple):
@@ -14,6 +15,11 @@ class Nests(NamedTuple):
 
     blocks: list[Any]
     scratch: list[Any]
+
+
+def buffers_of(function: tirx.PrimFunc) -> list[Any]:
+    """Its parameters that are no scalars."""
+    return [each for each in function.params if isinstance(each.ty, tirx.BufferType)]
 
 
 def stores_of(block: Any) -> list[Any]:
@@ -36,8 +42,10 @@ def is_number(expression: Any, value: int) -> bool:
     return isinstance(expression, tirx.IntImm) and expression.value == value
 
 
-def _is_same(a: Any, b: Any) -> bool:
-    return is_number(a, b.value) if isinstance(b, tirx.IntImm) else tvm_ffi.structural_equal(a, b)
+def is_same_extent(a: Any, b: Any) -> bool:
+    """For all sizes, whatever their types."""
+    known = extent_of(a)
+    return tvm_ffi.structural_equal(a, b) if known is None else known == extent_of(b)
 
 
 def _plain_block(statement: Any) -> Any:
@@ -53,7 +61,9 @@ def _plain_block(statement: Any) -> Any:
     block, values = statement.block, [*statement.iter_values]
     domains = [each.dom for each in block.iter_vars]
     is_whole = len(extents) == len({*values}) == len(values) and all(
-        is_number(domain.min, 0) and value in extents and _is_same(extents[value], domain.extent)
+        is_number(domain.min, 0)
+        and value in extents
+        and is_same_extent(extents[value], domain.extent)
         for value, domain in zip(values, domains, strict=True)
     )
     is_unguarded = isinstance(statement.predicate, tirx.IntImm) and statement.predicate.value

@@ -1,9 +1,11 @@
 """The C source that tells src/pieces of a library's kernels and of its ranges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tvm
+from tvm import tirx
 from tvm.support.cc import create_shared
 from tvm.target import Target
 
@@ -11,7 +13,7 @@ from loopcast.base.native import library_path
 from loopcast.lowering.pieces import Operand
 from loopcast.lowering.safety import ENTRY
 from loopcast.targets.cross import compiler_for
-from loopcast.workloads.sizes import Size, bounds_of
+from loopcast.workloads.sizes import Size, bounds_of, named_range
 
 SIZE_CHECK = "loopcast_require_sizes"
 
@@ -60,7 +62,7 @@ def kernel_table(
             each.argument,
             each.is_result,
             bool(each.free_strides),
-            len(each.axes) * any(each.axes),
+            len(each.axes) if each.is_result or any(each.axes) else 0,
             [*each.axes] or [0],
         )
         for each in operands
@@ -102,10 +104,47 @@ def size_check(shapes: Mapping[str, Sequence[Any]]) -> str | None:
     return "\n".join(lines) if ranges else None
 
 
-def kernel_entry(symbol: str) -> str:
-    """Defines a lone kernel's entry, which checks the sizes and then calls `symbol`."""
-    calls = (f"__tvm_ffi_{name}(self, arguments, count, result)" for name in (SIZE_CHECK, symbol))
-    return f"FUNCTION({symbol});\nFUNCTION({ENTRY}) {{ return {' ? -1 : '.join(calls)}; }}"
+def _agreements(function: tirx.PrimFunc, fixed: Mapping[str, int]) -> Iterator[str]:
+    """C that raises an error and is true if a size differs among the arguments that give it.
+
+    The programs cannot tell, as they see no scalar, and only pieces of the tensors.
+    """
+    first: dict[Any, tuple[object, object]] = {}  # A size in C, and in words.
+    for place, each in enumerate(function.params):
+        if isinstance(each.ty, tvm.ir.PrimType) and each.name in fixed:
+            first[each] = fixed[each.name], fixed[each.name]
+        for axis, size in enumerate(getattr(each.ty, "shape", ())):
+            own = f"lc_size_of(&arguments[{place}], {axis})", f"axis {axis} of '{each.name}'"
+            if isinstance(size, tvm.ir.Var) and first.setdefault(size, own) != own:
+                message = _text(f"The size of {own[1]} must equal that of {first[size][1]}.")
+                yield f'({own[0]} != {first[size][0]} && (RAISE("ValueError", {message}), 1))'
+    for place, each in enumerate(function.params):
+        if each in first:
+            name = (named_range(str(each.name)) or [each.name])[0]
+            message = _text(f"'{name}' must equal {first[each][1]}.")
+            yield f"lc_require_parameter(&arguments[{place}], {first[each][0]}, {message}, RAISE)"
+
+
+def kernel_entry(symbol: str, function: tirx.PrimFunc, fixed: Mapping[str, int]) -> str:
+    """Defines a lone kernel's entry, which checks the sizes and then calls `symbol`.
+
+    `fixed` has the sizes that `function` is specialized for.
+    """
+    count = len(function.params)
+    checks = [f"__tvm_ffi_{SIZE_CHECK}(self, arguments, count, result)"]
+    checks += _agreements(function, fixed)
+    lines = [
+        f"FUNCTION({symbol});",
+        f"FUNCTION({ENTRY}) {{",
+        f"  if (count != {count}) {{",
+        f'    RAISE("TypeError", "The kernel takes {count} arguments.");',
+        "    return -1;",
+        "  }",
+        f"  if ({' || '.join(checks)}) return -1;",
+        f"  return __tvm_ffi_{symbol}(self, arguments, count, result);",
+        "}",
+    ]
+    return "\n".join(lines)
 
 
 def compile_tables(definitions: Sequence[str], target: Target, folder: Path) -> Path:

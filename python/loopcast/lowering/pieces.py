@@ -1,13 +1,19 @@
 """Cuts a kernel whose sizes are in ranges into pieces of fixed sizes, which can be tuned.
 
+In out[b, i, j] = sum over k of x[b, i, k] * w[k, j], with b and i in ranges, there are two groups
+of loop axes and dimensions that run together: that of b, and that of i. As b lies just before i in
+every buffer, it is joined to it, and one axis of b * i rows is left. Each size of its pieces gets a
+program: the same definition, with 1 for b and that size for i.
+
 src/pieces/pieces.h describes how they run.
 """
 
 import dataclasses
 import itertools
 import math
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tvm
 import tvm_ffi
@@ -16,6 +22,7 @@ from tvm import s_tir, tirx
 from loopcast.formats.modules import nodes_of
 from loopcast.lowering.nests import (
     Nests,
+    buffers_of,
     is_number,
     loads_of,
     plain_nests,
@@ -58,6 +65,29 @@ class Operand:
     free_strides: int  # So many of its first dimensions have strides that vary with the sizes.
 
 
+class _Dimension(NamedTuple):
+    buffer: Any
+    place: int
+
+
+# The variables of blocks' axes, and the `_Dimension`s that they index.
+Group = set[Any]
+
+
+def _dimensions_in(group: Group) -> set[_Dimension]:
+    return {each for each in group if isinstance(each, _Dimension)}
+
+
+def _lies_before(outer: Group, inner: Group) -> bool:
+    """Just before it, and in all buffers, as a batch does before a length."""
+    following = {_Dimension(buffer, place + 1) for buffer, place in _dimensions_in(outer)}
+    return following == _dimensions_in(inner)
+
+
+def _summed_axes(nests: Nests) -> set[Any]:
+    return {each.var for block in nests.blocks for each in reduced_axes(block)}
+
+
 def _is_ranged(extent: Any) -> bool:
     return not isinstance(extent, tirx.IntImm)
 
@@ -83,11 +113,9 @@ def _is_bare_sum(nests: Nests) -> bool:
     def vanishes(term: Any) -> bool:
         if isinstance(term, tirx.Mul):
             return vanishes(term.a) and vanishes(term.b)
-        return (
-            vanishes(term.value)
-            if isinstance(term, tirx.Cast)
-            else isinstance(term, tvm.ir.TensorLoad)
-        )
+        if isinstance(term, tirx.Cast):
+            return vanishes(term.value)
+        return isinstance(term, tvm.ir.TensorLoad)
 
     block, total = nests.blocks[0], nests.blocks[0].body.value
     return (
@@ -97,16 +125,14 @@ def _is_bare_sum(nests: Nests) -> bool:
         and isinstance(total.a, tvm.ir.TensorLoad)
         and total.a.source.same_as(block.body.buffer)
         and vanishes(total.b)
+        and sum(each.source.same_as(block.body.buffer) for each in loads_of(block)) == 1
         and getattr(getattr(block.init, "value", None), "value", None) == 0
     )
 
 
-def _groups(nests: Nests) -> list[set[Any]] | None:
-    """Blocks' axes and buffers' dimensions, as (buffer, position), that run together.
-
-    None if a ranged size serves for anything else, as in a shifted index or as a value.
-    """
-    groups: list[set[Any]] = []
+def _groups(nests: Nests) -> list[Group] | None:
+    """None if a ranged size serves for anything else, as in a shifted index or as a value."""
+    groups: list[Group] = []
     for block in nests.blocks:
         extents = {each.var: extent_of(each.dom.extent) for each in block.iter_vars}
         ranged = {variable for variable, extent in extents.items() if not isinstance(extent, int)}
@@ -116,7 +142,7 @@ def _groups(nests: Nests) -> list[set[Any]] | None:
                 if _is_ranged(size):
                     if index not in ranged or extents[index] != extent_of(size):
                         return None
-                    pairs.append({index, (buffer, place)})
+                    pairs.append({index, _Dimension(buffer, place)})
         if None in extents.values() or not ranged <= set().union(*pairs):
             return None
         if any(_uses_sizes(each.value, ranged, {*extents}) for each in stores_of(block)):
@@ -144,75 +170,71 @@ def _uses_sizes(value: Any, ranged: set[Any], axes: set[Any]) -> bool:
 class Pieces:
     """Its `axes` are in the order in which they are walked, and its `operands` are the tensors."""
 
-    def __init__(self, function: tirx.PrimFunc, nests: Nests, groups: list[set[Any]]) -> None:
-        self._function, self._nests = function, nests
-        self._buffers = [each for each in function.params if isinstance(each.ty, tirx.BufferType)]
-        summed = {each.var for block in nests.blocks for each in reduced_axes(block)}
+    def __init__(self, function: tirx.PrimFunc, nests: Nests, groups: list[Group]) -> None:
+        self._function, self._nests, self._buffers = function, nests, buffers_of(function)
+        summed = _summed_axes(nests)
         written = {each.body.buffer for each in nests.blocks}
-        places = [(each, i) for each in self._buffers for i in range(len(each.ty.shape))]
+        dimensions = [_Dimension(b, i) for b in self._buffers for i in range(len(b.ty.shape))]
+        # Sums come last. The others are in the order of their first dimensions.
         groups = sorted(
-            groups, key=lambda g: (bool(g & summed), [each not in g for each in places])
+            groups, key=lambda g: (bool(g & summed), [each not in g for each in dimensions])
         )
-        joined = [
-            a
-            for a in groups
-            if not a & summed and any(self._joins(a, b) and not b & summed for b in groups)
-        ]
+        spatial = [each for each in groups if not each & summed]
+        joined = [a for a in spatial if any(_lies_before(a, b) for b in spatial)]
         groups = [each for each in groups if each not in joined]
         self._numbers = {member: JOINED for group in joined for member in group}
         self._numbers |= {member: n for n, group in enumerate(groups, 1) for member in group}
         self.operands = [
-            Operand(place, each in written, self._dimensions(each), self._free_strides(each))
+            Operand(place, each in written, self._numbers_of(each), self._free_strides(each))
             for place, each in enumerate(function.params)
             if each in {*self._buffers}
         ]
         self.axes = [
-            self._axis(number, bool(group & summed), len(groups))
+            self._axis(number, bool(group & summed), len(groups) == 1)
             for number, group in enumerate(groups, 1)
         ]
 
-    @staticmethod
-    def _joins(outer: set[Any], inner: set[Any]) -> bool:
-        """Whether the one lies just before the other in all buffers, as a batch before a length."""
-        own, next_ones = (
-            [each for each in group if isinstance(each, tuple)] for group in (outer, inner)
-        )
-        return {(buffer, place + 1) for buffer, place in own} == {*next_ones}
-
-    def _dimensions(self, buffer: Any) -> tuple[int, ...]:
-        return tuple(self._numbers.get((buffer, i), FIXED) for i in range(len(buffer.ty.shape)))
+    def _numbers_of(self, buffer: Any) -> tuple[int, ...]:
+        """An operand's `axes`."""
+        places = range(len(buffer.ty.shape))
+        return tuple(self._numbers.get(_Dimension(buffer, each), FIXED) for each in places)
 
     def _free_strides(self, buffer: Any) -> int:
-        numbers = self._dimensions(buffer)
+        """A piece is contiguous if all is 1 before the last dimension that is cut."""
+        numbers = self._numbers_of(buffer)
         last = max((place for place, each in enumerate(numbers) if each > FIXED), default=0)
         before = zip(numbers[:last], buffer.ty.shape, strict=False)
-        return last * any(each != JOINED and not is_number(size, 1) for each, size in before)
+        is_contiguous = all(each == JOINED or is_number(size, 1) for each, size in before)
+        return 0 if is_contiguous else last
 
     def _extent(self, number: int) -> Any:
-        buffer, numbers = next(
-            (b, n) for b in self._buffers if number in (n := self._dimensions(b))
-        )
+        """With the dimensions that are joined to it."""
+        buffer = next(each for each in self._buffers if number in self._numbers_of(each))
+        numbers = self._numbers_of(buffer)
         first = last = numbers.index(number)
         while first and numbers[first - 1] == JOINED:
             first -= 1
         return math.prod(map(extent_of, buffer.ty.shape[first : last + 1]))
 
-    def _axis(self, number: int, is_summed: bool, count: int) -> Axis:
+    def _ladder(self, number: int, is_summed: bool, is_only_axis: bool) -> tuple[int, ...]:
+        """The sizes that an axis of its kind may need."""
         result = next(each for each in self.operands if each.is_result)
         if is_summed or (result.axes[-1] == number and len(result.axes) > 1):
-            sizes: tuple[int, ...] = _LANES
-        else:
+            return _LANES
+        if is_only_axis:
             # One step along a convolution's batch already has all the rows of an image.
             shape = [*self._function.params[result.argument].ty.shape][:-1]
-            rows = math.prod(n.value for n in shape if not _is_ranged(n)) if count == 1 else 1
-            sizes = _ROWS if count == 1 else _ROWS_AMONG_AXES
-            sizes = sizes[: 1 + sum(each * rows < _ROWS[-1] for each in sizes[:-1])]
-            if count > 1 and all(
-                number in each.axes for each in self.operands if len(each.axes) > 1
-            ):
-                sizes = sizes[:1]  # Its steps share nothing, as those of attention's batch.
-        high = bounds_of(extent := self._extent(number)).high
-        return Axis(extent, sizes[: 1 + sum(2 * each < high for each in sizes[:-1])], is_summed)
+            rows = math.prod(each.value for each in shape if not _is_ranged(each))
+            return _ROWS[: 1 + sum(each * rows < _ROWS[-1] for each in _ROWS[:-1])]
+        if all(number in each.axes for each in self.operands if len(each.axes) > 1):
+            return (1,)  # Its steps share nothing, as those of attention's batch.
+        return _ROWS_AMONG_AXES
+
+    def _axis(self, number: int, is_summed: bool, is_only_axis: bool) -> Axis:
+        """A size is left out if two pieces of the one before it cover the range."""
+        sizes, extent = self._ladder(number, is_summed, is_only_axis), self._extent(number)
+        count = 1 + sum(2 * each < bounds_of(extent).high for each in sizes[:-1])
+        return Axis(extent, sizes[:count], is_summed)
 
     @property
     def choices(self) -> list[tuple[int, ...]]:
@@ -236,7 +258,7 @@ class Pieces:
             return tirx.const(size, str(extent.ty.dtype)) if number else extent
 
         def declared(buffer: Any) -> Any:
-            shape = [fixed((buffer, place), size) for place, size in enumerate(buffer.ty.shape)]
+            shape = [fixed(_Dimension(buffer, i), size) for i, size in enumerate(buffer.ty.shape)]
             return tirx.decl_buffer(shape, buffer.ty.dtype, buffer.name)
 
         def nest(block: Any) -> Any:
@@ -280,37 +302,42 @@ def has_ranges(function: tirx.PrimFunc) -> bool:
     return any(isinstance(extent_of(each), Size) for each in sizes)
 
 
+def _writes_each_buffer_anew(nests: Nests) -> bool:
+    """Whether each block fills its whole buffer, and reads none before that is written."""
+    written = [each.body.buffer for each in nests.blocks]
+    for place, block in enumerate(nests.blocks):
+        # A sum may read its own buffer, which its start has written.
+        unwritten = {*written} - {*written[: place + (block.init is not None)]}
+        if any(each.source in unwritten for each in loads_of(block)):
+            return False
+        extents = Counter(extent_of(each.dom.extent) for each in spatial_axes(block))
+        if extents != Counter(map(extent_of, block.body.buffer.ty.shape)):
+            return False
+    return True
+
+
+def _can_cut(group: Group, nests: Nests, results: set[Any]) -> bool:
+    if any(sum(each.var in group for each in block.iter_vars) > 1 for block in nests.blocks):
+        return False  # Two axes of one block are one, as in x + x.T.
+    if group & _summed_axes(nests):
+        return _is_bare_sum(nests)
+    return results <= {each.buffer for each in _dimensions_in(group)}
+
+
 def cut_into_pieces(function: tirx.PrimFunc) -> Pieces | None:
     """None unless each piece of the results comes from the same piece of the inputs."""
     if (nests := plain_nests(function)) is None or not (groups := _groups(nests)):
         return None
-    buffers = [each for each in function.params if isinstance(each.ty, tirx.BufferType)]
-    written = [each.body.buffer for each in nests.blocks]
-    results = {*buffers} & {*written}
-    summed = {each.var for block in nests.blocks for each in reduced_axes(block)}
-    for place, block in enumerate(nests.blocks):
-        made = {*written[: place + (block.init is not None)]}
-        if any(each.source in {*written} - made for each in loads_of(block)):
-            return None  # It updates a buffer in place.
-        extents = [extent_of(each.dom.extent) for each in spatial_axes(block)]
-        if sorted(map(str, extents)) != sorted(str(extent_of(n)) for n in written[place].ty.shape):
-            return None
-    for group in groups:
-        owners = {each[0] for each in group if isinstance(each, tuple)}
-        if not (_is_bare_sum(nests) if group & summed else results <= owners):
-            return None
-        if any(
-            len(
-                [m for m in group if not isinstance(m, tuple) and m in {a.var for a in b.iter_vars}]
-            )
-            > 1
-            for b in nests.blocks
-        ):
-            return None  # Two axes of one block are one, as in x + x.T.
-    is_small = len(buffers) <= _MOST_OPERANDS and all(
-        len(b.ty.shape) <= _MOST_RANK for b in buffers
+    buffers = buffers_of(function)
+    results = {*buffers} & {each.body.buffer for each in nests.blocks}
+    fits_table = (
+        len(buffers) <= _MOST_OPERANDS
+        and all(len(each.ty.shape) <= _MOST_RANK and not each.ty.strides for each in buffers)
+        and all(each.ty.shape for each in results)
     )
-    if not (results and is_small) or any(each.ty.strides for each in buffers):
+    if not (results and fits_table and _writes_each_buffer_anew(nests)):
+        return None
+    if not all(_can_cut(each, nests, results) for each in groups):
         return None
     pieces = Pieces(function, nests, groups)
     return pieces if len(pieces.axes) <= _MOST_AXES else None

@@ -12,13 +12,12 @@ FREE_STRIDES = "loopcast.free_strides"
 
 
 def _strided(buffer: Any, count: int) -> Any:
-    shape = [*buffer.ty.shape]
-    strides = [
-        tirx.Var("stride", size.ty.dtype)
-        if place < count
-        else tirx.const(math.prod(each.value for each in shape[place + 1 :]), str(size.ty.dtype))
-        for place, size in enumerate(shape)
-    ]
+    """TVM cannot bind strides unless they and all sizes have one type."""
+    dtype = max(str(each.ty.dtype) for each in buffer.ty.shape)
+    sizes = [each.value for each in buffer.ty.shape]
+    shape = [tirx.const(each, dtype) for each in sizes]
+    strides = [tirx.Var("stride", dtype) for _ in range(count)]
+    strides += [tirx.const(math.prod(sizes[n + 1 :]), dtype) for n in range(count, len(sizes))]
     return tirx.decl_buffer(shape, buffer.ty.dtype, buffer.name, strides=strides, layout=None)
 
 

@@ -220,8 +220,6 @@ def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelChe
 
 
 def tune_model(source: Source, run: Run, folder: Folder, reuse: Path | None) -> Summary:
-    if source.ranges and not run.threads:
-        raise InputError("Ranges of sizes are only for CPUs. For a GPU, give each size.")
     earlier = folder.earlier or {}
     folder.begin(
         (earlier.get("input_digest"), earlier.get("shapes")) == (source.digest, _shapes(source))

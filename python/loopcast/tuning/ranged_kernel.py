@@ -16,7 +16,7 @@ from loopcast.engine.folder import Folder, Summary
 from loopcast.engine.loop import Engine
 from loopcast.engine.original import Original
 from loopcast.engine.parallel import map_in_threads
-from loopcast.engine.ranged import Plan, Point, piece_demands, plan_of, points_to_check
+from loopcast.engine.ranged import Plan, Point, piece_demands, plan_of, points_to_check, require_cpu
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.verify import Untunable
@@ -31,7 +31,7 @@ from loopcast.measure.builder import build_all
 from loopcast.measure.timing import Kernel
 from loopcast.workloads.signature import describe_arguments
 from loopcast.workloads.sizes import Range, extent_of
-from loopcast.workloads.values import bind_values, with_ranges
+from loopcast.workloads.values import bind_values, fixed_sizes, with_ranges
 from loopcast.workloads.workload import Workload
 
 _WHOLE = "whole_kernel"
@@ -72,7 +72,7 @@ class _Publisher:
             for each in self._function.params
         }
         if not (check := size_check(shapes)):
-            raise InputError("A range is for a size that is a dimension of one of its buffers.")
+            raise InputError("A size in a range must be a whole dimension of one of its buffers.")
         tables, run = [check], self._run
         if plan:
             kernels = [each.kernel for each in plan.programs]
@@ -86,8 +86,10 @@ class _Publisher:
         else:
             objects = [self._general_object()]
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
-        entry = compile_tables([*tables, kernel_entry(_WHOLE)], run.target, folder)
-        return link_guarded([entry, *objects], run.target, folder)
+        fixed = fixed_sizes(self._workload.module, self._values)
+        tables.append(kernel_entry(_WHOLE, self._function, fixed))
+        objects.append(compile_tables(tables, run.target, folder))
+        return link_guarded(objects, run.target, folder)
 
     def _check_at(self, point: Point, library: Path) -> Summary:
         name, executor = self._workload.name, self._run.checker
@@ -159,8 +161,7 @@ def tune_ranged_kernel(
     workload: Workload, run: Run, folder: Folder, values: Mapping[str, Any]
 ) -> Summary:
     """Of the `values`, some are ranges."""
-    if not run.threads:
-        raise InputError("Ranges of sizes are only for CPUs. For a GPU, give each size.")
+    require_cpu(run.target)  # The ranges may be those of the folder's earlier run.
     folder.begin((folder.earlier or {}).get("input_digest") == workload.digest)
     with contextlib.ExitStack() as stack:
         publisher = _Publisher(workload, values, run, folder, stack)

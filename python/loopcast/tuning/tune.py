@@ -17,6 +17,7 @@ from loopcast.database.storage import RECORDS, WORKLOADS
 from loopcast.engine.budget import Budget
 from loopcast.engine.bundled import take_results_in
 from loopcast.engine.folder import RESULT_FILES, output_folder
+from loopcast.engine.ranged import require_cpu
 from loopcast.engine.run import TABLE, Errand, Run
 from loopcast.explaining.explain import explain
 from loopcast.graph.onnx_shapes import Shapes
@@ -30,6 +31,8 @@ from loopcast.targets.cross import compiler_for
 from loopcast.targets.devices import Device
 from loopcast.tuning.kernel import tune_kernel
 from loopcast.tuning.model import tune_model
+from loopcast.workloads.sizes import Range
+from loopcast.workloads.values import read_ranges
 from loopcast.workloads.workload import Workload, load_workload
 
 
@@ -44,6 +47,12 @@ def _purpose(source: Any, machine: Machine, values: Any, libm: bool) -> dict[str
         "target": str(machine.targets[0]),
         "libm": libm,
     }
+
+
+def _has_ranges(source: Any, values: Mapping[str, Any]) -> bool:
+    if isinstance(source, Workload):
+        return any(isinstance(each, Range) for each in read_ranges(values).values())
+    return bool(source.ranges)
 
 
 def _open_errand(
@@ -117,6 +126,8 @@ def tune(
             machine = machine.measured_on(errand.results.hardware)
         else:
             machine = find_machine(target, device, [threads], rpc, rpc_key)
+        if _has_ranges(source, values or {}):
+            require_cpu(machine.targets[0])
         compiler_for(machine.targets[0])  # Its absence is not the fault of any kernel.
         network = Network.for_target(machine.targets[0], weights)
         settings = Settings(network, machine.device, mappings=Breadth.PRUNED if tensorize else None)

@@ -189,7 +189,7 @@ class Size:
             "*".join([*[str(factor)] * (factor != 1 or not m), *(n.rpartition("=")[0] for n in m)])
             for m, factor in self.terms.items()
         )
-        return " + ".join(terms).replace("+ -", "- ")
+        return " + ".join(re.sub(r"^-1\*", "-", each) for each in terms).replace("+ -", "- ")
 
 
 Extent = int | Size
@@ -231,7 +231,7 @@ def least(a: Extent, b: Extent) -> Extent:
 
 
 def greatest(a: Extent, b: Extent) -> Extent:
-    return -least(-a, -b)
+    return a if bounds_of(a - b).low >= 0 else b if b >= a else a
 
 
 def at(size: Any, sizes: Mapping[str, Extent]) -> Any:
@@ -255,6 +255,8 @@ def evaluated(formula: str, sizes: Mapping[str, Extent]) -> Extent | None:
     def value(node: ast.expr) -> Any:
         if isinstance(node, ast.BinOp):
             return _SIGNS[type(node.op)](value(node.left), value(node.right))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            return -value(node.operand)
         if isinstance(node, ast.Constant) and type(node.value) is int:
             return node.value
         return sizes[ast.unparse(node)]

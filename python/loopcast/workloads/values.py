@@ -130,18 +130,39 @@ def read_ranges(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _dimensions(function: tirx.PrimFunc) -> set[Any]:
+    """The variables in its buffers' shapes."""
+    shapes = (each.ty.shape for each in function.params if _is_buffer(each))
+    return {v for shape in shapes for size in shape for v in tirx.analysis.undefined_vars(size)}
+
+
+def fixed_sizes(module: tvm.IRModule, values: Mapping[str, Any]) -> dict[str, int]:
+    """Of the `values`, those that are no ranges, and are sizes or strides of buffers."""
+    ends = {name: each.high for name, each in values.items() if isinstance(each, Range)}
+    binding = bind_values(module, {**values, **ends})
+    scalars = {*binding.function.params} - _dimensions(binding.function)
+    sizes = {str(k.name): v.value for k, v in binding.constants.items() if k not in scalars}
+    return {name: size for name, size in sizes.items() if name not in ends}
+
+
 def with_ranges(module: tvm.IRModule, values: Mapping[str, Any]) -> tirx.PrimFunc:
     """With its fixed sizes put in, and the others' ranges marked. Its parameters all stay."""
     ranges = {name: each for name, each in values.items() if isinstance(each, Range)}
-    binding = bind_values(module, {**values, **{name: each.high for name, each in ranges.items()}})
-    parameters = {*binding.function.params}
+    function = module["main"]
+    variables = unknowns(function)
+    for name in ranges:
+        if name in variables and variables[name] not in _dimensions(function):
+            raise InputError(f"'{name}' is no dimension of a buffer, so it cannot have a range.")
     fixed = {
-        k: v for k, v in binding.constants.items() if k not in parameters and k.name not in ranges
+        variables[name]: tirx.const(size, str(variables[name].ty.dtype))
+        for name, size in fixed_sizes(module, values).items()
     }
-    function = _specialized(binding.function, fixed)
+    special = _specialized(function, fixed)
+    kept = iter(special.params)
+    parameters = [each if each in fixed else next(kept) for each in function.params]
     renamed = {
-        variable: ranged_variable(name, ranges[name], str(variable.ty.dtype))
-        for name, variable in unknowns(function).items()
-        if name in ranges
+        variables[name]: ranged_variable(name, limits, str(variables[name].ty.dtype))
+        for name, limits in ranges.items()
     }
-    return tvm_ffi.structural_map(function, (tirx.Var, lambda each: renamed.get(each, each)))
+    whole = tirx.PrimFunc(parameters, special.body, attrs=special.attrs)
+    return tvm_ffi.structural_map(whole, (tirx.Var, lambda each: renamed.get(each, each)))

@@ -147,7 +147,20 @@ static void test_a_size_outside_its_range_is_named(void) {
   free(own.described.data);
 }
 
+static void test_a_parameter_must_hold_its_size(void) {
+  lc_random random = {3};
+  tensor own;
+  const lc_packed_value argument = make(&own, 9, 2, &random);
+  const lc_packed_value zero = {LC_INTEGER, 0, NULL};
+  CHECK(lc_size_of(&argument, 1) == 9 && lc_size_of(&zero, 0) == -1);
+  CHECK(lc_require_parameter(&zero, 0, "no", note) == 0);
+  CHECK(lc_require_parameter(&argument, 0, "no", note) == -1);
+  CHECK(lc_require_parameter(&zero, 9, "rows", note) == -1 && !strcmp(raised, "ValueError: rows"));
+  free(own.described.data);
+}
+
 int main(void) {
+  test_a_parameter_must_hold_its_size();
   test_a_cover_is_the_cheapest_and_pads_only_its_last_piece();
   test_pieces_of_a_product_add_up_to_the_whole();
   test_a_size_outside_its_range_is_named();

@@ -1,16 +1,21 @@
 import json
+import re
 
 import numpy as np
 import onnxruntime
 import pytest
 import random_ranges
+import tvm
 from onnx import TensorProto
+from onnx_runs import link
+from tvm import te, tirx
 from tvm.script import tirx as T
 
 import loopcast
 from loopcast.engine import linking
 from loopcast.graph.onnx_file import OnnxFile
 from loopcast.graph.onnx_shapes import parse_shapes
+from loopcast.lowering.general import general_program
 from loopcast.lowering.pieces import cut_into_pieces
 from loopcast.measure.evidence import disassembly
 from loopcast.workloads.sizes import Range
@@ -106,7 +111,7 @@ def test_a_program_that_is_wrong_only_for_some_sizes_is_caught(tmp_path, monkeyp
 
     monkeypatch.setattr(linking, "kernel_table", damaged)
     options = {"shapes": {"x": [(1, 2), (1, 4), 8]}, "inputs": {"x": floats(1, 1, 8)}}
-    with pytest.raises(loopcast.VerificationError):
+    with pytest.raises(loopcast.VerificationError, match="where batch is 2 and rows is 4"):
         loopcast.tune(
             graph.save(tmp_path / "m.onnx", product),
             out=tmp_path / "out",
@@ -167,6 +172,118 @@ def test_a_kernel_that_cannot_be_cut_gets_a_general_program(tmp_path):
     summary = loopcast.tune(module, out=tmp_path, values={"n": (0, 30)}, threads=2, quiet=True)
     assert summary["verified"] and summary["general_kernels"] == 1
     np.testing.assert_array_equal(loopcast.load(tmp_path)(x := floats(19, 19)), x[:, ::-1] + x.T)
+
+
+def test_pieces_of_a_sum_add_up_in_a_result_of_fixed_sizes(tmp_path):
+    """Its sizes are also parameters, and of two types."""
+    depth, columns = tirx.Var("depth", "int64"), tirx.Var("columns", "int32")
+    a, b = te.placeholder((4, depth), name="a"), te.placeholder((depth, columns), name="b")
+    k = te.reduce_axis((0, depth))
+    product = te.compute((4, columns), lambda i, j: te.sum(a[i, k] * b[k, j], k))
+    module = module_of(te.create_prim_func([a, b, product, depth, columns]))
+    values = {"depth": (0, 32), "columns": 16}
+    summary = loopcast.tune(module, out=tmp_path, values=values, trials=0, threads=1, quiet=True)
+    assert summary["general_kernels"] == 0
+    x, y, kernel = floats(4, 27), floats(27, 16), tvm.runtime.load_module(tmp_path / "module.so")
+    tensors = [*map(tvm.runtime.tensor, (x, y, floats(4, 16)))]
+    kernel["main"](*tensors, 27, 16)
+    np.testing.assert_allclose(tensors[2].numpy(), x @ y, atol=1e-4)
+    for sizes, message in [
+        ((26, 16), "'depth' must equal axis 1 of 'a'"),
+        ((27, 8), "'columns' must equal 16"),
+        ((27,), "takes 5 arguments"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            kernel["main"](*tensors, *sizes)
+    with pytest.raises(ValueError, match="axis 0 of 'b' must equal that of axis 1 of 'a'"):
+        kernel["main"](tensors[0], tvm.runtime.tensor(y[1:]), tensors[2], 27, 16)
+
+
+def test_a_sum_to_a_single_number_is_not_cut():
+    x = te.placeholder((size := tirx.Var("n", "int32"),))
+    k = te.reduce_axis((0, size))
+    module = module_of(te.create_prim_func([x, te.compute((), lambda: te.sum(x[k], k))]))
+    assert cut_into_pieces(with_ranges(module, {"n": Range(1, 30)})) is None
+
+
+def test_a_general_program_keeps_loops_of_different_lengths_apart():
+    sizes = [tirx.Var(name, "int32") for name in "mk"]
+    results = [te.compute((each, 4), lambda i, j: tirx.const(1, "float32")) for each in sizes]
+    program = general_program(module_of(te.create_prim_func(results))["main"], 1)
+    tensors = [tvm.runtime.tensor(np.zeros((rows, 4), "float32")) for rows in (6, 2)]
+    tvm.compile(program, "llvm")(*tensors)
+    assert all(each.numpy().all() for each in tensors)
+
+
+def test_only_a_dimension_takes_a_range():
+    x, gain = te.placeholder((tirx.Var("n", "int32"),)), tirx.Var("gain", "float32")
+    module = module_of(te.create_prim_func([x, te.compute(x.shape, lambda i: x[i] * gain), gain]))
+    with pytest.raises(loopcast.InputError, match="'gain' is no dimension"):
+        with_ranges(module, {"n": Range(1, 30), "gain": Range(1, 3)})
+
+
+def test_a_gpu_is_refused_before_it_is_looked_for(tmp_path):
+    options = {"values": {"rows": (1, 9)}, "target": "nvidia/nvidia-a100", "quiet": True}
+    with pytest.raises(loopcast.InputError, match="only for CPUs"):
+        loopcast.tune(CASES / "symbolic_dim.py", out=tmp_path, **options)
+
+
+def length_of(graph, tensor):
+    return graph("Gather", graph("Shape", tensor), graph.constant(1, "int64"))
+
+
+@pytest.mark.parametrize("by_values", [False, True])
+def test_a_mask_is_as_long_as_the_positions_that_read_it(tmp_path, by_values):
+    graph = Graph()
+    parts = [graph.input(name, [1, name], TensorProto.INT64) for name in ("new", "old")]
+    mask, both = graph.input("mask", [1, "total"]), graph("Concat", *parts, axis=1)
+    zero, one = (graph.constant(each, "int64") for each in (0, 1))
+    places = both if by_values else graph("Range", zero, length_of(graph, both), one)
+    path = graph.save(tmp_path / "m.onnx", graph("Gather", mask, places, axis=1))
+    file = OnnxFile(path, {"new": [1, (1, 9)], "old": [1, (0, 9)], "mask": [1, (1, 18)]})
+    assert str(file.shapes["mask"][1]) == ("total" if by_values else "new + old")
+
+
+def padded_to_nine(graph, x):
+    missing = graph("Sub", graph.constant([9], "int64"), length_of(graph, x))
+    return graph(
+        "Pad",
+        x,
+        graph(
+            "Concat",
+            graph.constant([0] * 4, "int64"),
+            missing,
+            graph.constant([0], "int64"),
+            axis=0,
+        ),
+    )
+
+
+@pytest.mark.parametrize(
+    ("low", "result"),
+    [
+        (1, lambda graph, x: graph("Resize", x, "", graph.constant([1, 1, 2]))),
+        (1, lambda graph, x: graph("ArgMax", x, axis=1, select_last_index=1)),
+        (0, lambda graph, x: graph("ReduceMax", x, axes=[1])),
+        (0, padded_to_nine),
+    ],
+)
+def test_operators_hold_at_both_ends_of_a_range(tmp_path, low, result):
+    graph = Graph()
+    path = graph.save(tmp_path / "m.onnx", result(graph, graph.input("x", [2, "n", 4])))
+    library, session = link(path, {}, {"x": [2, (low, 9), 4]}), onnxruntime.InferenceSession(path)
+    for x in (floats(2, size, 4) for size in (low, 9)):
+        np.testing.assert_array_equal(*run_library(library, x), *session.run(None, {"x": x}))
+
+
+def test_the_proposed_ranges_can_be_pasted(tmp_path):
+    graph = Graph()
+    x, mask = graph.input("x", ["steps", "n", 4]), graph.input("mask", ["n", 1, "steps", "total"])
+    path = graph.save(tmp_path / "m.onnx", graph("Relu", x), graph("Relu", mask))
+    with pytest.raises(loopcast.InputError) as refusal:
+        OnnxFile(path, {})
+    options = re.findall(r"--shape (\S+)", str(refusal.value).rstrip("."))
+    assert [*OnnxFile(path, parse_shapes(options)).ranges] == ["steps", "n", "total"]
 
 
 @pytest.mark.parametrize("seed", [0, 1, 7, 10, 13, 14])

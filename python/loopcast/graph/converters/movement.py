@@ -244,13 +244,15 @@ def _pad(
     chosen = distinct_axes(x, node.numbers("axes", axes)) if axes else [*range(x.rank)]
     amounts = node.numbers("pads", pads)
     require(len(amounts) == 2 * len(chosen), "it needs two pads for each axis")
-    before, after = [0] * x.rank, [0] * x.rank
+    before: list[Any] = [0] * x.rank
+    after = [*before]
     for axis, low, high in zip(chosen, amounts, amounts[len(chosen) :], strict=False):
-        start, stop = max(-low, 0), x.shape[axis] - max(-high, 0)
+        start, stop = greatest(-low, 0), x.shape[axis] - greatest(-high, 0)
         if start > stop:  # Only padding is left.
             start, stop, low, high = 0, 0, 0, x.shape[axis] + low + high
             require(high >= 0, "it crops more than there is")
-        x, before[axis], after[axis] = x.slice(axis, start, stop), max(low, 0), max(high, 0)
+        x = x.slice(axis, start, stop)
+        before[axis], after[axis] = greatest(low, 0), greatest(high, 0)
     if mode == "constant" or not any(before + after):
         fill = fill if fill and fill.size else constant(node.get("value", 0), x.dtype)
         return padded(x, before, after, fill.reshape())

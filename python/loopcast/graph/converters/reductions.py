@@ -17,6 +17,7 @@ from loopcast.graph.converters.values import (
     unless_empty,
     where,
 )
+from loopcast.workloads.sizes import bounds_of
 
 _KINDS = "Sum Mean Prod Max Min L1 L2 SumSquare LogSum LogSumExp"
 _OF_NOTHING = {"prod": 1, "max": -np.inf, "min": np.inf, "mean": np.nan}
@@ -36,7 +37,11 @@ def _reduce(how: str, x: Value, axes: list[int], keeps: bool) -> Value:
     if not x.is_float and not math.isfinite(value):
         value = {"max": np.iinfo(x.dtype).min, "min": np.iinfo(x.dtype).max}.get(how, 0)
     if not x.is_empty:
-        return unless_empty(emit(how, x, axes, keeps), x, axes, value)
+        result = unless_empty(emit(how, x, axes, keeps), x, axes, value)
+        count = math.prod(x.shape[each] for each in axes) if x.is_ranged else 1
+        if how in ("max", "min") and not bounds_of(count).low:
+            return where(constant(count, "int64").equals(0), value, result)
+        return result
     shape = [1 if a in axes else n for a, n in enumerate(x.shape) if keeps or a not in axes]
     return filled(shape, value, x.dtype)
 
@@ -79,7 +84,7 @@ def _arg_extreme(node: Node, x: Value) -> Value:
     is_last = node.get("select_last_index")
     x = emit("flip", x, axis) if is_last else x
     found = emit(node.operator.lower(), x, axis, bool(node["keepdims"]))
-    return size - 1 - found if is_last else found
+    return constant(size - 1, found.dtype) - found if is_last else found
 
 
 @converts("TopK")
