@@ -163,7 +163,7 @@ class _Simplifier(relax.PyExprMutator):
         order = [each for each in range(len(shape)) if each not in axes] + axes
         sizes = [shape[each] for each in order]
         rows = relax.op.permute_dims(call.args[0], order)
-        width = math.prod(sizes[-len(axes) :])
+        width = expr_of(math.prod(sizes[-len(axes) :]))
         rows = relax.op.reshape(rows, [*map(expr_of, sizes[: -len(axes)]), width])
         factors = (relax.op.reshape(each, [width]) for each in call.args[1:])
         options = call.attrs.epsilon, call.attrs.center, call.attrs.scale

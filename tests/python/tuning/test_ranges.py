@@ -306,3 +306,11 @@ def test_an_operator_that_needs_a_fixed_size_says_so(tmp_path):
     file = OnnxFile(graph.save(tmp_path / "m.onnx", result), {"x": [1, 2, (8, 64)]})
     with pytest.raises(loopcast.InputError, match=r"Conv.*needs a fixed size.*time=8\.\.64"):
         file.import_module()
+
+
+def test_a_size_that_broadcasts_only_in_a_part_of_its_range_is_refused(tmp_path):
+    graph = Graph()
+    result = graph("LayerNormalization", graph.weight(2, 4), graph.input("x", ["n", 4]), axis=0)
+    file = OnnxFile(graph.save(tmp_path / "m.onnx", result, opset=17), {"x": [(1, 2), 4]})
+    with pytest.raises(loopcast.InputError, match="sizes n and 2 must be equal"):
+        file.import_module()

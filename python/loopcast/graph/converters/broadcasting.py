@@ -51,6 +51,9 @@ def require_broadcasting(call: Any) -> None:
         for axis, (first, *others) in enumerate(zip(*shapes, strict=True)):
             for other in others if axis != call.attrs.axis % call.ty.ndim else ():
                 _require_equal(first, other)
+    elif operator == "broadcast_to":
+        for own, wanted in zip(shapes[0][::-1], (sizes_of(call) or [])[::-1], strict=False):
+            _require_equal(wanted if own == 1 else own, wanted)
     elif operator == "matmul":
         _require_equal(shapes[0][-1], shapes[1][-2:][0])
         broadcast_shape(*(each[:-2] for each in shapes))
