@@ -20,6 +20,8 @@ test: test-c test-python
 # The folder in build, and CMake's options.
 build_c = $(BIN)/cmake -S . -B build/$(1) -DLOOPCAST_WERROR=ON $(2) && \
   $(BIN)/cmake --build build/$(1) --parallel $(JOBS)
+# For builds that never run.
+UNOPTIMIZED := -DCMAKE_C_FLAGS_RELEASE=-DNDEBUG
 CTEST := $(BIN)/ctest --output-on-failure --parallel $(JOBS) --test-dir
 
 release: .venv/tools
@@ -35,7 +37,8 @@ test-threads: .venv/tools
 	$(call build_c,thread,-DLOOPCAST_SANITIZE=thread -DLOOPCAST_PLAIN=ON)
 	setarch -R $(CTEST) build/thread -L threads
 
-test-install: test-c
+# Downloads TVM again, into an environment of its own.
+test-install: release
 	tests/install/run
 
 # Downloads its models from Hugging Face.
@@ -44,7 +47,7 @@ test-models: .venv/installed .venv/tools
 
 # Needs gcc-aarch64-linux-gnu.
 aarch64: .venv/tools
-	$(call build_c,aarch64,-DLOOPCAST_TESTS=OFF --toolchain $(abspath cmake/aarch64.cmake))
+	$(call build_c,aarch64,$(UNOPTIMIZED) -DLOOPCAST_TESTS=OFF --toolchain $(abspath cmake/aarch64.cmake))
 
 # Needs clang with its runtime libraries. What a fuzzer finds is saved in build/fuzz.
 fuzz: .venv/tools
@@ -64,7 +67,7 @@ lint: .venv/installed .venv/tools
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/cmake -S . -B build/lint -DLOOPCAST_WERROR=ON -DLOOPCAST_TVM=ON \
+	$(BIN)/cmake -S . -B build/lint $(UNOPTIMIZED) -DLOOPCAST_WERROR=ON -DLOOPCAST_TVM=ON \
 	  -DPython_EXECUTABLE=$(abspath $(BIN)/python) -Dtvm_ffi_ROOT="$$($(BIN)/tvm-ffi-config --cmakedir)"
 	$(BIN)/cmake --build build/lint --target loopcast_tvm --parallel $(JOBS)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet

@@ -72,10 +72,10 @@ def text_model(path):
     return graph.save(path, graph("Softmax", graph("Mul", y, kept), axis=-1), x)
 
 
-def product_model(path, seed=0, name="x"):
+def product_model(path, seed=0, name="x", width=64):
     graph = Graph(seed)
-    x = graph("MatMul", graph.input(name, [24, 64]), graph.weight(64, 64))
-    x = graph("MatMul", graph("Relu", x), graph.weight(64, 64))
+    x = graph("MatMul", graph.input(name, [24, width]), graph.weight(width, width))
+    x = graph("MatMul", graph("Relu", x), graph.weight(width, width))
     return graph.save(path, graph("Relu", x))
 
 

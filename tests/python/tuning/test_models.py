@@ -22,7 +22,9 @@ from small_models import (
 )
 from support import CASES, CPU, ROOT, cli, python
 
-FEED = {"x": floats(24, 64)}
+# A prime, which TVM's own space cannot tile. So a packed program wins, however noisy the times.
+WIDTH = 79
+FEED = {"x": floats(24, WIDTH)}
 
 
 def tune(model, out, **options):
@@ -41,7 +43,7 @@ def rows_in(folder):
 def tuned(tmp_path_factory):
     """A model that calls one kernel twice, and its folder after three trials."""
     folder = tmp_path_factory.mktemp("tuned")
-    model = product_model(folder / "product.onnx")
+    model = product_model(folder / "product.onnx", width=WIDTH)
     return model, folder / "out", tune(model, folder / "out", trials=3)
 
 
@@ -110,7 +112,7 @@ def test_a_second_run_resumes(tuned, tmp_path):
 
 def test_equal_kernels_of_another_model_are_reused_on_the_same_device(tuned, tmp_path):
     _, folder, _ = tuned
-    other = product_model(tmp_path / "other.onnx", seed=1, name="y")
+    other = product_model(tmp_path / "other.onnx", seed=1, name="y", width=WIDTH)
     summary = tune(other, tmp_path / "out", trials=0, reuse=folder)
     assert (summary["status"], summary["earlier_trials"]) == ("tuned", 3)
     assert summary["tasks"][0]["tensorized"]
