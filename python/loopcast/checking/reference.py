@@ -161,13 +161,12 @@ class Reference:
             if self.onnx_path not in self._perturbed:
                 self._perturbed[self.onnx_path] = self._perturbed_job()
             # Loading it takes longest, and other sizes will want their first runs too.
-            others = [each for each in self._sizes if not each._draws] if not first else []
-            group = {self, *(each for each in others if each.onnx_path == self.onnx_path)}
-            files = {
-                each: [each._own / f"draw-{number}.npz" for number in range(count)]
+            group = [
+                each
                 for each in self._sizes
-                if each in group
-            }
+                if each is self or (not (first or each._draws) and each.onnx_path == self.onnx_path)
+            ]
+            files = {e: [e._own / f"draw-{number}.npz" for number in range(count)] for e in group}
             calls = [(each.job["inputs"], file) for each, own in files.items() for file in own]
             self._run(self._perturbed[self.onnx_path], calls, LOCAL_CPU, 1)
             for each, own in files.items():

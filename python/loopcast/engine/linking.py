@@ -10,7 +10,6 @@ from loopcast.engine.ranged import Plan, piece_demands, plan_of
 from loopcast.engine.run import Run
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
-from loopcast.formats.modules import identity_digest
 from loopcast.graph.link import Compiled, Linker, Packing
 from loopcast.graph.tasks import Callee, ModelKernel
 from loopcast.lowering.module import packing_symbol
@@ -21,14 +20,8 @@ from loopcast.lowering.schedules import replay
 from loopcast.targets.cross import is_cross
 
 
-def _demand(kernel: ModelKernel) -> Demand:
-    """Equal kernels get the same symbol in every model, so that all can share one object."""
-    symbol = f"kernel_{identity_digest(kernel.workload.module)}"
-    return Demand(kernel.workload, kernel.calls, symbol, kernel.obstacle)
-
-
 def demands_of(kernels: Sequence[ModelKernel]) -> list[Demand]:
-    return [*map(_demand, kernels)]
+    return [Demand.to_link(each.workload, each.calls, each.obstacle) for each in kernels]
 
 
 class ModelLinker:
@@ -44,12 +37,14 @@ class ModelLinker:
         self._threads = run.threads
         self._is_foreign = not run.threads or is_cross(run.target)
         self._compiled: dict[Trial, Compiled] = {}
-        self._fixed = [each for each in kernels if not has_ranges(each.workload.module["main"])]
+        ranged = [each for each in kernels if has_ranges(each.workload.module["main"])]
+        fixed = [each for each in kernels if each not in ranged]
+        demands = demands_of(fixed)
+        self._fixed = [(k, demand.symbol) for k, demand in zip(fixed, demands, strict=True)]
         self._cut = []
-        self._ranged = sum(not each.obstacle for each in kernels if each not in self._fixed)
-        demands = demands_of(self._fixed)
-        for each in kernels:
-            pieces = each not in self._fixed and cut_into_pieces(each.workload.module["main"])
+        self._ranged = sum(not each.obstacle for each in ranged)
+        for each in ranged:
+            pieces = cut_into_pieces(each.workload.module["main"])
             if pieces and pieces.are_worthwhile:
                 options = each.calls, run.approximates, each.callees[0].constants
                 own = piece_demands(each.workload.name, pieces, *options)
@@ -99,8 +94,8 @@ class ModelLinker:
     def link(self, tasks: Sequence[Task], library: Path) -> None:
         by_symbol = {each.demand.symbol: each for each in tasks}
         kernels: dict[Callee, Compiled] = {}
-        for kernel in self._fixed:
-            if choice := by_symbol[_demand(kernel).symbol].choice:
+        for kernel, symbol in self._fixed:
+            if choice := by_symbol[symbol].choice:
                 kernels |= dict.fromkeys(kernel.callees, self._compiled_form(choice))
         self.plans = []
         for kernel, pieces, symbols in self._cut:

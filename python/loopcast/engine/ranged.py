@@ -16,7 +16,6 @@ from loopcast.base.errors import InputError
 from loopcast.base.native import library
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
-from loopcast.formats.modules import identity_digest
 from loopcast.lowering.marks import SHARES_PACKING, marked
 from loopcast.lowering.piece_tables import Ladder
 from loopcast.lowering.pieces import Axis, Pieces
@@ -68,7 +67,7 @@ def piece_demands(
         module = marked(tvm.IRModule({"main": function}), approximate, own)
         workload = Workload(f"{name} at {'x'.join(map(str, sizes))}", module)
         share = math.prod(each[size] for each, size in zip(counts, sizes, strict=True))
-        demands[sizes] = Demand(workload, calls * share, f"kernel_{identity_digest(module)}")
+        demands[sizes] = Demand.to_link(workload, calls * share)
     return demands
 
 

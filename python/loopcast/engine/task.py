@@ -18,6 +18,7 @@ from loopcast.engine.trial import Trial
 from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.formats.measurements import Measurement
+from loopcast.formats.modules import identity_digest
 from loopcast.lowering.widening import has_narrow_sums, widened
 from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import Executor
@@ -45,6 +46,11 @@ class Demand:
     # A model's kernel has a name to be linked by. A lone one's is "main".
     symbol: str = "main"
     obstacle: str | None = None  # Why it is not to be tuned.
+
+    @staticmethod
+    def to_link(workload: Workload, calls: float, obstacle: str | None = None) -> "Demand":
+        """Equal kernels get the same symbol in every model, so that all can share one object."""
+        return Demand(workload, calls, f"kernel_{identity_digest(workload.module)}", obstacle)
 
     @property
     def is_lone(self) -> bool:

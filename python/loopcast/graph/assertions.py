@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import tvm
 import tvm_ffi
-from tvm import relax, s_tir, tirx
+from tvm import s_tir, tirx
 
 from loopcast.graph.bindings import operator_of, relax_functions
+from loopcast.graph.rewriting import tidied
 
 _MARK = "loopcast.assertion"
 _OPAQUE = 8  # TVM's pattern of a kernel that fuses with nothing.
@@ -59,4 +60,4 @@ def without_assertions(module: tvm.IRModule) -> tvm.IRModule:
     module = module.clone()
     for name, function in relax_functions(module):
         module[name] = tvm_ffi.structural_map(function, (tvm.ir.Call, skipped))
-    return relax.transform.DeadCodeElimination()(relax.transform.CanonicalizeBindings()(module))
+    return tidied(module)

@@ -1,5 +1,6 @@
-"""What the rewrites of a model's number types share."""
+"""What the rewrites of a model's graph share."""
 
+from collections.abc import Container
 from typing import Any
 
 import tvm
@@ -13,6 +14,15 @@ PRODUCTS = ("matmul", "nn.conv1d", "nn.conv2d", "nn.conv3d")
 def dtype_of(value: Any) -> str:
     """Empty for anything but a tensor."""
     return str(value.ty.dtype) if isinstance(value.ty, relax.TensorType) else ""
+
+
+def source_of(mutator: relax.PyExprMutator, value: Any, noted: Container[Any] = ()) -> Any:
+    """What defines the value, or else the first of the `noted` variables on the way there."""
+    while isinstance(value, tvm.ir.Var) and value not in noted:
+        if (bound := mutator.lookup_binding(value)) is None:
+            break
+        value = bound
+    return value
 
 
 def is_depthwise(product: Any) -> bool:

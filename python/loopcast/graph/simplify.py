@@ -19,6 +19,7 @@ from loopcast.graph.bindings import (
 )
 from loopcast.graph.constants import constant_of, new_constant, reshaped, view_of
 from loopcast.graph.folding import folded
+from loopcast.graph.rewriting import source_of, tidied
 from loopcast.workloads.sizes import bounds_of, expr_of
 
 _COMMUTING = ("add", "multiply", "maximum", "minimum")
@@ -66,9 +67,7 @@ class _Simplifier(relax.PyExprMutator):
         )
 
     def _source(self, value: Any) -> Any:
-        while isinstance(value, tvm.ir.Var) and (bound := self.lookup_binding(value)) is not None:
-            value = bound
-        return value
+        return source_of(self, value)
 
     def _call(self, value: Any, *operators: str) -> Any:
         source = self._source(value)
@@ -281,5 +280,4 @@ def simplify(module: tvm.IRModule, _context: Any) -> tvm.IRModule:
     module = module.clone()
     for name, function in relax_functions(module):
         module[name] = _Simplifier(module, function).visit_expr(function)
-    tidy = [relax.transform.CanonicalizeBindings(), relax.transform.DeadCodeElimination()]
-    return tvm.transform.Sequential(tidy)(module)
+    return tidied(module)

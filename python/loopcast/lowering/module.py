@@ -30,9 +30,8 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
     main = with_free_strides(expand_approximations(main))
     if packing := split_packing(main):
         main, name = packing.kernel, packing_symbol(symbol)
-        if SHARES_PACKING in main.attrs or has_dots(
-            main
-        ):  # With more rows than a piece has, it costs time.
+        # In any other kernel, prefetching costs more time than it saves.
+        if SHARES_PACKING in main.attrs or has_dots(main):
             main = with_prefetching(main, packing.position)
         functions[name] = packing.pack.with_attr("global_symbol", name)
     if symbol != "main":

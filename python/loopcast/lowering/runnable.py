@@ -8,6 +8,7 @@ from tvm import s_tir, tirx
 
 from loopcast.base.errors import TvmError, tvm_errors
 from loopcast.formats.modules import nodes_of
+from loopcast.lowering.nests import substituted
 from loopcast.lowering.stock_rules import default_schedule
 
 
@@ -40,7 +41,7 @@ def _with_local_scratch(function: tirx.PrimFunc) -> tirx.PrimFunc:
         return block
 
     tvm_ffi.structural_map(function, (s_tir.SBlock, note))
-    return tvm_ffi.structural_map(function, (tirx.Var, lambda each: local.get(each, each)))
+    return substituted(function, local)
 
 
 def as_runnable(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:

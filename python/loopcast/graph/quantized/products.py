@@ -19,7 +19,7 @@ from loopcast.graph.constants import constant_of, view_of
 from loopcast.graph.operators import has_channels_last
 from loopcast.graph.quantized import kernels, pairs, steps, winograd
 from loopcast.graph.quantized.machine import Dots, dots_of
-from loopcast.graph.rewriting import dtype_of, tidied
+from loopcast.graph.rewriting import dtype_of, source_of, tidied
 
 # TVM's kind for a kernel that takes element-wise ones after it in, and none before it.
 _TAKES_EPILOGUE = {"op_pattern": 4}
@@ -67,9 +67,7 @@ class _Lowerer(relax.PyExprMutator):
         self._dots = dots
 
     def _source(self, value: Any) -> Any:
-        while isinstance(value, tvm.ir.Var) and (bound := self.lookup_binding(value)) is not None:
-            value = bound
-        return value
+        return source_of(self, value)
 
     def _known(self, value: Any) -> Any:
         source = self._source(value)

@@ -17,7 +17,14 @@ from loopcast.graph.constants import constant_of, view_of
 from loopcast.graph.folding import folded
 from loopcast.graph.quantized import steps
 from loopcast.graph.quantized.machine import Dots, dots_of
-from loopcast.graph.rewriting import PRODUCTS, dtype_of, is_depthwise, tidied, with_operands
+from loopcast.graph.rewriting import (
+    PRODUCTS,
+    dtype_of,
+    is_depthwise,
+    source_of,
+    tidied,
+    with_operands,
+)
 
 _BYTES = ("int8", "uint8")
 # They move or pick the elements of their first operand.
@@ -98,12 +105,7 @@ class _Rewriter(relax.PyExprMutator):
         self._grids: dict[Any, _Grid] = {}
 
     def _source(self, value: Any) -> Any:
-        """What defines it, or else the variable that has its grid."""
-        while isinstance(value, tvm.ir.Var) and value not in self._grids:
-            if (bound := self.lookup_binding(value)) is None:
-                break
-            value = bound
-        return value
+        return source_of(self, value, self._grids)
 
     def _grid(self, value: Any) -> _Grid | None:
         return self._grids.get(self._source(value))
