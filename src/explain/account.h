@@ -21,6 +21,10 @@ typedef struct lc_account {
 void lc_account_for_cpu(lc_account *account, const lc_cpu *device, lc_arena *scratch);
 void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scratch);
 
+// Each sets the roofline's level and its rate, by its bytes.
+void lc_find_cpu_memory_roof(lc_roofline *roofline, const lc_cpu *device);
+void lc_find_gpu_memory_roof(lc_roofline *roofline, const lc_gpu *device);
+
 // Nothing is added for no time.
 void lc_add_cause(lc_account *account, const lc_node *block, const char *term, lc_cause_group group,
                   double seconds, const char *text);

@@ -261,6 +261,16 @@ static void add_block(const view *state) {
   }
 }
 
+void lc_find_cpu_memory_roof(lc_roofline *roofline, const lc_cpu *device) {
+  const double cycles = device->threads * device->clock_hz;
+  const int level =
+      (roofline->bytes > device->threads * device->l2_bytes) +
+      (roofline->bytes > lc_fmax(device->l3_bytes, device->threads * device->l2_bytes));
+  const int terms[] = {LC_TERM_L2_LINES, LC_TERM_L3_LINES, LC_TERM_MEMORY_LINES};
+  roofline->level = (const char *[]){"L2", "L3", "memory"}[level];
+  roofline->bytes_per_second = device->line_bytes * cycles / lc_nominal_cycles[terms[level]];
+}
+
 static void find_roofs(lc_roofline *roofline, const lc_analysis *analysis) {
   const lc_cpu *device = analysis->device;
   const lc_block_analysis *busiest = analysis->blocks;
@@ -271,12 +281,7 @@ static void find_roofs(lc_roofline *roofline, const lc_analysis *analysis) {
   const double cycles = device->threads * device->clock_hz;
   roofline->operations_per_second =
       2 * lc_native_lanes(device, &busiest->mix) * cycles / lc_nominal_cycles[LC_TERM_ARITHMETIC];
-  const int level =
-      (roofline->bytes > device->threads * device->l2_bytes) +
-      (roofline->bytes > lc_fmax(device->l3_bytes, device->threads * device->l2_bytes));
-  const int terms[] = {LC_TERM_L2_LINES, LC_TERM_L3_LINES, LC_TERM_MEMORY_LINES};
-  roofline->level = (const char *[]){"L2", "L3", "memory"}[level];
-  roofline->bytes_per_second = device->line_bytes * cycles / lc_nominal_cycles[terms[level]];
+  lc_find_cpu_memory_roof(roofline, device);
 }
 
 void lc_account_for_cpu(lc_account *account, const lc_cpu *device, lc_arena *scratch) {

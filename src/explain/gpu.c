@@ -311,6 +311,11 @@ static void add_block(const view *state) {
   }
 }
 
+void lc_find_gpu_memory_roof(lc_roofline *roofline, const lc_gpu *device) {
+  roofline->bytes_per_second = device->memory_bytes_per_second;
+  roofline->level = "memory";
+}
+
 void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scratch) {
   const lc_gpu_analysis analysis = lc_gpu_analyse(account->nest, device, scratch);
   if (scratch->failed) {
@@ -325,6 +330,5 @@ void lc_account_for_gpu(lc_account *account, const lc_gpu *device, lc_arena *scr
     lanes = analysis.blocks[b].work[LC_GPU_TENSOR_CORE] > 0 ? lc_fmax(tensor_lanes, lanes) : lanes;
   }
   account->roofline.operations_per_second = 2 * lanes * device->sms * device->clock_hz;
-  account->roofline.bytes_per_second = device->memory_bytes_per_second;
-  account->roofline.level = "memory";
+  lc_find_gpu_memory_roof(&account->roofline, device);
 }

@@ -61,6 +61,18 @@ def image_model(path):
     return graph.save(path, graph("Gemm", x, graph.weight(7, 20), graph.weight(7), transB=1))
 
 
+def named_model(path, names):
+    """A product with its bias, a softmax, and the same product again. `names` are its nodes'."""
+    graph = Graph()
+    x = graph.input("x", [16, 32])
+    for _ in range(2):
+        x = graph("Add", graph("MatMul", x, graph.weight(32, 32)), graph.weight(32))
+        x = graph("Softmax", x) if len(graph.nodes) == 2 else x
+    for node, name in zip(graph.nodes, names, strict=True):
+        node.name = name
+    return graph.save(path, x)
+
+
 def text_model(path):
     """Its sizes are free, and it has two outputs."""
     graph = Graph()

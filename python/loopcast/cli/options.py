@@ -31,7 +31,7 @@ BundleFolder = Annotated[
 Threads = Annotated[int | None, typer.Option(help="The kernel's. [default: all cores]")]
 Html = Annotated[Path | None, typer.Option(help="Also write a report, as one HTML file.")]
 TaskName = Annotated[
-    str | None, typer.Option(help="The kernel of a model's folder. [default: its heaviest]")
+    str | None, typer.Option(help="One kernel of a model. [default: its heaviest]")
 ]
 Weights = Annotated[str | None, typer.Option(help="Model weights. [default: the shipped ones]")]
 

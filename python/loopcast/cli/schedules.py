@@ -1,11 +1,13 @@
 """The commands that make and explain schedules."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from loopcast.base.errors import VerificationError
 from loopcast.base.interruption import print_result_with
+from loopcast.base.terminal import escaped
 from loopcast.cli.options import (
     WORKLOAD_HELP,
     AsJson,
@@ -24,7 +26,7 @@ from loopcast.cli.options import (
     start_tvm,
 )
 from loopcast.wording import explanations as words
-from loopcast.wording import summaries
+from loopcast.wording import layers, summaries
 
 
 def tune(
@@ -81,12 +83,27 @@ def tune(
     show(summary, summaries.tuning(summary, out), as_json)
 
 
+def _exit_if_failed(entries: list[dict[str, Any]]) -> None:
+    if failed := [each for each in entries if each["failure"]]:
+        lines = (escaped(f"{each['name']} fails, as {each['failure']}.") for each in failed)
+        raise VerificationError(" ".join(lines))
+
+
 def explain(
-    source: Annotated[str, typer.Argument(help=f"{WORKLOAD_HELP} Or a tuning folder.")],
+    source: Annotated[
+        str, typer.Argument(help=f"{WORKLOAD_HELP} Or an .onnx model, or a tuning folder.")
+    ],
     advice: Annotated[int, typer.Option(help="The most edits to suggest.")] = 3,
     measure: Annotated[
-        bool, typer.Option("--measure", help="Check and time the schedule and the edits.")
+        bool,
+        typer.Option(
+            "--measure", help="Check and time the schedule and the edits. Profile a model."
+        ),
     ] = False,
+    shape: Annotated[
+        list[str] | None, typer.Option(help="Of a model's input, as in input_ids=1x128.")
+    ] = None,
+    inputs: Annotated[Path | None, typer.Option(help="A .npz file to profile a model on.")] = None,
     task: TaskName = None,
     threads: Threads = None,
     target: TargetText = None,
@@ -100,14 +117,17 @@ def explain(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say why a schedule takes its time, and which edits would shorten it."""
+    """Say why a schedule or a whole model takes its time, and what would shorten it."""
     start_tvm()
     from loopcast.explaining.explain import explain as run
+    from loopcast.graph.onnx_shapes import parse_shapes
 
     options = given(task=task, threads=threads, target=target, device=device, html=html)
     options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, script=script)
-    result = run(source, advice=advice, measure=measure, **options)
-    show(result, words.explanation(result), as_json)
+    options |= given(shapes=parse_shapes(shape) if shape else None, inputs=inputs)
+    result = run(source, advice=advice, measure=measure, quiet=False, **options)
+    show(result, (layers if result["model"] else words).explanation(result), as_json)
+    _exit_if_failed([result])
 
 
 def compare(
@@ -136,3 +156,4 @@ def compare(
     options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, baseline=baseline)
     result = run(sources, **options)
     show(result, words.comparison(result), as_json)
+    _exit_if_failed([result["baseline"], *result["schedules"]])

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Sequence
 from typing import Any
 
+from loopcast.database.contents import schedule_digest
 from loopcast.engine.loop import total_seconds
 from loopcast.engine.task import Task
 from loopcast.lowering.marks import unmarked
@@ -58,6 +59,7 @@ def describe_tasks(tasks: Sequence[Task]) -> list[Entries]:
         entry["share"] = task.demand.calls * task.expected_seconds / total
         if task.choice:
             entry["predicted_seconds"] = task.choice.predicted_seconds
+            entry["schedule_digest"] = schedule_digest(task.choice.steps)
         else:
             entry["status"] = "skipped" if task.demand.obstacle else "kept"
         described.append(entry)

@@ -2,18 +2,24 @@
 
 import json
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from tvm.target import Target
 
 from loopcast.base.errors import InputError
 from loopcast.base.native import library
+from loopcast.base.versions import VERSION
 from loopcast.explaining.subjects import Subject
+from loopcast.lowering.runnable import as_runnable
 from loopcast.measure.machine import Machine, find_machine, foreign_cpu
 from loopcast.model.network import Network
 from loopcast.targets.devices import Device, describe_device
 from loopcast.targets.hardware import describe_local, target_settings, target_threads
 from loopcast.workloads.program import Program
+
+# Of the results of `explain` and `compare`. It rises when a key goes, or changes its meaning.
+FORMAT = 1
 
 
 def choose_machine(
@@ -56,6 +62,24 @@ class Explainer:
             raise InputError(str(error)) from None
         return json.loads(str(text))
 
+    def model_account(
+        self,
+        kernels: list[Subject],
+        sites: Sequence[tuple[float, ...]],
+        layers: int,
+        measured: tuple[float | None, float | None],
+    ) -> dict[str, Any]:
+        """A whole model's. src/tvm/explain.c describes the `sites`, and what is `measured`."""
+        programs = [Program(as_runnable(each.module, self.target)) for each in kernels]
+        counts = [Program(each.origin or each.module).counts() for each in kernels]
+        defined = [sum(each.operations.values()) for each in counts]
+        where = self._network.handle, [each._nest for each in programs], self.target, self.device
+        try:
+            text = library.explain_model(*where, defined, sites, layers, measured)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        return json.loads(str(text)) | {"estimated": not all(each.exact for each in counts)}
+
     def seconds(self, source: Any) -> float:
         return self.account(Program(source))["predicted_seconds"]
 
@@ -68,6 +92,8 @@ class Explainer:
 
     def describe(self) -> dict[str, Any]:
         return {
+            "format": FORMAT,
+            "loopcast": VERSION,
             "device": self.device["name"],
             "threads": self.threads,
             "target": json.loads(str(self.target)),

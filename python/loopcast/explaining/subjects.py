@@ -56,35 +56,52 @@ class Subject:
         return f"{imports}\n{text}\n\nsch = Schedule(Module)\n"
 
 
-def _chosen_task(summary: dict[str, Any], folder: Path, task: str | None) -> dict[str, Any]:
-    tasks = {each["name"]: each for each in summary["tasks"]}
+def choose_task(tasks: list[dict[str, Any]], name: str | None, model: str) -> int:
+    """The place of the task with this name, or else of the heaviest."""
+    names = [each["name"] for each in tasks]
     if not tasks:
-        raise InputError(f"The model in {folder} has no tuned kernel to explain.")
-    if task is None:
-        return max(tasks.values(), key=lambda each: each["share"])
-    if task not in tasks:
-        raise unknown_name("task", task, tasks)
-    return tasks[task]
+        raise InputError(f"The model in {model} has no tuned kernel to explain.")
+    if name is None:
+        return max(range(len(tasks)), key=lambda place: tasks[place]["share"])
+    if name not in names:
+        raise unknown_name("task", name, names)
+    return names.index(name)
+
+
+def tuned_kernels(
+    folder: Path, summary: dict[str, Any], entries: list[dict[str, Any]]
+) -> list[Subject]:
+    """The folder's choices for these of its tasks. A lone kernel's entry is the summary."""
+    database = read_database(folder)
+    origins = {
+        Workload("", each.module).digest: each.module for each in database.workloads.values()
+    }
+    records, target = database.records, tvm.target.Target(summary["target"])
+
+    def subject_of(entry: dict[str, Any]) -> Subject:
+        name = f"{folder}, {entry.get('name') or summary['workload']}"
+        if (origin := origins.get(entry["digest"])) is None:
+            raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
+        if entry["status"] not in ("tuned", "predicted"):
+            return Subject(name, origin, origin, folder, summary)
+        identity, chosen = identity_of(origin), entry.get("schedule_digest")
+        own = (each for each in records if each.workload.identity == identity)
+        # Another run's record may be faster.
+        database.records = [r for r in own if not chosen or schedule_digest(r.steps) == chosen]
+        if (record := database.fastest(target).get(identity)) is None:
+            raise InputError(f"The database in {folder} has lost the chosen schedule. Tune again.")
+        schedule = apply_steps(marked(origin, summary["approximations"]), record.steps)
+        return Subject(name, schedule.mod, origin, folder, summary)
+
+    return [*map(subject_of, entries)]
 
 
 def _from_folder(folder: Path, task: str | None) -> Subject:
     summary = read_summary(folder)
-    entry = _chosen_task(summary, folder, task) if "tasks" in summary else summary
-    name = f"{folder}, {entry.get('name') or summary['workload']}"
-    database = read_database(folder)
-    modules = (each.module for each in database.workloads.values())
-    origin = next((each for each in modules if Workload("", each).digest == entry["digest"]), None)
-    if origin is None:
-        raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
-    if entry["status"] not in ("tuned", "predicted"):
-        return Subject(name, origin, origin, folder, summary)
-    if chosen := entry.get("schedule_digest"):  # Another run's record may be faster.
-        database.records = [r for r in database.records if schedule_digest(r.steps) == chosen]
-    record = database.fastest(tvm.target.Target(summary["target"])).get(identity_of(origin))
-    if record is None:
-        raise InputError(f"The database in {folder} has lost the chosen schedule. Tune again.")
-    schedule = apply_steps(marked(origin, summary["approximations"]), record.steps)
-    return Subject(name, schedule.mod, origin, folder, summary)
+    entry = summary
+    if "tasks" in summary:
+        entry = summary["tasks"][choose_task(summary["tasks"], task, str(folder))]
+    return tuned_kernels(folder, summary, [entry])[0]
 
 
 def _before_scheduling(names: dict[str, Any], result: tvm.IRModule) -> dict[str, Any]:
@@ -124,7 +141,9 @@ def load_subject(source: Any, name: str, task: str | None = None) -> Subject:
     if os.path.isfile(path / "summary.json"):
         return _from_folder(path, task)
     if path.suffix.lower() == ".onnx":
-        raise InputError(f"{path} is a whole model. Tune it, and give the folder that it went to.")
+        raise InputError(
+            f"{path} is a whole model. To compare a kernel of it, give a tuning folder."
+        )
     try:
         workload = load_workload(source)
     except InputError:

@@ -26,6 +26,7 @@ from loopcast.graph.onnx_folding import empty_results, folded_results, inferred_
 from loopcast.graph.onnx_formulas import formula_results
 from loopcast.graph.onnx_nodes import NEWEST_OPSET, OLDEST_OPSET, domain_of, full_name, live_nodes
 from loopcast.graph.onnx_weights import load_tensor, subgraphs
+from loopcast.graph.origins import Origin, with_origins
 from loopcast.workloads.sizes import Extent, Size, Undecided, expr_of
 
 Scope = MutableMapping[str, Any]
@@ -41,15 +42,27 @@ def _label(position: int, node: Any) -> str:
     return describe_node(position, full_name(node), node.name, [*filter(None, node.output)])
 
 
+def _origin(position: int, node: Any) -> Origin:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    parts = node.op_type, node.name or next(filter(None, node.output))
+    return Origin(
+        position, *(x if isinstance(x, str) else x.decode(errors="replace") for x in parts)
+    )
+
+
 @dataclasses.dataclass(frozen=True)
 class _Importer:
-    """`label` is that of the main graph's node that is being imported, if any."""
+    """`label` is that of the main graph's node that is being imported, if any.
+
+    `makers` gets the main graph's node for each variable that is the result of one.
+    """
 
     folder: Path
     functions: Mapping[tuple[str, str, str], onnx.FunctionProto]
     opsets: Mapping[str, int]
     label: str = ""
     depth: int = 0
+    makers: dict[Any, Origin] = dataclasses.field(default_factory=dict)
 
     def _tensor(self, tensor: Any) -> Value:
         if isinstance(tensor, onnx.SparseTensorProto):
@@ -115,6 +128,9 @@ class _Importer:
             except Refusal as refusal:
                 place = f"its {full_name(node)}" if self.label else label
                 raise Refusal(f"in {place}, {refusal}") from refusal.__cause__
+            if not self.label:
+                for variable in _variables([scope[name] for name in node.output]):
+                    self.makers.setdefault(variable, _origin(position, node))
         return _looked_up(outputs, scope)
 
     def _node(self, node: Any, wanted: list[bool], scope: Scope) -> None:
@@ -191,6 +207,14 @@ class _Importer:
         return dataclasses.replace(self, opsets=opsets, depth=self.depth + 1)._nodes(
             nodes, outputs, scope
         )
+
+
+def _variables(result: Any) -> list[Any]:
+    """Those that are emitted already. A list is a sequence, or a node's results."""
+    if isinstance(result, list):
+        return [variable for each in result for variable in _variables(each)]
+    emitted = vars(result).get("expr") if isinstance(result, Value) else None
+    return [emitted] if isinstance(emitted, tvm.ir.Var) else []
 
 
 def _is_from_sizes(operand: Any) -> bool:
@@ -301,5 +325,6 @@ def import_model(model: Any, shapes: Mapping[str, Sequence[Extent]], folder: Pat
             relax.BlockBuilder._stack.pop()
         main = relax.Function([*parameters.values()], body, body.body.ty)
         main = main.with_attrs({"global_symbol": "main", "num_input": len(parameters)})
-        builder.add_func(builder.normalize(_with_bounds(main, shapes)), "main")
+        main = with_origins(builder.normalize(_with_bounds(main, shapes)), importer.makers)
+        builder.add_func(main, "main")
         return relax.transform.CanonicalizeBindings()(builder.get())

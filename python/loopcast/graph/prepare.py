@@ -27,6 +27,7 @@ from loopcast.graph.patterns import with_range_patterns
 from loopcast.graph.quantized import in_integers, on_intrinsics, without_barriers
 from loopcast.graph.ranged_products import with_direct_products
 from loopcast.graph.simplify import simplify
+from loopcast.graph.tracing import Tracer
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.llvm import compiled_by
@@ -107,7 +108,7 @@ def _with_wide_sums(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
-def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
+def prepare(module: tvm.IRModule, target: Target, tracer: Tracer | None = None) -> tvm.IRModule:
     """Leaves calls of fused TIR functions.
 
     If the caller keeps no reference to `module`, at most two copies of a weight are alive at once.
@@ -126,6 +127,8 @@ def prepare(module: tvm.IRModule, target: Target) -> tvm.IRModule:
         _with_wide_sums,
     ]
     for each in passes:  # One by one, or this frame would keep the first weights alive.
+        if tracer:
+            tracer.see(module)
         module = _run(module, target, [each])
     return module
 

@@ -1,4 +1,4 @@
-"""The jobs that run a whole model: for its outputs, or to time it."""
+"""The jobs that run a whole model: for its outputs, to time it, or to time its kernels in it."""
 
 import functools
 import operator
@@ -7,9 +7,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import relax
 
+from loopcast.base.native import library
 from loopcast.lowering.tensors import arrays_of
 from loopcast.measure.array_files import read_arrays, write_arrays
 from loopcast.measure.interpreter import InterpretedLibrary
@@ -41,6 +43,10 @@ class _Library:
     def call(self) -> None:
         self._machine.invoke_stateful("main")
         self._device.sync()
+
+    def function(self, name: str) -> Any:
+        """One of the virtual machine's own."""
+        return self._machine.module[name]
 
     def outputs(self, arrays: Any) -> Any:
         self.bind(arrays).call()
@@ -106,7 +112,27 @@ def _time(job: Job, link: Link) -> Job:
     return times
 
 
+def _profile(job: Job, link: Link) -> Job:
+    """The "seconds" of a run, and of each of the "sites" in it. See src/explain/profile.h."""
+    link.step(0, job["timeout"])
+    inputs, site_seconds = read_arrays(job["inputs"]), np.zeros(len(job["sites"]))
+    # A machine cannot be rid of an instrument. On a CPU the two share the library's weights.
+    plain, watched = (_Library(job, link).bind(inputs) for _ in range(2))
+    seconds, clock_hz = library.profile_model(
+        plain.function("invoke_stateful"),
+        watched.function("invoke_stateful"),
+        watched.function("set_instrument"),
+        link.device.sync if job["gpu"] else None,
+        job["sites"],
+        job["seconds"],
+        site_seconds,
+    )
+    clock_hz = None if job["gpu"] else clock_hz
+    return {"seconds": seconds, "clock_hz": clock_hz, "site_seconds": site_seconds.tolist()}
+
+
 MODEL_JOBS: dict[str, Callable[[Job, Link], Any]] = {
     "model_outputs": _write_outputs,
     "model_time": _time,
+    "model_profile": _profile,
 }

@@ -96,8 +96,8 @@ def tuning_curve(history: list[dict[str, Any]], is_model: bool) -> Element | Non
 
 
 def agreement(entries: Sequence[dict[str, Any]]) -> Element | None:
-    """Predicted against measured. An entry may have a `label`."""
-    timed = [each for each in entries if each["measured_seconds"]]
+    """Predicted against measured. An entry may have a `label`, and a `name` for its hint."""
+    timed = [each for each in entries if each["measured_seconds"] and each["predicted_seconds"]]
     points = [(each["measured_seconds"], each["predicted_seconds"]) for each in timed]
     if not points:
         return None
@@ -106,31 +106,51 @@ def agreement(entries: Sequence[dict[str, Any]]) -> Element | None:
     chart.line([(axis.low, axis.low), (axis.high, axis.high)], "guide")
     for each, point in zip(timed, points, strict=True):
         hint = f"{duration(point[0])} measured, {duration(point[1])} predicted"
+        hint = f"{each['name']}: {hint}" if "name" in each else hint
         chart.dot(point, hint, label=each.get("label", ""))
     return chart.svg
 
 
-def roofline(roofs: dict[str, Any], entries: Sequence[dict[str, Any]]) -> Element | None:
-    """All entries compute one function, so they share its operation count."""
-    if not roofs["operations"] or not roofs["bytes"]:
-        return None
+def _under_roofs(roofs: dict[str, Any], points: Sequence[Point]) -> _Chart:
+    """With room for the points: operations a byte, and GFLOP/s."""
     peak, rate = roofs["operations_per_second"] / 1e9, roofs["bytes_per_second"] / 1e9
-    intensity, ridge = roofs["operations"] / roofs["bytes"], peak / rate
-    dots = [
-        (roofs["operations"] / each[f"{kind}_seconds"] / 1e9, kind, each)
-        for each in entries
-        for kind in ("predicted", "measured")
-        if each[f"{kind}_seconds"]
-    ]
-    title = f"Operations a byte, from {roofs['level']}"
-    across = _Axis.around(
-        title, [intensity / 2, intensity * 2, ridge / 4, ridge * 4], "{:g}".format
-    )
-    speeds = [peak, rate * across.low, *(speed for speed, _, _ in dots)]
+    title, ridge = f"Operations a byte, from {roofs['level']}", peak / rate
+    intensities = [each * factor for each, _ in points for factor in (0.5, 2)]
+    across = _Axis.around(title, [*intensities, ridge / 4, ridge * 4], "{:g}".format)
+    speeds = [peak, rate * across.low, *(speed for _, speed in points)]
     chart = _Chart(across, _Axis.around("GFLOP/s", speeds, "{:,g}".format))
     chart.line([(across.low, rate * across.low), (ridge, peak), (across.high, peak)], "roof")
-    for speed, kind, each in dots:
+    return chart
+
+
+def _speeds(work: dict[str, Any], entry: dict[str, Any]) -> list[tuple[Point, str]]:
+    """The entry's places on the roofline, each with its kind."""
+    operations, size = work["operations"], work["bytes"]
+    times = [(entry[f"{kind}_seconds"], kind) for kind in ("predicted", "measured")]
+    return [
+        ((operations / size, operations / seconds / 1e9), kind)
+        for seconds, kind in times
+        if seconds and operations and size
+    ]
+
+
+def roofline(roofs: dict[str, Any], entries: Sequence[dict[str, Any]]) -> Element | None:
+    """All entries compute one function, so they share its operation count."""
+    if not (dots := [(*dot, each) for each in entries for dot in _speeds(roofs, each)]):
+        return None
+    chart = _under_roofs(roofs, [point for point, _, _ in dots])
+    for point, kind, each in dots:
         is_last = kind == "measured" or not each["measured_seconds"]
-        hint = f"{speed:.3g} GFLOP/s {kind}"
-        chart.dot((intensity, speed), hint, kind, each.get("label", "") if is_last else "")
+        hint = f"{point[1]:.3g} GFLOP/s {kind}"
+        chart.dot(point, hint, kind, each.get("label", "") if is_last else "")
+    return chart.svg
+
+
+def model_roofline(roofs: dict[str, Any], layers: Sequence[dict[str, Any]]) -> Element | None:
+    """A layer that only moves data has no place on it."""
+    if not (dots := [(*dot, each) for each in layers for dot in _speeds(each, each)]):
+        return None
+    chart = _under_roofs(roofs, [point for point, _, _ in dots])
+    for point, kind, each in dots:
+        chart.dot(point, f"{each['name']}: {point[1]:.3g} GFLOP/s {kind}", kind)
     return chart.svg

@@ -7,9 +7,10 @@ from xml.etree.ElementTree import Element, tostring
 
 from loopcast.base.files import replacing
 from loopcast.report import charts, program
+from loopcast.report.layers import model_sections
 from loopcast.report.markup import Part, legend, section, table, tag
 from loopcast.wording import explanations as words
-from loopcast.wording import summaries
+from loopcast.wording import layers, summaries
 
 Result = dict[str, Any]
 
@@ -77,9 +78,14 @@ def write_explanation(path: Path, result: Result, summary: Result | None) -> Non
         section("Program graph", program.program_graph(result)),
         _tasks(summary),
     ]
-    _write(
-        path, result["name"], [*(summaries.headline(summary) if summary else ()), *lead], sections
-    )
+    title = result["name"]
+    if model := result["model"]:
+        heaviest = section(
+            f"The heaviest kernel, on its own: {title}", *(tag("p", x) for x in lead)
+        )
+        sections = [*model_sections(model), heaviest, *sections]
+        title, lead = model["name"], layers.headline(result)
+    _write(path, title, [*(summaries.headline(summary) if summary else ()), *lead], sections)
 
 
 def _contrasts(result: Result) -> Element | None:

@@ -2,40 +2,30 @@
 
 import contextlib
 import dataclasses
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
 import tvm
 
-from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import (
-    InputError,
     ToolchainError,
-    TvmError,
     VerificationError,
-    gist,
-    tvm_errors,
 )
 from loopcast.base.progress import Progress
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import Source
 from loopcast.engine.budget import Budget
+from loopcast.engine.building import ModelBuild, Prepared, prepare_source, refusing, scratch_in
 from loopcast.engine.entries import describe_whole
 from loopcast.engine.folder import Folder, Summary
-from loopcast.engine.linking import ModelLinker
-from loopcast.engine.loop import Engine
 from loopcast.engine.parallel import map_in_threads
 from loopcast.engine.ranged import Point, points_to_check
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.task import FASTEST, NO_CHOICE
-from loopcast.graph.prepare import lower_plainly, prepare
-from loopcast.graph.tasks import extract_kernels
-from loopcast.measure.trials import require_toolchain
-from loopcast.targets.hardware import cpu_target
+from loopcast.graph.prepare import prepare
 from loopcast.wording.summaries import describe_reference
 
 # While trials go on, publishing better libraries takes at most this share of the time.
@@ -44,52 +34,9 @@ _PUBLISHING_SHARE = 1 / 8
 _MOST_INTERPRETED_OPERATIONS = 2e11
 
 
-def _scratch(stack: contextlib.ExitStack) -> Path:
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
-
-
-@contextlib.contextmanager
-def _refusing(name: str) -> Iterator[None]:
-    try:
-        with tvm_errors():
-            yield
-    except TvmError as error:
-        require_toolchain(cpu_target())
-        raise InputError(f"TVM cannot compile {name}: {gist(error)}") from error
-
-
-def _prepared(source: Source, run: Run) -> tvm.IRModule:
-    try:
-        with tvm_errors():
-            return prepare(source.import_module(), run.target)
-    except TvmError as error:
-        run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
-    with _refusing(source.name):
-        return lower_plainly(source.import_module(), run.target)
-
-
-class _Build:
-    """A prepared model's tasks, and the library of their present choices."""
-
-    def __init__(
-        self, prepared: tvm.IRModule, run: Run, reuse: Path | None, stack: contextlib.ExitStack
-    ) -> None:
-        kernels = extract_kernels(prepared, run.approximates)
-        folder = _scratch(stack)
-        self.linker = ModelLinker(prepared, kernels, run, folder)
-        calls = sum(each.calls for each in kernels)
-        run.progress.line(f"The model has {len(self.linker.demands)} tasks, in {calls} calls.")
-        self.engine = Engine(self.linker.demands, run, stack, reuse)
-        self._library = folder / "module.so"
-
-    def link(self) -> Path:
-        self.linker.link(self.engine.tasks, self._library)
-        return self._library
-
-
 class _Publisher:
     def __init__(
-        self, source: Source, check: ModelCheck, build: _Build, run: Run, folder: Folder
+        self, source: Source, check: ModelCheck, build: ModelBuild, run: Run, folder: Folder
     ) -> None:
         self._source, self._check, self._build = source, check, build
         self._run, self._folder, self._tasks = run, folder, build.engine.tasks
@@ -104,10 +51,10 @@ class _Publisher:
         run.progress.stage("Finding the first node that differs")
         with contextlib.ExitStack() as stack:
             changes = {"budget": Budget(0, None), "progress": Progress(quiet=True)}
-            aside = dataclasses.replace(run, folder=_scratch(stack), **changes)  # type: ignore[arg-type]
+            aside = dataclasses.replace(run, folder=scratch_in(stack), **changes)  # type: ignore[arg-type]
 
             def compile_part(module: tvm.IRModule) -> Path:
-                build = _Build(prepare(module, run.target), aside, None, stack)
+                build = ModelBuild(Prepared(prepare(module, run.target)), aside, None, stack)
                 build.engine.tune()
                 return build.link()
 
@@ -166,7 +113,7 @@ class _Publisher:
         for task in tasks if is_finished else ():
             task.verify_original()
         run.progress.stage("Linking the model")
-        with _refusing(self._source.name):
+        with refusing(self._source.name):
             library = self._build.link()
         entries = {
             "workload": self._source.name,
@@ -180,6 +127,7 @@ class _Publisher:
                 for name, each in self._source.inputs.items()
             ],
             **describe_whole(tasks),
+            "sites": self._build.describe_sites(),
             **self._checked(library, is_finished),
         }
         run.progress.stage("Writing the folder")
@@ -207,12 +155,12 @@ def _shapes(source: Source) -> dict[str, list[int | str]]:
     return {p.name: [n if isinstance(n, int) else str(n) for n in p.shape or ()] for p in ports}
 
 
-def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, tvm.IRModule]:
+def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, Prepared]:
     """Side by side, unless each would hold large weights."""
     stage = "Running the reference, and importing the model"
     steps: list[Callable[[], Any]] = [
         lambda: ModelCheck(source, folder),
-        lambda: _prepared(source, run),
+        lambda: prepare_source(source, run),
     ]
     workers = 1 if source.is_large else len(steps)
     check, prepared = map_in_threads(lambda step: step(), steps, run.progress, stage, workers)
@@ -225,8 +173,8 @@ def tune_model(source: Source, run: Run, folder: Folder, reuse: Path | None) -> 
         (earlier.get("input_digest"), earlier.get("shapes")) == (source.digest, _shapes(source))
     )
     with contextlib.ExitStack() as stack:
-        check, prepared = _check_and_prepare(source, run, _scratch(stack))
-        build = _Build(prepared, run, reuse, stack)
+        check, prepared = _check_and_prepare(source, run, scratch_in(stack))
+        build = ModelBuild(prepared, run, reuse, stack)
         publisher = _Publisher(source, check, build, run, folder)
         build.engine.tune(publisher.publish_standing)
         return publisher.publish(True)

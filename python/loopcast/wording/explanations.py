@@ -113,7 +113,9 @@ def _causes(account: Result) -> list[str]:
     return table([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
 
 
-def _advice(advice: list[Result]) -> list[str]:
+def advice_lines(result: Result) -> list[str]:
+    if (advice := result["advice"]) is None:
+        return []
     if not advice:
         return ["", "No single edit is predicted to gain 5%."]
     lines = [
@@ -133,7 +135,7 @@ def explanation(result: Result) -> str:
     lines = [f"{result['name']} on {machine(result)}: {times(result)}.", *caveats(result)]
     lines += ["", "Loops, with their shares of the time:", *_nest(result)]
     lines += ["", "Causes:", *_causes(result), "", f"Roofline: {roofline(result)}"]
-    return printable(lines + ([] if result["advice"] is None else _advice(result["advice"])))
+    return printable(lines + advice_lines(result))
 
 
 def _check(entry: Result) -> str:

@@ -1,5 +1,4 @@
 import json
-from html.parser import HTMLParser
 
 import numpy as np
 import pytest
@@ -15,24 +14,11 @@ from loopcast.measure.machine import find_machine
 from loopcast.targets.devices import describe_device
 from loopcast.wording import explanations as words
 from loopcast.workloads.workload import run_script
+from pages import Page
 from support import CASES, CPU, ROOT, ZEN3, as_candidate, cli, context_for, module_of, python
 
 GEMM = "gemm:m=64,n=128,k=96"
 AVX512 = describe_device(ZEN3) | {"name": "wide", "vector_bytes": 64, "vector_registers": 32}
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.attributes, self.text = [], set(), ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.attributes |= {name for name, _ in attributes}
-
-    def handle_data(self, data):
-        self.text += data
 
 
 @pytest.mark.parametrize("device", [None, ZEN3, "a100"])
@@ -204,6 +190,13 @@ def test_a_wrong_script_is_never_its_own_baseline(ending, tmp_path):
     path = script_of(tmp_path / "wrong.py", LOOPS + spoil + ending, "Kernel")
     assert "wrong" in loopcast.compare(path, threads=1)["schedules"][0]["failure"]
     assert "wrong" in loopcast.explain(path, advice=0, measure=True, threads=1)["failure"]
+
+
+def test_the_status_is_1_if_a_schedule_fails_its_check(tmp_path):
+    spoil = "sch.unsafe_set_dtype(sch.cache_read(block, 0, 'global'), 0, 'int8')\n"
+    run = cli("compare", script_of(tmp_path / "wrong.py", LOOPS + spoil), "--threads", 1, "--json")
+    assert run.returncode == 1 and "wrong.py fails, as its result is wrong" in run.stderr
+    assert json.loads(run.stdout)["schedules"][0]["failure"]
 
 
 def test_scripts_as_people_write_them(tmp_path):

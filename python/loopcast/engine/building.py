@@ -1,0 +1,104 @@
+"""From a model's source to its tasks, and to the library of their choices."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tvm
+from tvm import relax
+
+from loopcast.base.cleanup import scratch_folder
+from loopcast.base.errors import InputError, TvmError, gist, tvm_errors
+from loopcast.checking.source import Source
+from loopcast.engine.linking import ModelLinker
+from loopcast.engine.loop import Engine
+from loopcast.engine.run import Run
+from loopcast.graph.prepare import lower_plainly, prepare
+from loopcast.graph.sites import Site, find_sites
+from loopcast.graph.tasks import extract_kernels
+from loopcast.graph.tracing import Tracer
+from loopcast.measure.trials import require_toolchain
+from loopcast.targets.hardware import cpu_target
+
+
+class Prepared(NamedTuple):
+    """It has no `sites` if its sizes are in ranges, since a call then runs several tasks."""
+
+    module: tvm.IRModule
+    sites: Sequence[Site] | None = None
+
+
+def scratch_in(stack: contextlib.ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(dir=scratch_folder())))
+
+
+@contextlib.contextmanager
+def refusing(name: str) -> Iterator[None]:
+    try:
+        with tvm_errors():
+            yield
+    except TvmError as error:
+        require_toolchain(cpu_target())
+        raise InputError(f"TVM cannot compile {name}: {gist(error)}") from error
+
+
+def prepare_source(source: Source, run: Run) -> Prepared:
+    tracer = None if source.ranges else Tracer()
+    try:
+        with tvm_errors():
+            module = prepare(source.import_module(), run.target, tracer)
+    except TvmError as error:
+        run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
+        module, tracer = None, tracer and Tracer()
+    if module is None:
+        with refusing(source.name):
+            module = source.import_module()
+            if tracer:
+                tracer.see(module)
+            module = lower_plainly(module, run.target)
+    return Prepared(module, find_sites(module, tracer.finish(module)) if tracer else None)
+
+
+class ModelBuild:
+    """A prepared model's tasks, and the library of their present choices."""
+
+    def __init__(
+        self, prepared: Prepared, run: Run, reuse: Path | None, stack: contextlib.ExitStack
+    ) -> None:
+        self._kernels = kernels = extract_kernels(prepared.module, run.approximates)
+        self._sites, folder = prepared.sites, scratch_in(stack)
+        self.linker = ModelLinker(prepared.module, kernels, run, folder)
+        calls = sum(each.calls for each in kernels)
+        run.progress.line(f"The model has {len(self.linker.demands)} tasks, in {calls} calls.")
+        self.engine = Engine(self.linker.demands, run, stack, reuse)
+        self._library = folder / "module.so"
+
+    def link(self) -> Path:
+        self.linker.link(self.engine.tasks, self._library)
+        return self._library
+
+    def describe_sites(self) -> list[dict[str, Any]] | None:
+        """For a summary; docs/formats.md describes the keys. A reshape is a view, and no call."""
+        if self._sites is None:
+            return None
+        tasks = self.engine.tasks
+        places = {id(task.demand.workload): place for place, task in enumerate(tasks)}
+        tasks_of = {
+            callee: places[id(each.workload)]
+            for each in self._kernels
+            if id(each.workload) in places
+            and not (
+                each.obstacle and relax.analysis.has_reshape_pattern(each.workload.module["main"])
+            )
+            for callee in each.callees
+        }
+        described = []
+        for step, (callee, weight_bytes, weight_bits), calls, nodes in self._sites:
+            if (place := tasks_of.get(callee)) is not None:
+                symbol = tasks[place].demand.symbol if tasks[place].choice else callee.name
+                entry = {"step": step, "task": place, "symbol": symbol, "calls": calls}
+                entry |= {"weight_bytes": weight_bytes, "weight_bits": weight_bits}
+                described.append(entry | {"nodes": [each._asdict() for each in nodes]})
+        return described
