@@ -40,7 +40,7 @@ endif()
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/nest/*.c src/schedule/*.c src/features/*.c src/features/*/*.c
      src/model/*.c src/train/*.c src/tensorize/*.c src/search/*.c src/explain/*.c
-     src/check/*.c src/cuda/*.c src/ptx/*.c src/pieces/*.c)
+     src/check/*.c src/cuda/*.c src/ptx/*.c src/pieces/*.c src/export/*.c)
 add_library(loopcast STATIC ${core_sources})
 target_include_directories(loopcast
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> 
@@ -55,6 +55,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 include(cmake/pieces.cmake)
 include(cmake/runner.cmake)
+include(cmake/runtime.cmake)
 include(cmake/install.cmake)
 
 if(LOOPCAST_TVM)
@@ -65,7 +66,8 @@ if(LOOPCAST_TVM)
   target_include_directories(loopcast_tvm PRIVATE src)
   target_link_libraries(loopcast_tvm PRIVATE loopcast tvm_ffi::shared)
   install(TARGETS loopcast_tvm LIBRARY DESTINATION loopcast COMPONENT python)
-  install(DIRECTORY ${runner_copy} ${pieces_copy} DESTINATION loopcast COMPONENT python)
+  install(DIRECTORY ${runner_copy} ${pieces_copy} ${runtime_copy}
+          DESTINATION loopcast COMPONENT python)
 endif()
 
 if(LOOPCAST_TESTS)

@@ -19,6 +19,7 @@ _HOMES = {
     "TaskScheduler": "search.scheduler",
     "compare": "explaining.compare",
     "explain": "explaining.explain",
+    "export": "exporting.export",
     "load": "loading.library",
     "register_intrinsics": "tensorize.intrinsics",
     "tune": "tuning.tune",

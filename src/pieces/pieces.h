@@ -26,7 +26,11 @@ typedef struct lc_dl_tensor {
 typedef struct lc_packed_value {
   int32_t type_index;
   uint32_t padding;
-  void *pointer;
+  union {
+    void *pointer;
+    int64_t integer;
+    double real;
+  };
 } lc_packed_value;
 
 typedef struct lc_task_group {
@@ -34,12 +38,16 @@ typedef struct lc_task_group {
   int32_t count;
 } lc_task_group;
 
-enum { LC_INTEGER = 1, LC_DL_TENSOR_POINTER = 7, LC_TENSOR_OBJECT = 70, LC_DL_FLOAT = 2 };
+enum { LC_INTEGER = 1, LC_BOOLEAN, LC_REAL, LC_DL_TENSOR_POINTER = 7, LC_TENSOR_OBJECT = 70 };
+enum { LC_DL_CPU = 1, LC_DL_INT = 0, LC_DL_FLOAT = 2, LC_DL_BFLOAT = 4 };
 
 typedef int lc_packed_function(void *self, const lc_packed_value *arguments, int32_t count,
                                lc_packed_value *result);
 typedef int lc_parallel_task(int number, const lc_task_group *group, void *data);
 typedef int lc_task_launcher(lc_parallel_task *task, void *data, int count);
+typedef void *lc_workspace_allocator(int device_type, int device, uint64_t bytes, int code,
+                                     int bits);
+typedef int lc_workspace_releaser(int device_type, int device, void *memory);
 // Tells the caller why a call fails.
 typedef void lc_raise_function(const char *kind, const char *message);
 
@@ -71,6 +79,9 @@ typedef struct lc_pieces {
   lc_packed_function *const *programs;
   lc_task_launcher *const *launcher;  // NULL on one thread.
   lc_raise_function *raise;
+  // Copies are in a kernel's workspace, which an export plans ahead.
+  lc_workspace_allocator *const *allocate;
+  lc_workspace_releaser *const *release;
 } lc_pieces;
 
 // How many pieces of each size cover the extent. They are laid from the largest to the smallest,

@@ -1,9 +1,6 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "pieces/staging.h"
-
-enum { kLineBytes = 64, kCpu = 1 };
 
 typedef struct operand {
   lc_dl_tensor piece;  // As a program sees it.
@@ -48,7 +45,8 @@ static bool is_dense(const lc_dl_tensor *tensor) {
 static int open_operand(run *state, int number, const lc_dl_tensor *tensor) {
   const lc_piece_operand *plan = &state->pieces->operands[number];
   operand *own = &state->operands[number];
-  if (!tensor || tensor->rank != plan->rank || tensor->device_type != kCpu || !is_dense(tensor)) {
+  if (!tensor || tensor->rank != plan->rank || tensor->device_type != LC_DL_CPU ||
+      !is_dense(tensor)) {
     return fail(state, "TypeError", "An argument is no contiguous tensor of the right rank.");
   }
   own->data = (char *)tensor->data + tensor->byte_offset;
@@ -78,7 +76,7 @@ static int open_operand(run *state, int number, const lc_dl_tensor *tensor) {
   for (int i = plan->rank; i-- > 0; stride *= own->view.sizes[i]) {
     own->view.strides[i] = stride;
   }
-  state->arguments[number] = (lc_packed_value){LC_DL_TENSOR_POINTER, 0, &own->piece};
+  state->arguments[number] = (lc_packed_value){LC_DL_TENSOR_POINTER, 0, {&own->piece}};
   return 0;
 }
 
@@ -96,11 +94,17 @@ static void aim(const run *state, operand *own) {
   }
 }
 
-static bool reserve(operand *own) {
-  const size_t bytes = (lc_staged_bytes(&own->view) / kLineBytes + 1) * kLineBytes;
+static void release(const lc_pieces *pieces, const operand *own) {
+  if (own->buffer) {
+    (*pieces->release)(LC_DL_CPU, 0, own->buffer);
+  }
+}
+
+static bool reserve(const lc_pieces *pieces, operand *own) {
+  const size_t bytes = lc_staged_bytes(&own->view) + 1;
   if (bytes > own->buffer_bytes) {
-    free(own->buffer);
-    own->buffer = aligned_alloc(kLineBytes, bytes);
+    release(pieces, own);
+    own->buffer = (*pieces->allocate)(LC_DL_CPU, 0, bytes, LC_DL_INT, 8);
     own->buffer_bytes = bytes;
   }
   return own->buffer != NULL;
@@ -143,7 +147,7 @@ static int run_piece(run *state, int program, bool adds) {
     aim(state, own);
     const bool is_in_place =
         is_usable(&own->view, pieces->operands[i].is_strided) && !(is_result && adds);
-    if (!is_in_place && !reserve(own)) {
+    if (!is_in_place && !reserve(pieces, own)) {
       return fail(state, "MemoryError", "There is no memory for a piece of a tensor.");
     }
     if (!is_in_place && !is_result && !is_staged(own)) {
@@ -226,7 +230,7 @@ int lc_run_pieces(const lc_pieces *pieces, const lc_packed_value *arguments, int
   state.launcher = pieces->launcher ? *pieces->launcher : NULL;
   const int status = open_run(&state, arguments, count) ? -1 : run_axis(&state, 0, 0, false);
   for (int i = 0; i < pieces->operand_count; i++) {
-    free(operands[i].buffer);
+    release(pieces, &operands[i]);
   }
   return status;
 }

@@ -18,7 +18,7 @@ int64_t lc_size_of(const lc_packed_value *value, int dimension) {
 
 int lc_require_parameter(const lc_packed_value *parameter, int64_t size, const char *message,
                          lc_raise_function *raise) {
-  if (parameter->type_index == LC_INTEGER && (intptr_t)parameter->pointer == size) {
+  if (parameter->type_index == LC_INTEGER && parameter->integer == size) {
     return 0;
   }
   raise("ValueError", message);

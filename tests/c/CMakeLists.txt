@@ -10,7 +10,9 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 add_test(NAME test_training_threads COMMAND test_training threads)
-set_tests_properties(test_search test_training_threads test_explain PROPERTIES LABELS threads)
+target_link_libraries(test_runtime PRIVATE loopcast_runtime)
+set_tests_properties(test_search test_training_threads test_explain test_runtime
+                     PROPERTIES LABELS threads)
 
 # Each fuzz target is also a test, on seeded inputs.
 add_library(fuzz_analysis OBJECT fuzz/analysis.c)

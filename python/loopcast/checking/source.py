@@ -46,7 +46,7 @@ class Source:
         """With other sizes. The user's inputs are cut or repeated to fit."""
         ports = _ports_at(self.graph, point)
         given = {
-            each.name: _resized(self.inputs[each.name], each.shape)
+            each.name: resized(self.inputs[each.name], each.shape)
             for each in ports
             if each.name in self.given and self.inputs[each.name].size
         }
@@ -75,7 +75,7 @@ def _ports_at(graph: Graph, point: Mapping[str, int]) -> list[Port]:
     return [p._replace(shape=p.shape and [at(n, point) for n in p.shape]) for p in graph.inputs]
 
 
-def _resized(values: np.ndarray, shape: Any) -> np.ndarray:
+def resized(values: np.ndarray, shape: Any) -> np.ndarray:
     for axis, size in enumerate(shape):
         values = values.take(np.arange(size), axis, mode="wrap")
     return values

@@ -11,7 +11,7 @@ import typer
 from loopcast.base.errors import InputError, ToolchainError, VerificationError
 from loopcast.base.interruption import end_on_signals
 from loopcast.base.versions import VERSION
-from loopcast.cli import measurements, schedules, upkeep
+from loopcast.cli import exports, measurements, schedules, upkeep
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +24,7 @@ for _command in (
     schedules.tune,
     schedules.explain,
     schedules.compare,
+    exports.export,
     measurements.collect,
     measurements.import_,
     measurements.train,

@@ -16,6 +16,7 @@ from loopcast.engine.linking import ModelLinker
 from loopcast.engine.loop import Engine
 from loopcast.engine.run import Run
 from loopcast.graph.prepare import lower_plainly, prepare
+from loopcast.graph.results import results_of
 from loopcast.graph.sites import Site, find_sites
 from loopcast.graph.tasks import extract_kernels
 from loopcast.graph.tracing import Tracer
@@ -74,6 +75,7 @@ class ModelBuild:
         run.progress.line(f"The model has {len(self.linker.demands)} tasks, in {calls} calls.")
         self.engine = Engine(self.linker.demands, run, stack, reuse)
         self._library = folder / "module.so"
+        self.results = results_of(prepared.module)
 
     def link(self) -> Path:
         self.linker.link(self.engine.tasks, self._library)

@@ -20,8 +20,11 @@ SIZE_CHECK = "loopcast_require_sizes"
 _START = """
 #define RAISE TVMFFIErrorSetRaisedFromCStr
 lc_raise_function RAISE;
-// TVM fills this in as it loads the library.
-__attribute__((weak, visibility("default"))) lc_task_launcher *__TVMBackendParallelLaunch = 0;
+// TVM fills these in as it loads the library.
+#define SERVED __attribute__((weak, visibility("default")))
+SERVED lc_task_launcher *__TVMBackendParallelLaunch = 0;
+SERVED lc_workspace_allocator *__TVMBackendAllocWorkspace = 0;
+SERVED lc_workspace_releaser *__TVMBackendFreeWorkspace = 0;
 #define FUNCTION(name)                                        \\
   __attribute__((visibility("default"))) int __tvm_ffi_##name( \\
       void *self, const lc_packed_value *arguments, int32_t count, lc_packed_value *result)
@@ -43,7 +46,7 @@ def _braced(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _text(text: str) -> str:
+def c_text(text: str) -> str:
     """Names come from users' files, so no character is left to mean anything to C."""
     return '"' + "".join(f"\\{byte:03o}" for byte in text.encode(errors="replace")) + '"'
 
@@ -68,7 +71,8 @@ def kernel_table(
         for each in operands
     ]
     launcher = "&__TVMBackendParallelLaunch" if threads > 1 else 0
-    fields = len(axes), axes, len(described), described, "programs", launcher, "RAISE"
+    services = launcher, "RAISE", "&__TVMBackendAllocWorkspace", "&__TVMBackendFreeWorkspace"
+    fields = len(axes), axes, len(described), described, "programs", *services
     symbols = [f"__tvm_ffi_{each}" for each in programs]
     return "\n".join(
         [
@@ -89,7 +93,7 @@ def size_check(shapes: Mapping[str, Sequence[Any]]) -> str | None:
             place,
             axis,
             *bounds_of(size),
-            _text(f"Axis {axis} of '{name}' must be within {bounds_of(size)}"),
+            c_text(f"Axis {axis} of '{name}' must be within {bounds_of(size)}"),
         )
         for place, (name, shape) in enumerate(shapes.items())
         for axis, size in enumerate(shape)
@@ -116,12 +120,12 @@ def _agreements(function: tirx.PrimFunc, fixed: Mapping[str, int]) -> Iterator[s
         for axis, size in enumerate(getattr(each.ty, "shape", ())):
             own = f"lc_size_of(&arguments[{place}], {axis})", f"axis {axis} of '{each.name}'"
             if isinstance(size, tvm.ir.Var) and first.setdefault(size, own) != own:
-                message = _text(f"The size of {own[1]} must equal that of {first[size][1]}.")
+                message = c_text(f"The size of {own[1]} must equal that of {first[size][1]}.")
                 yield f'({own[0]} != {first[size][0]} && (RAISE("ValueError", {message}), 1))'
     for place, each in enumerate(function.params):
         if each in first:
             name = (named_range(str(each.name)) or [each.name])[0]
-            message = _text(f"'{name}' must equal {first[each][1]}.")
+            message = c_text(f"'{name}' must equal {first[each][1]}.")
             yield f"lc_require_parameter(&arguments[{place}], {first[each][0]}, {message}, RAISE)"
 
 

@@ -85,7 +85,7 @@ def _mcpu_of(target: Target) -> str:
     return str(target.attrs.get("mcpu", "generic"))
 
 
-def _why_not_here(target: Target) -> str | None:
+def why_not_here(target: Target) -> str | None:
     if is_cross(target):
         return f"This CPU cannot run code for {architecture_of(target)}."
     if missing := masked_features(target):
@@ -98,7 +98,7 @@ def _cpu(
 ) -> Machine:
     if tracker is None:
         targets = [cpu_target(target, count) for count in threads]
-        if absence := _why_not_here(targets[0]):
+        if absence := why_not_here(targets[0]):
             hardware = {**(device or describe_local()), "mcpu": _mcpu_of(targets[0])}
             return Machine(targets, device, hardware, None, absence)
         return Machine(targets, device, describe_local(), LOCAL_CPU)
@@ -189,6 +189,6 @@ def find_distant_machine(
     settings = target_settings(fitted) | {"num-cores": cores}
     targets = [cpu_target(settings, count, {"mcpu": mcpu, "cores": cores}) for count in threads]
     hardware = {**(described or machine.hardware), "mcpu": mcpu}
-    if absence := _why_not_here(targets[0]):
+    if absence := why_not_here(targets[0]):
         return Machine(targets, described, hardware, None, absence)
     return Machine(targets, described, hardware, LOCAL_CPU)

@@ -1,4 +1,4 @@
-"""The jobs that run a whole model: for its outputs, to time it, or to time its kernels in it."""
+"""The jobs that run a whole library: for its outputs, to time a model, or its kernels in it."""
 
 import functools
 import operator
@@ -60,6 +60,21 @@ def _write_outputs(job: Job, link: Link) -> int:
     for inputs, outputs in job["calls"]:
         link.step(0, job["timeout"])
         write_arrays(outputs, arrays_of(call(read_arrays(inputs))))
+    return len(job["calls"])
+
+
+def _call_kernel(job: Job, link: Link) -> int:
+    """The same for a kernel. All its arguments are written, and those at "scalars" are numbers."""
+    link.step(0, job["timeout"])
+    kernel = link.load(job["path"])["main"]
+    for inputs, outputs in job["calls"]:
+        link.step(0, job["timeout"])
+        passed = [
+            each.item() if place in job["scalars"] else tvm.runtime.tensor(each, link.device)
+            for place, each in enumerate(read_arrays(inputs))
+        ]
+        kernel(*passed)
+        write_arrays(outputs, arrays_of(passed))
     return len(job["calls"])
 
 
@@ -133,6 +148,7 @@ def _profile(job: Job, link: Link) -> Job:
 
 MODEL_JOBS: dict[str, Callable[[Job, Link], Any]] = {
     "model_outputs": _write_outputs,
+    "kernel_outputs": _call_kernel,
     "model_time": _time,
     "model_profile": _profile,
 }

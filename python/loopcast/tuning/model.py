@@ -126,6 +126,7 @@ class _Publisher:
                 {"name": name, "dtype": each.dtype.name, "shape": shapes[name], "use": "input"}
                 for name, each in self._source.inputs.items()
             ],
+            "results": _named(self._build.results, self._source),
             **describe_whole(tasks),
             "sites": self._build.describe_sites(),
             **self._checked(library, is_finished),
@@ -153,6 +154,13 @@ def _shapes(source: Source) -> dict[str, list[int | str]]:
     """A size in a range is given by its name, or its formula."""
     ports = source.graph.inputs
     return {p.name: [n if isinstance(n, int) else str(n) for n in p.shape or ()] for p in ports}
+
+
+def _named(results: list[Summary], source: Source) -> list[Summary]:
+    """Those within nested tuples have no names."""
+    names = [port.name for port in source.graph.outputs()]
+    names = names if len(names) == len(results) else [f"output{n}" for n in range(len(results))]
+    return [{"name": name, **each} for name, each in zip(names, results, strict=True)]
 
 
 def _check_and_prepare(source: Source, run: Run, folder: Path) -> tuple[ModelCheck, Prepared]:

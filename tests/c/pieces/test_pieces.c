@@ -82,7 +82,20 @@ static int launch_in_turn(lc_parallel_task *task, void *data, int count) {
   return task(1, &group, data) || task(0, &group, data);
 }
 
+static void *allocate(int device_type, int device, uint64_t bytes, int code, int bits) {
+  CHECK(device_type == LC_DL_CPU && device == 0 && code == LC_DL_INT && bits == 8);
+  return malloc(bytes);
+}
+
+static int release(int device_type, int device, void *memory) {
+  CHECK(device_type == LC_DL_CPU && device == 0);
+  free(memory);
+  return 0;
+}
+
 static lc_task_launcher *const kLauncher = launch_in_turn;
+static lc_workspace_allocator *const kAllocator = allocate;
+static lc_workspace_releaser *const kReleaser = release;
 static lc_packed_function *const kPrograms[] = {multiply, multiply, multiply, multiply};
 static const lc_pieces kProduct = {
     3,
@@ -93,7 +106,9 @@ static const lc_pieces kProduct = {
      {2, true, false, 3, {0, 1, 2}}},
     kPrograms,
     &kLauncher,
-    note};
+    note,
+    &kAllocator,
+    &kReleaser};
 
 typedef struct tensor {
   int64_t shape[3];
@@ -111,7 +126,7 @@ static lc_packed_value make(tensor *own, int64_t rows, int64_t columns, lc_rando
   }
   own->described =
       (lc_dl_tensor){values, 1, .rank = 3, .bits = 32, .lanes = 1, .shape = own->shape};
-  return (lc_packed_value){LC_DL_TENSOR_POINTER, 0, &own->described};
+  return (lc_packed_value){LC_DL_TENSOR_POINTER, 0, {&own->described}};
 }
 
 static void test_pieces_of_a_product_add_up_to_the_whole(void) {
@@ -151,7 +166,7 @@ static void test_a_parameter_must_hold_its_size(void) {
   lc_random random = {3};
   tensor own;
   const lc_packed_value argument = make(&own, 9, 2, &random);
-  const lc_packed_value zero = {LC_INTEGER, 0, NULL};
+  const lc_packed_value zero = {LC_INTEGER, 0, {NULL}};
   CHECK(lc_size_of(&argument, 1) == 9 && lc_size_of(&zero, 0) == -1);
   CHECK(lc_require_parameter(&zero, 0, "no", note) == 0);
   CHECK(lc_require_parameter(&argument, 0, "no", note) == -1);
