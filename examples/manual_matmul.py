@@ -147,7 +147,7 @@ def main() -> None:
         advice = result["advice"][0]
         lines = "\n".join(advice["lines"])
         print(f"\n== Edit {number}: {advice['text']}\n{lines}")
-        exec(lines, {"sch": sch})  # As if they were pasted here.
+        loopcast.apply_edit(sch, advice)  # As if the lines were pasted here.
         modules[f"after edit {number}"] = sch.copy().mod
         result = explain(sch, options.target)
 

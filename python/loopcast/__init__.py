@@ -17,6 +17,7 @@ _HOMES = {
     "Runner": "measure.runner",
     "Search": "search.strategy",
     "TaskScheduler": "search.scheduler",
+    "apply_edit": "explaining.edits.steps",
     "compare": "explaining.compare",
     "explain": "explaining.explain",
     "export": "exporting.export",

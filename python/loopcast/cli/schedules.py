@@ -94,6 +94,9 @@ def explain(
         str, typer.Argument(help=f"{WORKLOAD_HELP} Or an .onnx model, or a tuning folder.")
     ],
     advice: Annotated[int, typer.Option(help="The most edits to suggest.")] = 3,
+    apply: Annotated[
+        int, typer.Option(help="Apply up to so many edits in turn, each checked and timed.")
+    ] = 0,
     measure: Annotated[
         bool,
         typer.Option(
@@ -113,7 +116,8 @@ def explain(
     weights: Weights = None,
     html: Html = None,
     script: Annotated[
-        Path | None, typer.Option(help="A new .py file for the schedule, to paste advice into.")
+        Path | None,
+        typer.Option(help="A new .py file for the schedule, with the edits of --apply."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -125,7 +129,7 @@ def explain(
     options = given(task=task, threads=threads, target=target, device=device, html=html)
     options |= given(rpc=rpc, rpc_key=rpc_key, weights=weights, script=script)
     options |= given(shapes=parse_shapes(shape) if shape else None, inputs=inputs)
-    result = run(source, advice=advice, measure=measure, quiet=False, **options)
+    result = run(source, advice=advice, apply=apply, measure=measure, quiet=False, **options)
     show(result, (layers if result["model"] else words).explanation(result), as_json)
     _exit_if_failed([result])
 

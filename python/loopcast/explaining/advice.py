@@ -10,9 +10,10 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.base.errors import InputError, TvmError, tvm_errors
-from loopcast.explaining.edits.blocks import Edit, describe_blocks
+from loopcast.explaining.edits.blocks import describe_blocks
 from loopcast.explaining.edits.cpu import cpu_edits
 from loopcast.explaining.edits.gpu import gpu_edits
+from loopcast.explaining.edits.steps import Edit
 from loopcast.explaining.explainer import Explainer
 from loopcast.lowering.stock_rules import make_context
 from loopcast.measure.artifacts import remove_artifact
@@ -57,7 +58,7 @@ def legal_edits(module: tvm.IRModule, explainer: Explainer) -> Iterator[Advice]:
                 with tvm_errors():
                     edited = edit.apply(module)
                     program = Program(edited)
-            except (TvmError, InputError, StopIteration):
+            except (TvmError, InputError):
                 continue
             if program.fingerprint not in seen:
                 seen.add(program.fingerprint)

@@ -52,6 +52,11 @@ def _checked(built: Built, verifier: Verifier) -> Placing:
     return _placing(verifier.check(built.kernel), verifier)
 
 
+def placing_of_unbound() -> Placing:
+    """A function with no schedule is not wrong, though a GPU cannot run it."""
+    return Placing(unverified_reason="none of its loops is bound to a GPU's threads")
+
+
 def absence_of(machine: Machine) -> str:
     """As the end of a sentence. With no compiler, the interpreter cannot stand in for a GPU."""
     target, why = machine.targets[0], machine.absence
@@ -60,41 +65,56 @@ def absence_of(machine: Machine) -> str:
     return why[:1].lower() + why[1:].removesuffix(".")
 
 
+class Contest:
+    """Runs the baseline once, as the reference, or raises Untunable. `stack` owns its files."""
+
+    def __init__(self, baseline: Workload, machine: Machine, stack: contextlib.ExitStack) -> None:
+        if machine.checker is None:
+            raise Untunable(absence_of(machine))
+        self._executor, self._target = machine.checker, machine.targets[0]
+        self._original = Original(baseline, self._target, stack)
+        self._verifier = self._original.run(self._executor)
+
+    def _time(self, entrants: list[tuple[Placing, Kernel]]) -> None:
+        # A slow kernel's time matters as much here as the fastest's.
+        effort = FINAL._replace(loser_seconds=FINAL.contender_seconds)
+        kernels, threads = [kernel for _, kernel in entrants], target_threads(self._target)
+        outcomes = race(kernels, threads, effort, ORIGINAL_TIMEOUT, executor=self._executor)
+        for (placing, _), outcome in zip(entrants, outcomes, strict=True):
+            placing.measured_seconds = outcome.seconds
+            placing.failure = outcome.failure and f"it does not run ({outcome.detail})"
+
+    def hold(self, modules: Sequence[tvm.IRModule], with_baseline: bool = False) -> list[Placing]:
+        """The modules' placings, after the baseline's if it takes part.
+
+        For an absent GPU they are checked, and not timed.
+        """
+        original, verifier = self._original, self._verifier
+        placings: list[Placing] = []
+        entrants: list[tuple[Placing, Kernel]] = []
+        with contextlib.ExitStack() as stack:
+            candidates = [as_candidate(Schedule(module, debug_mask=0)) for module in modules]
+            builds = build_candidates(candidates, self._target, _BUILD_TIMEOUT)
+            for each in builds:
+                stack.callback(remove_artifact, each.build.path)
+            if with_baseline:
+                own = original.verify(verifier) if self._executor.gpu else original.check
+                placings.append(_placing(own or Check(0.0), verifier))
+                entrants.append((placings[0], original.kernel))
+            for built in builds:
+                placings.append(_checked(built, verifier))
+                entrants += [(placings[-1], built.kernel)] if placings[-1].verified else []
+            if entrants and not self._executor.interpreted:
+                self._time(entrants)
+        return placings
+
+
 def hold_contest(
     baseline: Workload, modules: Sequence[tvm.IRModule], machine: Machine
 ) -> list[Placing]:
-    """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run.
-
-    For an absent GPU they are checked, and not timed.
-    """
-    executor, target = machine.checker, machine.targets[0]
-    if executor is None:
-        raise Untunable(absence_of(machine))
+    """The baseline's placing, and then the modules'. Raises Untunable if it cannot be run."""
     with contextlib.ExitStack() as stack:
-        original = Original(baseline, target, stack)
-        verifier = original.run(executor)
-        candidates = [as_candidate(Schedule(module, debug_mask=0)) for module in modules]
-        builds = build_candidates(candidates, target, _BUILD_TIMEOUT)
-        for each in builds:
-            stack.callback(remove_artifact, each.build.path)
-        own = original.verify(verifier) if executor.gpu else original.check
-        placings = [_placing(own or Check(0.0), verifier)]
-        entrants: list[tuple[Placing, Kernel]] = [(placings[0], original.kernel)]
-        for built in builds:
-            placings.append(_checked(built, verifier))
-            entrants += [(placings[-1], built.kernel)] if placings[-1].verified else []
-        if executor.interpreted:
-            return placings
-        # A slow kernel's time matters as much here as the fastest's.
-        effort = FINAL._replace(loser_seconds=FINAL.contender_seconds)
-        kernels = [kernel for _, kernel in entrants]
-        outcomes = race(
-            kernels, target_threads(target), effort, ORIGINAL_TIMEOUT, executor=executor
-        )
-    for (placing, _), outcome in zip(entrants, outcomes, strict=True):
-        placing.measured_seconds = outcome.seconds
-        placing.failure = outcome.failure and f"it does not run ({outcome.detail})"
-    return placings
+        return Contest(baseline, machine, stack).hold(modules, with_baseline=True)
 
 
 def speedup(before: float | None, after: float | None) -> float | None:

@@ -15,7 +15,14 @@ from loopcast.base.settings import require_at_least
 from loopcast.checking.source import is_model
 from loopcast.engine.verify import Untunable
 from loopcast.explaining.advice import Advice, find_advice
-from loopcast.explaining.contest import Placing, absence_of, hold_contest, speedup
+from loopcast.explaining.applying import apply_advice
+from loopcast.explaining.contest import (
+    Placing,
+    absence_of,
+    hold_contest,
+    placing_of_unbound,
+    speedup,
+)
 from loopcast.explaining.explainer import Explainer, choose_machine
 from loopcast.explaining.history import tuning_history
 from loopcast.explaining.layers import explain_layers
@@ -41,6 +48,8 @@ def _measure(subject: Subject, advice: list[Advice], explainer: Explainer) -> li
     # An unscheduled subject is its own baseline, except on a GPU, where that gets bound to threads.
     if explainer.threads and tvm_ffi.structural_equal(baseline.module, subject.module):
         return hold_contest(baseline, edited, machine)
+    if not (explainer.threads or subject.is_for_gpu):
+        return [placing_of_unbound(), *hold_contest(baseline, edited, machine)[1:]]
     return hold_contest(baseline, [subject.module, *edited], machine)[1:]
 
 
@@ -62,7 +71,7 @@ def _explain_kernel(
     for each, placing in zip(found, placings[1:], strict=True):
         result["advice"].append(
             {
-                **vars(each.edit),
+                **each.edit.describe(),
                 "predicted_seconds": each.predicted_seconds,
                 "predicted_speedup": speedup(account["predicted_seconds"], each.predicted_seconds),
                 **vars(placing),
@@ -81,6 +90,7 @@ def explain(
     threads: int | None = None,
     task: str | None = None,
     advice: int = 3,
+    apply: int = 0,
     measure: bool = False,
     shapes: Shapes | None = None,
     inputs: str | os.PathLike[str] | Mapping[str, Any] | None = None,
@@ -95,7 +105,7 @@ def explain(
 
     docs/explaining.md describes the arguments and the result.
     """
-    require_at_least(0, advice=advice)
+    require_at_least(0, advice=advice, apply=apply)
     require_outputs([html, script], [source, device, weights, inputs])
     if script and os.path.exists(script):
         raise InputError(f"{script} exists, and may hold your edits. Name a new file.")
@@ -120,9 +130,11 @@ def explain(
         explainer = Explainer(machine if is_file else choose_machine([subject], *where), weights)
         whole = explain_layers(model, explainer, measure, progress) if model and not task else None
         progress.stage("Explaining its heaviest kernel" if whole else "Explaining the schedule")
-        result = _explain_kernel(subject, explainer, advice, measure) | {"model": whole}
+        result = _explain_kernel(subject, explainer, 0 if apply else advice, measure)
+        applied, text = apply_advice(subject, explainer, apply, progress) if apply else (None, None)
+    result |= {"model": whole, "applied": applied}
     if html:
         write_explanation(Path(html), result, subject.summary)
     if script:
-        write_text(Path(script), subject.script())
+        write_text(Path(script), text or subject.script())
     return result

@@ -70,7 +70,10 @@ class Explainer:
         measured: tuple[float | None, float | None],
     ) -> dict[str, Any]:
         """A whole model's. src/tvm/explain.c describes the `sites`, and what is `measured`."""
-        programs = [Program(as_runnable(each.module, self.target)) for each in kernels]
+        modules = (
+            k.module if k.is_for_gpu else as_runnable(k.module, self.target) for k in kernels
+        )
+        programs = [*map(Program, modules)]
         counts = [Program(each.origin or each.module).counts() for each in kernels]
         defined = [sum(each.operations.values()) for each in counts]
         where = self._network.handle, [each._nest for each in programs], self.target, self.device

@@ -2,7 +2,6 @@
 
 import contextlib
 
-from loopcast.base.errors import InputError
 from loopcast.base.progress import Progress
 from loopcast.engine.building import scratch_in
 from loopcast.explaining.contest import absence_of
@@ -75,10 +74,7 @@ def _profile(model: Model, explainer: Explainer, progress: Progress) -> tuple[En
 def explain_layers(model: Model, explainer: Explainer, measure: bool, progress: Progress) -> Entry:
     """docs/explaining.md describes the result."""
     sites = _sites_of(model)
-    try:
-        layers, places = _group(sites, model.tasks)
-    except (KeyError, IndexError, TypeError):
-        raise InputError(f"The summary of {model.name} has damaged sites. Tune again.") from None
+    layers, places = _group(sites, model.tasks)
     profile, reason = _profile(model, explainer, progress) if measure else ({}, None)
     times = profile.get("site_seconds", [0.0] * len(sites))
     called = [*dict.fromkeys(each["task"] for each in sites)]

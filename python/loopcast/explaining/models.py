@@ -18,7 +18,7 @@ from loopcast.engine.folder import LIBRARY
 from loopcast.engine.run import Run
 from loopcast.engine.task import Task
 from loopcast.explaining.subjects import Subject, tuned_kernels
-from loopcast.formats.summary import is_kernel, read_summary
+from loopcast.formats.summary import NAME, is_kernel, read_summary
 from loopcast.graph.onnx_shapes import Shapes
 from loopcast.lowering.marks import unmarked
 from loopcast.lowering.schedules import replay
@@ -29,6 +29,10 @@ from loopcast.search.sketches import Breadth
 from loopcast.targets.cross import compiler_for
 
 Entry = dict[str, Any]
+
+_COUNTS = ("step", "task", "calls", "weight_bytes", "weight_bits")
+_SITE: dict[str, type] = {**dict.fromkeys(_COUNTS, int), "symbol": str, "nodes": list}
+_NODE: dict[str, type] = {"position": int, "operator": str, "name": str}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +52,18 @@ class Model:
 
 
 def is_model_folder(source: Any) -> bool:
-    is_folder = isinstance(source, str | os.PathLike) and Path(source, "summary.json").is_file()
+    is_folder = isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, NAME))
     return is_folder and not is_kernel(read_summary(Path(source)))
+
+
+def _has_form(entry: Any, form: dict[str, type]) -> bool:
+    return isinstance(entry, dict) and all(isinstance(entry.get(k), t) for k, t in form.items())
+
+
+def _is_sound(site: Any, tasks: int) -> bool:
+    if not (_has_form(site, _SITE) and 0 <= site["task"] < tasks):
+        return False
+    return all(_has_form(each, _NODE) for each in site["nodes"])
 
 
 def tuned_model(folder: Path, inputs: Any) -> Model:
@@ -59,6 +73,8 @@ def tuned_model(folder: Path, inputs: Any) -> Model:
         reason = "the folder serves a range of sizes. Explain the model's file, with one --shape"
     elif sites is None:
         reason = "an earlier version wrote the folder. Tune into it again"
+    elif not (isinstance(sites, list) and all(_is_sound(each, len(tasks)) for each in sites)):
+        raise InputError(f"The sites in {folder / NAME} are damaged. Tune again.")
 
     def arrays() -> Arrays:
         ports = [Port(each["name"], each["dtype"], each["shape"]) for each in summary["arguments"]]

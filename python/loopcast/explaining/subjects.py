@@ -43,7 +43,10 @@ class Subject:
 
     @property
     def plain(self) -> tvm.IRModule | None:
-        return self.origin or unscheduled(unmarked(self.module))
+        """A reference runs on the CPU, so an origin that is bound to threads has to lose them."""
+        if self.origin and not binds_threads(self.origin):
+            return self.origin
+        return unscheduled(unmarked(self.origin or self.module)) or self.origin
 
     @property
     def is_for_gpu(self) -> bool:

@@ -43,12 +43,12 @@ def _roofline(account: Result, entries: list[Result], *notes: Part) -> Element |
     return _chart("Roofline", charts.roofline(account["roofline"], entries), keys, *notes)
 
 
-def _advice(advice: list[Result] | None) -> Element | None:
-    parts: list[Part] = []
+def _edits(heading: str, advice: list[Result] | None, lead: list[str]) -> Element | None:
+    parts: list[Part] = [tag("p", line) for line in lead]
     for number, each in enumerate(advice or (), 1):
         title = tag("b", f"{number}. {each['block']}: {each['text']}.")
         parts += [tag("p", title, f" {words.gains(each)}."), tag("pre", "\n".join(each["lines"]))]
-    return section("Advice", *parts) if parts else None
+    return section(heading, *parts) if parts else None
 
 
 def _tasks(summary: Result | None) -> Element | None:
@@ -64,7 +64,9 @@ def write_explanation(path: Path, result: Result, summary: Result | None) -> Non
     for cause in result["causes"]:
         by_block[cause["block"]].append(cause)
     bars = program.stacked_bars([*by_block.items()], is_shared=True)
-    edits = [{**each, "label": str(n)} for n, each in enumerate(result["advice"] or (), 1)]
+    applied = result["applied"]
+    tried = applied["edits"] if applied else result["advice"] or ()
+    edits = [{**each, "label": str(number)} for number, each in enumerate(tried, 1)]
     entries = [{**result, "label": "as it is" if edits else ""}, *edits]
     curve = charts.tuning_curve(result["history"], "tasks" in (summary or ()))
     lead = [f"On {words.machine(result)}: {words.times(result)}.", *words.caveats(result)]
@@ -73,7 +75,8 @@ def write_explanation(path: Path, result: Result, summary: Result | None) -> Non
         _agreement([*result["history"], *entries]),
         _roofline(result, entries, tag("p", words.roofline(result))),
         section("Causes", bars, program.causes_table(result)),
-        _advice(result["advice"]),
+        _edits("Advice", result["advice"], []),
+        applied and _edits("Edits, applied in turn", applied["edits"], words.outcome(applied)),
         section("Loops", program.annotated_nest(result)),
         section("Program graph", program.program_graph(result)),
         _tasks(summary),

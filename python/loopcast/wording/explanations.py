@@ -113,22 +113,40 @@ def _causes(account: Result) -> list[str]:
     return table([[f"{s / total:.1%}", duration(s), *rest] for s, *rest in parts], {0, 1})
 
 
-def advice_lines(result: Result) -> list[str]:
-    if (advice := result["advice"]) is None:
-        return []
-    if not advice:
-        return ["", "No single edit is predicted to gain 5%."]
-    lines = [
-        "",
-        "Advice. Paste one edit after your schedule `sch`; --script FILE writes it so far:",
-    ]
-    for number, each in enumerate(advice, 1):
+def edit_lines(edits: list[Result]) -> list[str]:
+    """As Python. They need `printable`."""
+    lines = []
+    for number, each in enumerate(edits, 1):
         lines += [
             "",
             f"# {number}. {each['block']}: {each['text']}. {gains(each)}.",
             *each["lines"],
         ]
     return lines
+
+
+def outcome(applied: Result) -> list[str]:
+    """Of the edits that were applied in turn."""
+    count, before = len(applied["edits"]), applied["original_seconds"]
+    speed = f", against {duration(before)} before" if before and count else ""
+    lines = [f"After {count} edit{'s' * (count != 1)}: {times(applied)}{speed}."]
+    if applied["verified"]:
+        where = "the PTX interpreter" if applied["verified_on"] == "interpreter" else "the device"
+        lines.append(f"Verified on {where}: relative error {applied['error']:.2g}.")
+    if applied["unmeasured_reason"]:
+        lines.append(f"The edits were chosen by prediction, as {applied['unmeasured_reason']}.")
+    return [*lines, f"It stopped as {applied['stop_reason']}."]
+
+
+def advice_lines(result: Result) -> list[str]:
+    if applied := result["applied"]:
+        return [*edit_lines(applied["edits"]), "", *outcome(applied)]
+    if (advice := result["advice"]) is None:
+        return []
+    if not advice:
+        return ["", "No single edit is predicted to gain 5%."]
+    title = "Advice. Paste one edit after your schedule `sch`, or let --apply N make several:"
+    return ["", title, *edit_lines(advice)]
 
 
 def explanation(result: Result) -> str:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -88,6 +89,13 @@ def test_a_folder_of_the_first_release_is_explained_by_kernel():
     ]
     assert "an earlier version wrote the folder" in words.explanation(result)
     assert_adds_up(result["model"])
+
+
+def test_damaged_sites_are_refused(folder, tmp_path):
+    path = shutil.copytree(folder, tmp_path / "copy") / "summary.json"
+    path.write_text(path.read_text().replace('"task": 1', '"task": -1'))
+    with pytest.raises(loopcast.InputError, match="are damaged"):
+        loopcast.explain(path.parent)
 
 
 def test_options_that_do_not_fit_are_refused(folder):

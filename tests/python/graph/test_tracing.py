@@ -33,6 +33,15 @@ def test_fused_and_folded_nodes_go_with_their_kernels(tmp_path):
     assert sites[-1].use[1:] == (4 * (7 * 20 + 7), 32)
 
 
+def test_a_name_need_not_be_utf8(tmp_path):
+    graph = Graph()
+    y = graph("Relu", graph.input("x", [4]))
+    graph.nodes[0].name = "name"
+    path = graph.save(tmp_path / "m.onnx", y)
+    path.write_bytes(path.read_bytes().replace(b"name", b"n\0\xffe"))
+    assert sites_of(path)[0].nodes == [(1, "Relu", "n\0\ufffde")]
+
+
 def test_weights_tell_apart_convolutions_that_all_lose_their_variables(tmp_path):
     graph = Graph()
     x = graph.input("x", [1, 4, 6, 6])

@@ -1,1 +1,1 @@
-"""Single edits of a schedule, as lines of Python. Many are illegal; TVM sorts those out."""
+"""Single edits of a schedule, as data. Many are illegal; TVM sorts those out."""

@@ -1,4 +1,4 @@
-"""A block and its loops, under the names that an edit's lines give them."""
+"""A block and its loops, under the names that an edit's steps give them."""
 
 import dataclasses
 import keyword
@@ -10,8 +10,12 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
-# Variable names that an edit's lines use, or that the user's script is likely to.
-_RESERVED = {"sch", "block", "cache", "fused", "outer", "inner", "rest", "tvm", "T", "I", "Module"}
+from loopcast.explaining.edits.steps import Edit, Step, Variable, step
+
+_NAMES = ("block", "cache", "fused", "outer", "inner", "loops", "rest", "_")
+BLOCK, CACHE, FUSED, OUTER, INNER, LOOPS, REST, UNUSED = map(Variable, _NAMES)
+# Beside those, the names that the user's script is likely to have.
+_RESERVED = {*_NAMES, "sch", "tvm", "T", "I", "Module"}
 _MARKS = {
     tirx.ForKind.PARALLEL: "parallel",
     tirx.ForKind.VECTORIZED: "vectorize",
@@ -20,14 +24,10 @@ _MARKS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Loop:
-    name: str
+class Loop(Variable):
     extent: int  # 0 if it is no constant.
     reduces: bool
     mark: str  # "parallel", "vectorize", "unroll" or a thread axis; "" if it is serial.
-
-    def __str__(self) -> str:
-        return self.name
 
     @property
     def is_bound(self) -> bool:
@@ -44,20 +44,7 @@ class Operand:
     position: int  # Among the block's reads.
     rank: int
     scope: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Edit:
-    kind: str
-    block: str
-    text: str
-    lines: list[str]
-
-    def apply(self, module: tvm.IRModule) -> tvm.IRModule:
-        """Runs the very lines that the user is shown."""
-        schedule = s_tir.Schedule(module, debug_mask=0, error_render_level="none")
-        exec("\n".join(self.lines), {"sch": schedule})
-        return schedule.mod
+    producer: str | None = None  # The first block that writes it, if that can be named.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +52,6 @@ class Block:
     name: str
     loops: list[Loop]
     operands: list[Operand]
-    result: Operand
     element_bytes: int
 
     @property
@@ -79,15 +65,22 @@ class Block:
     def after(self, loop: Loop) -> list[Loop]:
         return self.loops[self.loops.index(loop) + 1 :]
 
-    def edit(self, kind: str, text: str, *lines: str) -> Edit:
-        head = [f"block = sch.get_sblock({self.name!r})"]
-        if self.loops:
-            names = listed(self.loops) if self.loops[1:] else f"({self.loops[0]},)"
-            head.append(f"{names} = sch.get_loops(block)")
-        return Edit(kind, self.name, text, [*head, *lines])
+    def edit(self, kind: str, text: str, *steps: Step) -> Edit:
+        head = [step("get_sblock", self.name, into=BLOCK)]
+        head += [step("get_loops", BLOCK, into=self.loops)] if self.loops else []
+        return Edit(kind, self.name, text, [*head, *steps])
 
 
-def listed(loops: Sequence[Loop | str]) -> str:
+def split(loop: Variable, factor: int) -> Step:
+    return step("split", loop, [None, factor], into=(OUTER, INNER))
+
+
+def fuse(loops: Sequence[Variable]) -> tuple[list[Step], Variable]:
+    """The steps that make one loop of these, and that loop."""
+    return ([step("fuse", *loops, into=FUSED)], FUSED) if loops[1:] else ([], loops[0])
+
+
+def listed(loops: Sequence[Loop]) -> str:
     return ", ".join(map(str, loops))
 
 
@@ -106,12 +99,14 @@ def realizes_in(statement: Any) -> list[Any]:
     return found
 
 
-def _operand(position: int, region: Any) -> Operand:
+def _operand(position: int, region: Any, usable: list[Any]) -> Operand:
     buffer = region.source
-    return Operand(str(buffer.name), position, len(region.region), str(buffer.scope()))
+    writers = (r.block.name_hint for r in usable if r.block.writes[0].source.same_as(buffer))
+    rank, scope = len(region.region), str(buffer.scope())
+    return Operand(str(buffer.name), position, rank, scope, next(map(str, writers), None))
 
 
-def _describe(schedule: s_tir.Schedule, realize: Any) -> Block:
+def _describe(schedule: s_tir.Schedule, realize: Any, usable: list[Any]) -> Block:
     block = realize.block
     summed = [
         variable
@@ -128,10 +123,12 @@ def _describe(schedule: s_tir.Schedule, realize: Any) -> Block:
         loops.append(Loop(_identifier(loop.loop_var.name, taken), extent, reduces, mark))
     written = block.writes[0].source
     operands = [
-        _operand(*each) for each in enumerate(block.reads) if not each[1].source.same_as(written)
+        _operand(*each, usable)
+        for each in enumerate(block.reads)
+        if not each[1].source.same_as(written)
     ]
     element_bytes = tvm.DataType(str(written.ty.dtype)).itemsize
-    return Block(block.name_hint, loops, operands, _operand(0, block.writes[0]), element_bytes)
+    return Block(str(block.name_hint), loops, operands, element_bytes)
 
 
 def describe_blocks(module: tvm.IRModule) -> dict[str, Block]:
@@ -142,4 +139,4 @@ def describe_blocks(module: tvm.IRModule) -> dict[str, Block]:
         each for each in realizes if each.block.writes and names.count(each.block.name_hint) == 1
     ]
     schedule = s_tir.Schedule(module, debug_mask=0) if usable else None
-    return {each.block.name_hint: _describe(schedule, each) for each in usable}
+    return {each.block.name_hint: _describe(schedule, each, usable) for each in usable}

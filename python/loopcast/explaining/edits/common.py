@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from loopcast.explaining.edits.blocks import Block, Edit, Loop, listed
+from loopcast.explaining.edits.blocks import BLOCK, CACHE, INNER, OUTER, Block, Loop, split
+from loopcast.explaining.edits.steps import Edit, step
 
 # Only this many innermost loops are edited, as outer ones seldom decide the time.
 _MOST_LOOPS = 8
@@ -24,11 +25,11 @@ def reorders(block: Block) -> Iterator[Edit]:
     for first, outer in enumerate(loops):
         for last, inner in enumerate(loops[first + 1 :], first + 1):
             between = loops[first + 1 : last]
-            line = f"sch.reorder({listed([*between, inner, outer])})"
-            yield block.edit("reorder", f"Move {outer} inside {inner}", line)
+            reorder = step("reorder", *between, inner, outer)
+            yield block.edit("reorder", f"Move {outer} inside {inner}", reorder)
             if between:
-                line = f"sch.reorder({listed([inner, outer, *between])})"
-                yield block.edit("reorder", f"Move {inner} outside {outer}", line)
+                reorder = step("reorder", inner, outer, *between)
+                yield block.edit("reorder", f"Move {inner} outside {outer}", reorder)
 
 
 def splits(block: Block) -> Iterator[Edit]:
@@ -40,26 +41,25 @@ def splits(block: Block) -> Iterator[Edit]:
     for place, loop in enumerate(loops):
         inside = [each for each in loops[place + 1 :] if each.mark != "vectorize"]
         starts = [start for start in range(place) if start == 0 or loops[start].reduces]
-        mark = [f"sch.{loop.mark}(inner)"] if loop.mark and not loop.is_bound else []
+        mark = [step(loop.mark, INNER)] if loop.mark and not loop.is_bound else []
         for factor in loop.factors(_TILES):
-            split = f"outer, inner = sch.split({loop}, [None, {factor}])"
             for passed in filter(None, (inside, inside[:-1])):
                 text = f"Split {loop} by {factor}, and move the {factor} inside {passed[-1]}"
-                reorder = f"sch.reorder({listed([*passed, 'inner'])})"
-                yield block.edit("split", text, split, reorder, *mark)
+                reorder = step("reorder", *passed, INNER)
+                yield block.edit("split", text, split(loop, factor), reorder, *mark)
             for start in starts:
                 text = f"Split {loop} by {factor}, and move the rest outside {loops[start]}"
-                reorder = f"sch.reorder({listed(['outer', *loops[start:place]])})"
-                yield block.edit("split", text, split, reorder, *mark)
+                reorder = step("reorder", OUTER, *loops[start:place])
+                yield block.edit("split", text, split(loop, factor), reorder, *mark)
 
 
 def unrolls(block: Block) -> Iterator[Edit]:
     for loop in [each for each in _serial_loops(block) if not each.mark][-3:]:
         if loop.extent <= _LONGEST_UNROLLED:
-            yield block.edit("unroll", f"Unroll {loop}", f"sch.unroll({loop})")
+            yield block.edit("unroll", f"Unroll {loop}", step("unroll", loop))
         for factor in loop.factors((4, 8)):
-            split = f"outer, inner = sch.split({loop}, [None, {factor}])"
-            yield block.edit("unroll", f"Unroll {loop} by {factor}", split, "sch.unroll(inner)")
+            steps = split(loop, factor), step("unroll", INNER)
+            yield block.edit("unroll", f"Unroll {loop} by {factor}", *steps)
 
 
 def sums(block: Block, scope: str) -> Iterator[Edit]:
@@ -68,18 +68,18 @@ def sums(block: Block, scope: str) -> Iterator[Edit]:
     if first is None:
         return
     text = f"Start the sums before {first}, and not in its first step"
-    yield block.edit("decompose", text, f"sch.decompose_reduction(block, {first})")
+    yield block.edit("decompose", text, step("decompose_reduction", BLOCK, first))
     for loop in block.loops[: block.loops.index(first)][-2:]:
         yield block.edit(
             "cache",
             f"Keep the sums in a buffer of their own inside {loop}",
-            f"cache = sch.cache_write(block, 0, {scope!r})",
-            f"sch.reverse_compute_at(cache, {loop})",
+            step("cache_write", BLOCK, 0, scope, into=CACHE),
+            step("reverse_compute_at", CACHE, loop),
         )
 
 
 def inlinings(block: Block) -> Iterator[Edit]:
-    head = f"block = sch.get_sblock({block.name!r})"
+    head = step("get_sblock", block.name, into=BLOCK)
     for primitive, where in (("compute", "is read"), ("reverse_compute", "has its operand made")):
-        lines = [head, f"sch.{primitive}_inline(block)"]
-        yield Edit("inline", block.name, f"Compute it where it {where}", lines)
+        steps = [head, step(f"{primitive}_inline", BLOCK)]
+        yield Edit("inline", block.name, f"Compute it where it {where}", steps)

@@ -3,7 +3,20 @@
 from collections.abc import Iterator
 
 from loopcast.explaining.edits import common
-from loopcast.explaining.edits.blocks import Block, Edit, Loop, listed
+from loopcast.explaining.edits.blocks import (
+    BLOCK,
+    CACHE,
+    FUSED,
+    INNER,
+    LOOPS,
+    UNUSED,
+    Block,
+    Loop,
+    fuse,
+    listed,
+    split,
+)
+from loopcast.explaining.edits.steps import Edit, step
 
 # A vector of more registers than this leaves none for the other operands.
 _MOST_REGISTERS = 8
@@ -21,17 +34,16 @@ def _vectorizations(block: Block, lanes: int) -> Iterator[Edit]:
     for loop in [each for each in block.nontrivial_loops if not each.reduces][-4:]:
         if loop.mark == "parallel":
             continue
-        lines = [f"{old}, _ = sch.split({old}, [None, 1])" for old in marked if old != loop]
+        first = [step("split", old, [None, 1], into=(old, UNUSED)) for old in marked if old != loop]
         inside = block.after(loop)
         where = ", innermost" if inside else ""
         if loop not in marked and loop.extent <= _MOST_REGISTERS * lanes:
-            moves = [f"sch.reorder({listed([*inside, loop])})"] if inside else []
-            steps = [*lines, *moves, f"sch.vectorize({loop})"]
+            moves = [step("reorder", *inside, loop)] if inside else []
+            steps = [*first, *moves, step("vectorize", loop)]
             yield block.edit("vectorize", f"Vectorize {loop}{where}", *steps)
         for width in _widths(loop, lanes):
-            moves = [f"sch.reorder({listed([*inside, 'inner'])})"] if inside else []
-            split = f"outer, inner = sch.split({loop}, [None, {width}])"
-            steps = [*lines, split, *moves, "sch.vectorize(inner)"]
+            moves = [step("reorder", *inside, INNER)] if inside else []
+            steps = [*first, split(loop, width), *moves, step("vectorize", INNER)]
             yield block.edit("vectorize", f"Vectorize {width} steps of {loop}{where}", *steps)
 
 
@@ -40,17 +52,17 @@ def _widenings(block: Block, lanes: int) -> Iterator[Edit]:
     if not block.loops or block.loops[-1].mark != "vectorize":
         return
     vector = block.loops[-1]
-    for loop in [each for each in block.nontrivial_loops[:-1] if not (each.reduces or each.mark)][
-        -3:
-    ]:
+    free = [each for each in block.nontrivial_loops[:-1] if not (each.reduces or each.mark)]
+    for loop in free[-3:]:
         between = block.after(loop)[:-1]
         for factor in loop.factors([lanes // vector.extent or 2, 4 * lanes // vector.extent or 4]):
             yield block.edit(
                 "vectorize",
                 f"Widen the vectors of {vector} by {factor} steps of {loop}",
-                f"outer, inner = sch.split({loop}, [None, {factor}])",
-                *([f"sch.reorder({listed([*between, 'inner'])})"] if between else []),
-                f"sch.vectorize(sch.fuse(inner, {vector}))",
+                split(loop, factor),
+                *([step("reorder", *between, INNER)] if between else []),
+                step("fuse", INNER, vector, into=FUSED),
+                step("vectorize", FUSED),
             )
 
 
@@ -60,37 +72,37 @@ def _partial_sums(block: Block, lanes: int) -> Iterator[Edit]:
             yield block.edit(
                 "vectorize",
                 f"Reduce {loop} in {width} lanes, and combine them afterwards",
-                f"outer, inner = sch.split({loop}, [None, {width}])",
-                "block = sch.rfactor(inner, factor_axis=-1)",
-                "sch.vectorize(sch.get_loops(block)[-1])",
+                split(loop, width),
+                step("rfactor", INNER, factor_axis=-1, into=BLOCK),
+                step("get_loops", BLOCK, into=LOOPS),
+                step("vectorize", LOOPS.item(-1)),
             )
 
 
 def _parallelizations(block: Block) -> Iterator[Edit]:
     for count in range(1, min(len(block.loops), 3) + 1):
-        outer = block.loops[:count]
-        line = f"sch.parallel({f'sch.fuse({listed(outer)})' if count > 1 else outer[0]})"
-        yield block.edit("parallel", f"Run {listed(outer)} in parallel", line)
+        steps, fused = fuse(outer := block.loops[:count])
+        text = f"Run {listed(outer)} in parallel"
+        yield block.edit("parallel", text, *steps, step("parallel", fused))
     if block.marked("parallel"):
         return
     for place, loop in enumerate(block.loops[:4]):
         if place and not (loop.reduces or loop.mark):
-            reorder = f"sch.reorder({listed([loop, *block.loops[:place]])})"
+            reorder = step("reorder", loop, *block.loops[:place])
             text = f"Run {loop} in parallel, outermost"
-            yield block.edit("parallel", text, reorder, f"sch.parallel({loop})")
+            yield block.edit("parallel", text, reorder, step("parallel", loop))
 
 
 def _packings(block: Block) -> Iterator[Edit]:
     for operand in block.operands:
-        cache = f"cache = sch.cache_read(block, {operand.position}, 'global')"
+        cache = step("cache_read", BLOCK, operand.position, "global", into=CACHE)
         for loop in block.nontrivial_loops[:-1][:4]:
             text = f"Copy the part of {operand.name} that each {loop} needs"
-            yield block.edit("cache", text, cache, f"sch.compute_at(cache, {loop})")
-        if operand.rank > 1:
-            axes = [f"a{axis}" for axis in range(operand.rank)]
-            swap = f"lambda {listed(axes)}: ({listed([*axes[:-2], axes[-1], axes[-2]])})"
-            line = f"sch.transform_layout(cache, ('write', 0), {swap})"
-            yield block.edit("cache", f"Read a transposed copy of {operand.name}", cache, line)
+            yield block.edit("cache", text, cache, step("compute_at", CACHE, loop))
+        if (rank := operand.rank) > 1:
+            swap = {"permutation": [*range(rank - 2), rank - 1, rank - 2]}
+            transpose = step("transform_layout", CACHE, {"tuple": ["write", 0]}, swap)
+            yield block.edit("cache", f"Read a transposed copy of {operand.name}", cache, transpose)
 
 
 def cpu_edits(block: Block, vector_bytes: int, threads: int) -> Iterator[Edit]:

@@ -3,7 +3,22 @@
 from collections.abc import Iterator
 
 from loopcast.explaining.edits import common
-from loopcast.explaining.edits.blocks import Block, Edit, Loop, listed
+from loopcast.explaining.edits.blocks import (
+    BLOCK,
+    CACHE,
+    FUSED,
+    INNER,
+    LOOPS,
+    OUTER,
+    REST,
+    UNUSED,
+    Block,
+    Loop,
+    fuse,
+    listed,
+    split,
+)
+from loopcast.explaining.edits.steps import Edit, step
 
 _THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 _BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -15,16 +30,17 @@ def _first_bindings(block: Block) -> Iterator[Edit]:
     if not spatial:
         return
     order = [*spatial, *(loop for loop in block.loops if loop.reduces)]
-    moves = [f"sch.reorder({listed(order)})"] if order != block.loops else []
-    fused = f"sch.fuse({listed(spatial)})" if spatial[1:] else spatial[0]
+    moves = [step("reorder", *order)] if order != block.loops else []
+    fusing, fused = fuse(spatial)
     for threads in (64, 256, 1024):
         yield block.edit(
             "bind",
             f"Spread {listed(spatial)} over blocks of {threads} threads",
             *moves,
-            f"outer, inner = sch.split({fused}, [None, {threads}])",
-            "sch.bind(outer, 'blockIdx.x')",
-            "sch.bind(inner, 'threadIdx.x')",
+            *fusing,
+            split(fused, threads),
+            step("bind", OUTER, _BLOCKS[0]),
+            step("bind", INNER, _THREADS[0]),
         )
 
 
@@ -38,7 +54,7 @@ def _further_bindings(block: Block, last: Loop) -> Iterator[Edit]:
         block.after(last),
         *map(_spare, [block] * 2, (_BLOCKS, _THREADS)),
     )
-    displaced = [f"sch.bind({loop}, {thread_axis!r})" for loop in block.marked(_THREADS[0])]
+    displaced = [step("bind", loop, thread_axis) for loop in block.marked(_THREADS[0])]
     for place, loop in enumerate(inside):
         if loop.reduces or loop.mark:
             continue
@@ -47,18 +63,18 @@ def _further_bindings(block: Block, last: Loop) -> Iterator[Edit]:
                 yield block.edit(
                     "bind",
                     f"Give {count} steps of {loop} a thread each",
-                    f"outer, inner = sch.split({loop}, [None, {count}])",
-                    f"sch.reorder({listed(['inner', *inside[:place], 'outer'])})",
+                    split(loop, count),
+                    step("reorder", INNER, *inside[:place], OUTER),
                     *displaced,
-                    "sch.bind(inner, 'threadIdx.x')",
+                    step("bind", INNER, _THREADS[0]),
                 )
             if grid_axis:
                 yield block.edit(
                     "bind",
                     f"Spread {loop} over {count} times as many blocks",
-                    f"outer, inner = sch.split({loop}, [{count}, None])",
-                    f"sch.reorder({listed(['outer', *block.loops[: block.loops.index(loop)]])})",
-                    f"sch.bind(outer, {grid_axis!r})",
+                    step("split", loop, [count, None], into=(OUTER, INNER)),
+                    step("reorder", OUTER, *block.loops[: block.loops.index(loop)]),
+                    step("bind", OUTER, grid_axis),
                 )
 
 
@@ -69,45 +85,48 @@ def _swaps(block: Block) -> Iterator[Edit]:
                 yield block.edit(
                     "bind",
                     f"Let neighbouring threads differ in {other}, and not in {fastest}",
-                    f"sch.bind({fastest}, {other.mark!r})",
-                    f"sch.bind({other}, 'threadIdx.x')",
+                    step("bind", fastest, other.mark),
+                    step("bind", other, _THREADS[0]),
                 )
 
 
 def _stagings(block: Block, last: Loop) -> Iterator[Edit]:
     """Stages an operand in shared memory, with a cooperative fetch."""
     threads = [loop for axis in reversed(_THREADS) for loop in block.marked(axis)]
-    extents = listed(["None", *(str(loop.extent) for loop in threads)])
-    binds = [f"sch.bind(rest[{i}], {loop.mark!r})" for i, loop in enumerate(threads, 1)]
+    extents = [None, *(loop.extent for loop in threads)]
+    binds = [step("bind", REST.item(i), loop.mark) for i, loop in enumerate(threads, 1)]
     for operand in (each for each in block.operands if threads and each.scope == "global"):
-        cache = f"cache = sch.cache_read(block, {operand.position}, 'shared')"
+        cache = step("cache_read", BLOCK, operand.position, "shared", into=CACHE)
         for loop in (each for each in block.after(last) if each.reduces):
             depth = block.loops.index(loop) + 1
             splits = {
-                f"{factor} steps of {loop}": [f"{loop}, _ = sch.split({loop}, [None, {factor}])"]
+                f"{factor} steps of {loop}": [
+                    step("split", loop, [None, factor], into=(loop, UNUSED))
+                ]
                 for factor in loop.factors((8, 32))
             }
-            for steps, split in {f"each {loop}": [], **splits}.items():
+            for part, splitting in {f"each {loop}": [], **splits}.items():
                 yield block.edit(
                     "cache",
-                    f"Stage {operand.name} in shared memory for {steps}",
-                    *split,
+                    f"Stage {operand.name} in shared memory for {part}",
+                    *splitting,
                     cache,
-                    f"sch.compute_at(cache, {loop})",
-                    f"rest = sch.split(sch.fuse(*sch.get_loops(cache)[{depth}:]), [{extents}])",
+                    step("compute_at", CACHE, loop),
+                    step("get_loops", CACHE, into=LOOPS),
+                    step("fuse", LOOPS.items_from(depth), into=FUSED),
+                    step("split", FUSED, extents, into=REST),
                     *binds,
                 )
 
 
 def _paddings(block: Block) -> Iterator[Edit]:
     for operand in block.operands:
-        if operand.scope.startswith("shared") and operand.rank > 1:
-            producer = f"writes[0].source.name == {operand.name!r}"
+        if operand.scope.startswith("shared") and operand.rank > 1 and operand.producer:
             yield block.edit(
                 "cache",
                 f"Pad the rows of {operand.name}, so that a column lies in all banks",
-                f"cache = next(b for b in sch.get_producers(block) if sch.get(b).{producer})",
-                f"sch.storage_align(cache, 0, axis=-2, factor={_BANKS}, offset=1)",
+                step("get_sblock", operand.producer, into=CACHE),
+                step("storage_align", CACHE, 0, axis=-2, factor=_BANKS, offset=1),
             )
 
 
