@@ -46,8 +46,8 @@ static lc_tally tally_site(const lc_model_view *model, const lc_site *site, doub
   own.seconds = model->measured_seconds > 0 ? site->measured_seconds : own.predicted_seconds;
   // Its values were just made, and in a loop only the first call finds the weights cold.
   const double warm_seconds = own.weight_bytes / roofs->bytes_per_second;
-  const double cold_seconds =
-      weight_bytes_of(model, site) * lc_fmax(1 / cold_rate - 1 / roofs->bytes_per_second, 0);
+  const double cold_seconds = lc_fmin(site->calls, 1) * weight_bytes_of(model, site) *
+                              lc_fmax(1 / cold_rate - 1 / roofs->bytes_per_second, 0);
   own.compute_seconds = own.operations / (boost * roofs->operations_per_second);
   own.memory_seconds = own.bytes / roofs->bytes_per_second + cold_seconds;
   own.roof_seconds = lc_fmax(own.compute_seconds, own.memory_seconds);

@@ -32,6 +32,7 @@ lc_profile *lc_profile_create(const lc_profiled_site *sites, int count) {
   for (int i = 0; i < count && !made->arena.failed; i++) {
     made->sites[i] = sites[i];
     made->sites[i].symbol = lc_arena_copy_text(&made->arena, sites[i].symbol);
+    made->sites[i].within = lc_arena_copy_text(&made->arena, sites[i].within);
   }
   if (made->arena.failed) {
     lc_profile_destroy(made);
@@ -51,14 +52,29 @@ static double *samples_of(const lc_profile *profile, int site) {
   return profile->samples + (size_t)site * kMostRounds;
 }
 
+static void end_step(lc_profile *profile) {
+  const int step = profile->sites[profile->first].step;
+  while (profile->first < profile->count && profile->sites[profile->first].step == step) {
+    profile->first++;
+  }
+}
+
 void lc_profile_record(lc_profile *profile, const char *symbol, double seconds) {
+  // What a branch has not called must not take the calls of a later step.
+  if (profile->first < profile->count && *symbol &&
+      strcmp(profile->sites[profile->first].within, symbol) == 0) {
+    end_step(profile);
+    return;
+  }
   for (int i = profile->first; i < profile->count; i++) {
-    if (profile->calls_left[i] > 0 && strcmp(profile->sites[i].symbol, symbol) == 0) {
+    const lc_profiled_site *site = &profile->sites[i];
+    if (profile->calls_left[i] > 0 && strcmp(site->symbol, symbol) == 0) {
       profile->calls_left[i] -= 1;
       samples_of(profile, i)[profile->round] += seconds;
-      while (profile->sites[profile->first].step < profile->sites[i].step) {
-        profile->first++;
+      while (profile->sites[profile->first].step < site->step) {
+        end_step(profile);
       }
+      profile->first += i == profile->first && !*site->within && profile->calls_left[i] <= 0;
       return;
     }
   }
@@ -108,8 +124,8 @@ static double read_clock_hz(void) {
 }
 
 lc_status lc_profile_measure(lc_profile *profile, lc_model_run run, void *context,
-                             double budget_seconds, double *site_seconds, lc_run_times *whole,
-                             lc_error *error) {
+                             double budget_seconds, double *site_seconds, double *site_calls,
+                             lc_run_times *whole, lc_error *error) {
   double wholes[kMostRounds];
   double clocks[kMostRounds];
   double spent = 0;
@@ -125,6 +141,7 @@ lc_status lc_profile_measure(lc_profile *profile, lc_model_run run, void *contex
   }
   for (int i = 0; i < profile->count; i++) {
     site_seconds[i] = median(samples_of(profile, i), round);
+    site_calls[i] = profile->sites[i].calls - profile->calls_left[i];
   }
   *whole = (lc_run_times){median(wholes, round), median(clocks, round)};
   return LC_OK;

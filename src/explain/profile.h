@@ -10,12 +10,13 @@
 
 #include "loopcast/status.h"
 
-// A kernel is called so many times in one step of the model. A step that is a loop or a branch has
+// A kernel is called from one step of the model. A step that is a loop or a branch has
 // several sites, whose calls come in any order.
 typedef struct lc_profiled_site {
   const char *symbol;
-  int step;  // It never falls from one site to the next.
-  double calls;
+  int step;            // It never falls from one site to the next.
+  double calls;        // At most.
+  const char *within;  // The function that such a step calls, whose return ends it; or "".
 } lc_profiled_site;
 
 // Not thread-safe.
@@ -26,7 +27,7 @@ lc_profile *lc_profile_create(const lc_profiled_site *sites, int count);
 // Accepts NULL.
 void lc_profile_destroy(lc_profile *profile);
 
-// A call that is no site's, such as one that allocates, is left out.
+// When a call has returned. One that is no site's, such as one that allocates, is left out.
 void lc_profile_record(lc_profile *profile, const char *symbol, double seconds);
 
 // Runs the whole model once, and gives the time. If it `is_watched`, each of its calls is recorded.
@@ -40,9 +41,9 @@ typedef struct lc_run_times {
 } lc_run_times;
 
 // Watching costs time, so watched runs take turns with plain ones, for about `budget_seconds`.
-// `site_seconds` gets each site's median, for all its calls.
+// `site_seconds` gets each site's median for all its calls, and `site_calls` how many a run made.
 LC_CHECKED lc_status lc_profile_measure(lc_profile *profile, lc_model_run run, void *context,
                                         double budget_seconds, double *site_seconds,
-                                        lc_run_times *whole, lc_error *error);
+                                        double *site_calls, lc_run_times *whole, lc_error *error);
 
 #endif

@@ -68,10 +68,11 @@ static instrument *create(lc_ffi_list_view rows, const TVMFFIAny *wait) {
   instrument *made = sites ? calloc(1, sizeof *made) : NULL;
   for (int i = 0; made && i < rows.count; i++) {
     const lc_ffi_list_view row = lc_ffi_as_list(&rows.items[i]);
-    sites[i] = row.count == 3 ? (lc_profiled_site){lc_ffi_as_text(&row.items[0]),
+    sites[i] = row.count == 4 ? (lc_profiled_site){lc_ffi_as_text(&row.items[0]),
                                                    (int)lc_ffi_as_number(&row.items[1]),
-                                                   lc_ffi_as_number(&row.items[2])}
-                              : (lc_profiled_site){"", 0, 0};
+                                                   lc_ffi_as_number(&row.items[2]),
+                                                   lc_ffi_as_text(&row.items[3])}
+                              : (lc_profiled_site){"", 0, 0, ""};
   }
   if (made) {
     made->profile = lc_profile_create(sites, rows.count);
@@ -89,9 +90,9 @@ static instrument *create(lc_ffi_list_view rows, const TVMFFIAny *wait) {
 }
 
 // (one machine's invoke_stateful, another's, that one's set_instrument, a function that waits for
-//  the device or None, [(symbol, step, calls)], seconds to spend, sites' seconds out)
-// -> (a run's seconds, the CPU's clock)
-LC_EXPORT(profile_model, 7) {
+//  the device or None, [(symbol, step, calls, within)], seconds to spend, the sites' seconds out,
+//  their calls out) -> (a run's seconds, the CPU's clock)
+LC_EXPORT(profile_model, 8) {
   for (int i = 0; i < 3; i++) {
     if (args[i].type_index != kTVMFFIFunction) {
       return LC_FAIL(error, LC_INVALID, "argument %d of profile_model is no function", i);
@@ -100,6 +101,8 @@ LC_EXPORT(profile_model, 7) {
   const lc_ffi_list_view rows = lc_ffi_as_list(&args[4]);
   double *site_seconds = NULL;
   LC_TRY(lc_ffi_as_doubles(&args[6], rows.count, &site_seconds, error));
+  double *site_calls = NULL;
+  LC_TRY(lc_ffi_as_doubles(&args[7], rows.count, &site_calls, error));
   instrument *watch = create(rows, &args[3]);
   if (!watch) {
     return LC_OUT_OF_MEMORY(error);
@@ -113,8 +116,9 @@ LC_EXPORT(profile_model, 7) {
   lc_run_times whole = {0};
   lc_status status = call(&args[2], &closure, 1);
   if (status == LC_OK) {
-    status = lc_profile_measure(watch->profile, run_model, &(machines){args, watch},
-                                lc_ffi_as_number(&args[5]), site_seconds, &whole, error);
+    status =
+        lc_profile_measure(watch->profile, run_model, &(machines){args, watch},
+                           lc_ffi_as_number(&args[5]), site_seconds, site_calls, &whole, error);
   }
   lc_ffi_release(&closure);
   LC_TRY(status);

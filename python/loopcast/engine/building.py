@@ -97,10 +97,10 @@ class ModelBuild:
             for callee in each.callees
         }
         described = []
-        for step, (callee, weight_bytes, weight_bits), calls, nodes in self._sites:
+        for step, within, (callee, weight_bytes, weight_bits), calls, nodes in self._sites:
             if (place := tasks_of.get(callee)) is not None:
                 symbol = tasks[place].demand.symbol if tasks[place].choice else callee.name
-                entry = {"step": step, "task": place, "symbol": symbol, "calls": calls}
-                entry |= {"weight_bytes": weight_bytes, "weight_bits": weight_bits}
+                entry = {"step": step, "within": within, "task": place, "symbol": symbol}
+                entry |= {"calls": calls, "weight_bytes": weight_bytes, "weight_bits": weight_bits}
                 described.append(entry | {"nodes": [each._asdict() for each in nodes]})
         return described

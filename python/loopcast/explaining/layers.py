@@ -59,7 +59,7 @@ def _profile(model: Model, explainer: Explainer, progress: Progress) -> tuple[En
         return {}, "a running model's kernels cannot be timed through RPC"
     if model.sites is None:
         return {}, model.untraced_reason
-    sites = [[each["symbol"], each["step"], each["calls"]] for each in model.sites]
+    sites = [[each["symbol"], each["step"], each["calls"], each["within"]] for each in model.sites]
     job = {"kind": "model_profile", "threads": explainer.threads, "timed": True, "sites": sites}
     with contextlib.ExitStack() as stack:
         write_arrays(inputs := scratch_in(stack) / "inputs.npz", model.inputs().values())
@@ -76,11 +76,11 @@ def explain_layers(model: Model, explainer: Explainer, measure: bool, progress: 
     sites = _sites_of(model)
     layers, places = _group(sites, model.tasks)
     profile, reason = _profile(model, explainer, progress) if measure else ({}, None)
-    times = profile.get("site_seconds", [0.0] * len(sites))
+    times = profile.get("sites", [(0.0, each["calls"]) for each in sites])
     called = [*dict.fromkeys(each["task"] for each in sites)]
     rows = [
-        (layer, called.index(s["task"]), s["calls"], s["weight_bytes"], s["weight_bits"], seconds)
-        for s, layer, seconds in zip(sites, places, times, strict=True)
+        (layer, called.index(s["task"]), calls, s["weight_bytes"], s["weight_bits"], seconds)
+        for s, layer, (seconds, calls) in zip(sites, places, times, strict=True)
     ]
     kernels = [model.kernels[place] for place in called]
     measured = profile.get("seconds"), profile.get("clock_hz")

@@ -31,7 +31,12 @@ from loopcast.targets.cross import compiler_for
 Entry = dict[str, Any]
 
 _COUNTS = ("step", "task", "calls", "weight_bytes", "weight_bits")
-_SITE: dict[str, type] = {**dict.fromkeys(_COUNTS, int), "symbol": str, "nodes": list}
+_SITE: dict[str, type] = {
+    **dict.fromkeys(_COUNTS, int),
+    "within": str,
+    "symbol": str,
+    "nodes": list,
+}
 _NODE: dict[str, type] = {"position": int, "operator": str, "name": str}
 
 
@@ -70,7 +75,10 @@ def tuned_model(folder: Path, inputs: Any) -> Model:
     summary = read_summary(folder)
     tasks, sites, reason = summary["tasks"], summary.get("sites"), None
     if summary.get("ranges"):
-        reason = "the folder serves a range of sizes. Explain the model's file, with one --shape"
+        reason = (
+            "the folder serves a range of sizes. Times are means over it, and leave out kernels "
+            "with a general program. Explain the model's file, with one --shape"
+        )
     elif sites is None:
         reason = "an earlier version wrote the folder. Tune into it again"
     elif not (isinstance(sites, list) and all(_is_sound(each, len(tasks)) for each in sites)):

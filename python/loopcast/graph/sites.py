@@ -22,9 +22,13 @@ class Use(NamedTuple):
 
 
 class Site(NamedTuple):
-    """`step` is the place of a binding of `main`. A loop or a branch is one step."""
+    """`step` is the place of a binding of `main`. A loop or a branch is one step.
+
+    Such a step is `within` a function, which is named.
+    """
 
     step: int
+    within: str
     use: Use
     calls: int
     nodes: Sequence[Origin]
@@ -35,6 +39,12 @@ def _use_of(call: Any) -> Use:
     tensors = (call.args[1].fields[place].value for place in callee.constants)
     sizes = [(math.prod(each.shape) * each.dtype.itemsize, each.dtype.bits) for each in tensors]
     return Use(callee, sum(size for size, _ in sizes), max(sizes, default=(0, 0))[1])
+
+
+def _function_called(module: tvm.IRModule, value: Any) -> tvm.ir.GlobalVar | None:
+    name = value.op if isinstance(value, tvm.ir.Call) else None
+    is_relax = isinstance(name, tvm.ir.GlobalVar) and isinstance(module[name], relax.Function)
+    return name if is_relax else None
 
 
 def find_sites(module: tvm.IRModule, nodes: Sequence[Sequence[Origin]]) -> list[Site]:
@@ -49,8 +59,7 @@ def find_sites(module: tvm.IRModule, nodes: Sequence[Sequence[Origin]]) -> list[
         if isinstance(value, relax.SeqExpr):
             inner = (each.value for block in value.blocks for each in block.bindings)
             return sum(map(uses_in, inner), collections.Counter())
-        name = value.op if isinstance(value, tvm.ir.Call) else None
-        if not (isinstance(name, tvm.ir.GlobalVar) and isinstance(module[name], relax.Function)):
+        if (name := _function_called(module, value)) is None:
             return collections.Counter()
         if name not in known:
             known[name] = collections.Counter()  # For a function that calls itself.
@@ -58,7 +67,13 @@ def find_sites(module: tvm.IRModule, nodes: Sequence[Sequence[Origin]]) -> list[
         return known[name]
 
     return [
-        Site(step, use, calls, nodes[step])
+        Site(
+            step,
+            str(name.name_hint) if (name := _function_called(module, value)) else "",
+            use,
+            calls,
+            nodes[step],
+        )
         for step, (_, value) in enumerate(bindings_of(module["main"]))
         for use, calls in uses_in(value).items()
     ]

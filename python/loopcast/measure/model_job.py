@@ -128,9 +128,9 @@ def _time(job: Job, link: Link) -> Job:
 
 
 def _profile(job: Job, link: Link) -> Job:
-    """The "seconds" of a run, and of each of the "sites" in it. See src/explain/profile.h."""
+    """A run's "seconds", and the seconds and calls of its "sites". See src/explain/profile.h."""
     link.step(0, job["timeout"])
-    inputs, site_seconds = read_arrays(job["inputs"]), np.zeros(len(job["sites"]))
+    inputs, by_site = read_arrays(job["inputs"]), np.zeros((2, len(job["sites"])))
     # A machine cannot be rid of an instrument. On a CPU the two share the library's weights.
     plain, watched = (_Library(job, link).bind(inputs) for _ in range(2))
     seconds, clock_hz = library.profile_model(
@@ -140,10 +140,10 @@ def _profile(job: Job, link: Link) -> Job:
         link.device.sync if job["gpu"] else None,
         job["sites"],
         job["seconds"],
-        site_seconds,
+        *by_site,
     )
     clock_hz = None if job["gpu"] else clock_hz
-    return {"seconds": seconds, "clock_hz": clock_hz, "site_seconds": site_seconds.tolist()}
+    return {"seconds": seconds, "clock_hz": clock_hz, "sites": by_site.T.tolist()}
 
 
 MODEL_JOBS: dict[str, Callable[[Job, Link], Any]] = {

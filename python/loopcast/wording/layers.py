@@ -20,6 +20,10 @@ def _part(seconds: float, whole: float) -> str:
     return f"{seconds / whole:.1%}" if whole else ""
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _shortened(name: str) -> str:
     """The end of a path says the most."""
     return name if len(name) <= _LONGEST_NAME else "..." + name[3 - _LONGEST_NAME :]
@@ -37,7 +41,7 @@ def headline(result: Result) -> list[str]:
     times = f"{duration(model['predicted_seconds'])} predicted"
     if measured:
         times += f", {duration(measured)} measured ({duration(model['kernel_seconds'])} in kernels)"
-    counts = f"{len(model['layers'])} layers, {len(model['kernels'])} kernels"
+    counts = " and ".join(_counted(len(model[f"{each}s"]), each) for each in ("layer", "kernel"))
     lines = [f"{model['name']} on {machine(result)}: {times}. It has {counts}."]
     if model["operations"] and seconds:
         clock = model["clock_hz"]
@@ -47,17 +51,17 @@ def headline(result: Result) -> list[str]:
             f"of the multiply-adds' peak: {roofs['operations_per_second'] / 1e9:,.0f} GFLOP/s at "
             + (f"the measured {clock / 1e9:.2f} GHz." if clock else "the nominal clock.")
         )
-    lines.append(
-        f"With each kernel at its roof it would take {duration(model['roof_seconds'])}. Its "
-        f"weights come from {roofs['level']}, at a nominal "
-        f"{roofs['bytes_per_second'] / 1e9:,.0f} GB/s."
-    )
+    lines.append(f"With each kernel at its roof it would take {duration(model['roof_seconds'])}.")
+    if model["weight_bytes"]:
+        rate = f"a nominal {roofs['bytes_per_second'] / 1e9:,.0f} GB/s"
+        lines[-1] += f" Its weights come from {roofs['level']}, at {rate}."
     if model["estimated"]:
         lines.append("Some counts are estimates, as a size or a condition is not known ahead.")
     if model["untraced_reason"]:
         lines.append(f"Its layers have the names of kernels, as {model['untraced_reason']}.")
-    if model["unmeasured_reason"]:
-        lines.append(f"The model's times are predictions, as {model['unmeasured_reason']}.")
+    if reason := model["unmeasured_reason"]:
+        why = "for the same reason" if reason == model["untraced_reason"] else f"as {reason}"
+        lines.append(f"The model's times are predictions, {why}.")
     return lines
 
 

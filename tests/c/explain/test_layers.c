@@ -5,15 +5,16 @@
 #include "explain/profile.h"
 #include "programs.h"
 
-static const lc_profiled_site kSites[] = {
-    {"a", 0, 1}, {"b", 1, 3}, {"a", 1, 3}, {"skipped", 2, 1}, {"taken", 2, 1}};
+static const lc_profiled_site kSites[] = {{"a", 0, 1, ""},           {"b", 1, 3, "loop"},
+                                          {"a", 1, 3, "loop"},       {"skipped", 2, 1, "branch"},
+                                          {"taken", 2, 1, "branch"}, {"skipped", 3, 1, ""}};
 
 typedef struct scripted {
   lc_profile *profile;
   int runs;
 } scripted;
 
-// A call, a loop of three steps, and a branch.
+// A call, a loop of three steps, a branch, and a call of what the branch has skipped.
 static lc_status run_script(void *context, bool is_watched, double *seconds, lc_error *error) {
   (void)error;
   scripted *state = context;
@@ -26,19 +27,25 @@ static lc_status run_script(void *context, bool is_watched, double *seconds, lc_
       lc_profile_record(state->profile, "a", 2 * disturbed);
       lc_profile_record(state->profile, "b", 3 * disturbed);
     }
+    lc_profile_record(state->profile, "loop", 1000);
     lc_profile_record(state->profile, "taken", 4 * disturbed);
+    lc_profile_record(state->profile, "branch", 1000);
+    lc_profile_record(state->profile, "skipped", 5 * disturbed);
   }
   return LC_OK;
 }
 
 static void calls_go_to_their_sites_and_slow_runs_do_not_count(void) {
-  scripted state = {lc_profile_create(kSites, 5), 0};
-  double seconds[5];
+  scripted state = {lc_profile_create(kSites, 6), 0};
+  double seconds[6];
+  double calls[6];
   lc_run_times whole;
-  CHECK_OK(lc_profile_measure(state.profile, run_script, &state, 1e5, seconds, &whole, NULL));
-  const double expected[] = {1, 9, 6, 0, 4};
-  for (int i = 0; i < 5; i++) {
+  CHECK_OK(
+      lc_profile_measure(state.profile, run_script, &state, 1e5, seconds, calls, &whole, NULL));
+  const double expected[] = {1, 9, 6, 0, 4, 5};
+  for (int i = 0; i < 6; i++) {
     CHECK_EQUAL(seconds[i], expected[i]);
+    CHECK_EQUAL(calls[i], i == 3 ? 0 : kSites[i].calls);
   }
   CHECK_EQUAL(whole.seconds, 80);
   CHECK(whole.clock_hz > 0);

@@ -2,11 +2,12 @@ import json
 import shutil
 
 import pytest
+from onnx import TensorProto, helper
 
 import loopcast
 from loopcast.wording import layers as words
 from pages import Page
-from small_models import named_model
+from small_models import Graph, named_model
 from support import RELEASED, needs_no_gpu
 
 ODD = "</td><script src='x'>&\x1b[2J\n[red]'\"\u202e"
@@ -61,6 +62,23 @@ def test_a_folder_is_profiled_by_layer_under_the_nodes_names(folder, tmp_path, m
         assert "</td><script src='x'>&\\x1b[2J\\n[red]" in shown and "größe" in shown
         assert "\x1b" not in shown and "\u202e" not in shown
     assert "script" not in page.tags and not {"src", "href"} & page.attributes
+
+
+def test_a_branch_that_is_not_taken_takes_no_time_of_a_later_layer(tmp_path, monkeypatch):
+    def branch(operator):
+        result = helper.make_tensor_value_info(operator, TensorProto.FLOAT, [8])
+        return helper.make_graph([helper.make_node(operator, ["x"], [operator])], "", [], [result])
+
+    monkeypatch.setattr("loopcast.explaining.layers._PROFILING_SECONDS", 0.01)
+    graph = Graph()
+    graph.input("x", [8])
+    flag = graph.input("flag", [], TensorProto.BOOL)
+    y = graph("Softmax", graph("If", flag, then_branch=branch("Softmax"), else_branch=branch("Identity")))
+    options = {"inputs": {"flag": False}, "advice": 0, "measure": True, "threads": 1}
+    model = loopcast.explain(graph.save(tmp_path / "m.onnx", y), **options)["model"]
+    skipped, last = model["layers"]
+    assert (skipped["operator"], skipped["calls"], skipped["measured_seconds"]) == ("If", 0, 0)
+    assert last["kernels"] == skipped["kernels"] and last["measured_seconds"] > 0
 
 
 def test_a_file_is_explained_as_it_would_be_tuned(model, folder):
