@@ -73,7 +73,9 @@ def test_a_branch_that_is_not_taken_takes_no_time_of_a_later_layer(tmp_path, mon
     graph = Graph()
     graph.input("x", [8])
     flag = graph.input("flag", [], TensorProto.BOOL)
-    y = graph("Softmax", graph("If", flag, then_branch=branch("Softmax"), else_branch=branch("Identity")))
+    y = graph(
+        "Softmax", graph("If", flag, then_branch=branch("Softmax"), else_branch=branch("Identity"))
+    )
     options = {"inputs": {"flag": False}, "advice": 0, "measure": True, "threads": 1}
     model = loopcast.explain(graph.save(tmp_path / "m.onnx", y), **options)["model"]
     skipped, last = model["layers"]
