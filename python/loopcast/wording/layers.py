@@ -47,7 +47,7 @@ def headline(result: Result) -> list[str]:
         clock = model["clock_hz"]
         lines.append(
             f"It {'reaches' if measured else 'is predicted to reach'} "
-            f"{model['operations'] / seconds / 1e9:.4g} GFLOP/s, or {model['share_of_peak']:.1%} "
+            f"{model['operations'] / seconds / 1e9:,.1f} GFLOP/s, or {model['share_of_peak']:.1%} "
             f"of the multiply-adds' peak: {roofs['operations_per_second'] / 1e9:,.0f} GFLOP/s at "
             + (f"the measured {clock / 1e9:.2f} GHz." if clock else "the nominal clock.")
         )
