@@ -10,7 +10,7 @@ FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo release test test-c test-python test-threads test-install test-models test-browser aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
+.PHONY: demo release test test-c test-python test-threads test-install test-models test-emulated test-browser aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -48,6 +48,10 @@ test-models: .venv/installed .venv/tools
 # Needs chromium, or Chrome.
 test-browser: .venv/installed .venv/tools
 	$(BIN)/pytest -q tests/browser
+
+# Needs gcc-aarch64-linux-gnu and qemu-user.
+test-emulated: .venv/installed .venv/tools
+	$(BIN)/pytest -q tests/emulated
 
 # Needs gcc-aarch64-linux-gnu.
 aarch64: .venv/tools

@@ -40,6 +40,15 @@ const lc_intrinsic lc_intrinsics[] = {
      1, 8, 2, 16, 1, "llvm.x86.avx2.pmadd.wd", "vp(maddwd|dpwssd)\\s.*ymm"},
     {"avx2_pmaddwd_s16s8", LC_VECTORS, "avx2", {LC_INT16, LC_INT8}, LC_INT32, LC_OTHER,
      1, 8, 2, 16, 1, "llvm.x86.avx2.pmadd.wd", "vp(maddwd|dpwssd)\\s.*ymm"},
+    {"neon_sdot", LC_VECTORS, "dotprod", {LC_INT8, LC_INT8}, LC_INT32, LC_OTHER,
+     1, 4, 4, 32, 0, "llvm.aarch64.neon.sdot", "\\bsdot\\s.*4s"},
+    {"neon_udot", LC_VECTORS, "dotprod", {LC_UINT8, LC_UINT8}, LC_INT32, LC_OTHER,
+     1, 4, 4, 32, 0, "llvm.aarch64.neon.udot", "\\budot\\s.*4s"},
+    {"neon_usdot", LC_VECTORS, "i8mm", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
+     1, 4, 4, 32, 0, "llvm.aarch64.neon.usdot", "\\b(us|su)dot\\s.*4s"},
+    // The unsigned factor has 128 taken off, and a second `sdot` makes up for that.
+    {"neon_sdot_u8", LC_VECTORS, "dotprod", {LC_UINT8, LC_INT8}, LC_INT32, LC_OTHER,
+     1, 4, 4, 32, 4, "llvm.aarch64.neon.sdot", "\\bsdot\\s.*4s"},
     // Two instructions side by side, which is what one `ldmatrix` of each factor feeds.
     {"mma_f16_f32", LC_MMA, "80", {LC_FLOAT16, LC_FLOAT16}, LC_FLOAT32, LC_OTHER,
      16, 16, 16, 255, 40, "", "mma\\.sync\\.aligned\\.m16n8k16"},

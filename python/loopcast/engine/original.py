@@ -111,8 +111,11 @@ class Original:
         return 1 + 3 * (self.seconds or math.inf)
 
     def _hasty_build(self, module: tvm.IRModule, executor: Executor) -> Path:
-        """For a GPU it is for this CPU, since binding loops to threads is a schedule too."""
-        target = cpu_target() if executor.gpu else self.target
+        """For a GPU it is for this CPU, since binding loops to threads is a schedule too.
+
+        For QEMU as well, which is slow.
+        """
+        target = self.target if executor.runs_references else cpu_target()
         level = int(self.operations > _OPERATIONS_WORTH_OPTIMIZING)
         # The baseline CPU lacks intrinsics, and converts float16 slowly.
         if level and not re.search("call_llvm|float16", self.workload.serialized):
@@ -131,7 +134,7 @@ class Original:
                 self._as_kernel(library), self.counts, *where, library == self._library, sample
             )
         except Untunable:
-            require_toolchain(self.target, None if executor.interpreted else executor)
+            require_toolchain(self.target, executor if executor.gives_times else None)
             raise
 
     def _hasty_verifier(self, reference: tvm.IRModule, executor: Executor) -> Verifier:
@@ -174,16 +177,16 @@ class Original:
         wide = widened(self._module["main"], as_reference=True) if is_narrow else None
         self.reference = "unscheduled" if wide is None else "widened"
         self.error, self.check = 0.0, None
-        if wide is None and self._is_timed and not executor.gpu:
+        if wide is None and self._is_timed and executor.runs_references:
             verifier = self._verifier(self.library, executor)
             self.seconds = verifier.reference_seconds
             return verifier
         reference = self._module if wide is None else tvm.IRModule({"main": wide})
         verifier = self._hasty_verifier(reference, executor)
-        is_timed = self._is_timed and not executor.interpreted
+        is_timed = self._is_timed and executor.gives_times
         if is_timed:
             self._time(executor)
-        if executor.interpreted and wide is not None and not self.computes_in_bfloat16:
+        if not executor.gives_times and wide is not None and not self.computes_in_bfloat16:
             self.error = self._error_on_cpu(verifier)
         elif is_timed or wide is not None:
             self.error = self.verify(verifier).error or 0.0

@@ -10,7 +10,6 @@ from loopcast.base.progress import Progress
 from loopcast.bundles.folder import Bundle
 from loopcast.bundles.results import Results
 from loopcast.engine.budget import Budget
-from loopcast.lowering.cuda import missing_compiler
 from loopcast.measure.executor import Executor
 from loopcast.measure.machine import Machine
 from loopcast.search.searcher import Settings
@@ -69,7 +68,8 @@ class Run:
         """Why nothing can be checked."""
         if self.checker:
             return None
-        return self.machine.absence if self.threads else missing_compiler(self.target)
+        missing = self.machine.missing_checker
+        return f"{self.machine.absence} {missing or ''}".strip() if self.threads else missing
 
     @property
     def approximates(self) -> bool:

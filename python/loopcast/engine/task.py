@@ -130,7 +130,8 @@ class Task:
     def _require_right_original(self, verifier: Verifier) -> None:
         check = self.original.check
         if failure := check and check.failure(verifier.tolerance):
-            fault = f"its default GPU schedule is wrong ({failure})"
+            built = "default GPU schedule" if verifier.executor.gpu else "unscheduled library"
+            fault = f"its {built} is wrong ({failure})"
             if self.demand.is_lone:  # In a model, the check of the whole decides.
                 raise VerificationError(f"{self.name} is not published, as {fault}.")
             raise Untunable(fault)
@@ -261,8 +262,8 @@ class Task:
                 self._choose_untimed()
 
     def verify_original(self) -> None:
-        """One that is kept has a schedule too on a GPU, so it is checked before it is published."""
-        if self.verifier and self.verifier.executor.gpu and not self.choice:
+        """One that is kept, and is not its own reference, is checked before it is published."""
+        if self.verifier and not self.verifier.executor.runs_references and not self.choice:
             with self._contained():
                 self.original.verify(self.verifier)
                 self._require_right_original(self.verifier)

@@ -22,6 +22,8 @@ _MARGIN = 8
 _LAST_PLACES = 4
 # An original that is off by half of this is wrong itself, and excuses no schedule.
 _MOST_EXCUSED = 1 / 16
+# Some minutes' worth.
+MOST_EMULATED_OPERATIONS = 3e10
 
 
 class Untunable(Exception):
@@ -82,7 +84,7 @@ def _as_check(reply: Job) -> Check:
 class Verifier:
     """Runs `reference` once, and keeps its results in `folder`.
 
-    It runs on the executor, or on this machine's CPU if that is a GPU. With `repeats`, a short
+    It runs on the executor, or on this machine's CPU for a GPU or QEMU. With `repeats`, a short
     call is made twice, for the sake of `reference_seconds`. For `sample`, see measure/outputs.py.
     """
 
@@ -97,17 +99,19 @@ class Verifier:
         sample: Job | None = None,
     ) -> None:
         self.executor, self._threads = executor, threads
-        self.tolerance = tolerance(counts)
+        self.tolerance, self._operations = tolerance(counts), sum(counts.operations.values())
         self._settings: Job = {
             "signature": reference.signature,
             "index_bound": reference.index_bound,
             "folder": str(folder),
             "sample": sample and sample | {"timeout": ORIGINAL_TIMEOUT},
         }
-        job = self._job("record", reference, threads or usable_cores())
+        job = self._job(
+            "record", reference, threads if executor.runs_references else usable_cores()
+        )
         picks = not (_FLOATS.isdisjoint(counts.loaded_bytes) or {*counts.stored_bytes} <= _FLOATS)
         job |= {"ties": picks, "repeats": repeats}
-        reply = _perform(job, LOCAL_CPU if executor.gpu else executor, ORIGINAL_TIMEOUT)
+        reply = _perform(job, executor if executor.runs_references else LOCAL_CPU, ORIGINAL_TIMEOUT)
         if "value" not in reply:
             raise Untunable(f"it does not run on generated inputs ({reply['detail']})")
         self.reference_seconds: float = reply["value"].pop("seconds")
@@ -131,8 +135,10 @@ class Verifier:
         return self._settings["sample"] is not None
 
     def check(self, kernel: Kernel) -> Check:
+        if self.executor.emulator and self._operations > MOST_EMULATED_OPERATIONS:
+            return Check(None, "it is too large to emulate")
         # The interpreter counts its own work, and stops by that.
-        timeout = ORIGINAL_TIMEOUT if self.executor.interpreted else 60 + 2 * self.reference_seconds
+        timeout = 60 + 2 * self.reference_seconds if self.executor.gives_times else ORIGINAL_TIMEOUT
         job = self._job("compare", kernel, self._threads)
         return _as_check(_perform(job, self.executor, timeout))
 

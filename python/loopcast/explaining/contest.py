@@ -10,7 +10,6 @@ from tvm.s_tir import Schedule
 
 from loopcast.engine.original import Original
 from loopcast.engine.verify import Check, Untunable, Verifier
-from loopcast.lowering.cuda import missing_compiler
 from loopcast.lowering.schedules import as_candidate
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.executor import ORIGINAL_TIMEOUT
@@ -58,10 +57,10 @@ def placing_of_unbound() -> Placing:
 
 
 def absence_of(machine: Machine) -> str:
-    """As the end of a sentence. With no compiler, the interpreter cannot stand in for a GPU."""
-    target, why = machine.targets[0], machine.absence
-    if not machine.checker and target.kind.name == "cuda":
-        why += f" {missing_compiler(target)}"
+    """As the end of a sentence. It also says why nothing stands in for the device."""
+    why = machine.absence
+    if not machine.executor and machine.missing_checker:
+        why += f" {machine.missing_checker}"
     return why[:1].lower() + why[1:].removesuffix(".")
 
 
@@ -87,7 +86,7 @@ class Contest:
     def hold(self, modules: Sequence[tvm.IRModule], with_baseline: bool = False) -> list[Placing]:
         """The modules' placings, after the baseline's if it takes part.
 
-        For an absent GPU they are checked, and not timed.
+        For an absent device they are checked, and not timed.
         """
         original, verifier = self._original, self._verifier
         placings: list[Placing] = []
@@ -98,13 +97,13 @@ class Contest:
             for each in builds:
                 stack.callback(remove_artifact, each.build.path)
             if with_baseline:
-                own = original.verify(verifier) if self._executor.gpu else original.check
+                own = original.check if self._executor.runs_references else original.verify(verifier)
                 placings.append(_placing(own or Check(0.0), verifier))
                 entrants.append((placings[0], original.kernel))
             for built in builds:
                 placings.append(_checked(built, verifier))
                 entrants += [(placings[-1], built.kernel)] if placings[-1].verified else []
-            if entrants and not self._executor.interpreted:
+            if entrants and self._executor.gives_times:
                 self._time(entrants)
         return placings
 

@@ -12,6 +12,7 @@ from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
 from loopcast.lowering.rounding import with_fused_rounding
+from loopcast.targets.arm import HWCAPS, arm_features_of
 from loopcast.targets.cross import compiler_for
 from loopcast.targets.x86 import FEATURES, features_of
 
@@ -23,7 +24,7 @@ CPU_CHECK = "loopcast_require_cpu"
 # All that a kernel calls. Reading the C++ library too would take most of the link's time.
 C_LIBRARIES = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]
 
-# It is compiled for the baseline of x86-64, and so runs anywhere.
+# It is compiled for its architecture's baseline, and so runs anywhere.
 _SOURCE = """\
 #include <stdint.h>
 #include <string.h>
@@ -32,6 +33,13 @@ extern "C" {{
 #endif
 void TVMFFIErrorSetRaisedFromCStr(const char *kind, const char *message);
 static char message[1024];
+static void note_missing(const char *name) {{
+  strcat(message, *message ? ", " : "This library must be tuned again here. This CPU lacks: ");
+  strcat(message, name);
+}}
+#ifdef __aarch64__
+#include <sys/auxv.h>
+#endif
 #ifdef __x86_64__
 #include <cpuid.h>
 static void require(const char *name, unsigned leaf, unsigned subleaf, int at, int bit,
@@ -41,8 +49,7 @@ static void require(const char *name, unsigned leaf, unsigned subleaf, int at, i
   if (told[2] & bit_OSXSAVE) __asm__("xgetbv" : "=a"(saved) : "c"(0) : "edx");
   const int has_leaf = __get_cpuid_count(leaf, subleaf, &told[0], &told[1], &told[2], &told[3]);
   if (has_leaf && (told[at] >> bit & 1) && (saved & state) == state) return;
-  strcat(message, *message ? ", " : "This library must be tuned again here. This CPU lacks: ");
-  strcat(message, name);
+  note_missing(name);
 }}
 #endif
 __attribute__((constructor)) static void find_missing(void) {{
@@ -69,6 +76,10 @@ def write_cpu_check(target: Target, folder: Path, is_kernel: bool) -> Path:
     calls = [
         f'  require("{name}", {", ".join(map(str, FEATURES[name][1:]))});'
         for name in features_of(target)
+    ]
+    calls += [
+        f'  if (!(getauxval({HWCAPS[name][0]}) >> {HWCAPS[name][1]} & 1)) note_missing("{name}");'
+        for name in arm_features_of(target)
     ]
     names = {"check": CPU_CHECK, "entry": ENTRY, "is_kernel": int(is_kernel)}
     (path := folder / "cpu_check.c").write_text(

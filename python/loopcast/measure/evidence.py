@@ -1,5 +1,6 @@
 """Checks, in what the compiler made of it, that a program is what the model took it for."""
 
+import platform
 import re
 import shutil
 import subprocess
@@ -10,11 +11,20 @@ from loopcast.tensorize.records import INTRINSICS
 
 # A line of objdump's: an address, and an instruction that may end in where it jumps to.
 _INSTRUCTION = re.compile(r"^ *([0-9a-f]+):\t(.*?(?:\s([0-9a-f]+) <.*>.*)?)$", re.MULTILINE)
+_ELF_MACHINES = {b"\x3e\0": "x86_64", b"\xb7\0": "aarch64"}
+
+
+def _objdump(library: Path) -> str:
+    """Another architecture's comes with its compiler."""
+    with library.open("rb") as file:
+        architecture = _ELF_MACHINES.get(file.read(20)[18:], platform.machine())
+    foreign = f"{architecture}-linux-gnu-objdump"
+    return "objdump" if architecture == platform.machine() else foreign
 
 
 def disassembly(library: Path) -> str:
     """objdump comes with the linker. Having LLVM print assembly would compile the kernel again."""
-    command = ["objdump", "--disassemble", "--no-show-raw-insn", str(library)]
+    command = [_objdump(library), "--disassemble", "--no-show-raw-insn", str(library)]
     return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
 
 
@@ -39,8 +49,8 @@ def shows_tile(code: str, mapping: dict[str, Any]) -> bool:
 def missing_tile(library: Path, mapping: dict[str, Any]) -> str | None:
     """Why the library of a mapping's program is not tensorized; None if it is."""
     is_gpu = INTRINSICS[mapping["intrinsic"]].gpu
-    if not (is_gpu or shutil.which("objdump")):
-        return "objdump, which would show its instructions, is not on the PATH"
+    if not (is_gpu or shutil.which(_objdump(library))):
+        return f"{_objdump(library)}, which would show its instructions, is not on the PATH"
     code = library.with_suffix(".cu").read_text() if is_gpu else disassembly(library)
     if shows_tile(code, mapping):
         return None

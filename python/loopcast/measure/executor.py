@@ -1,4 +1,4 @@
-"""What runs built kernels: this machine or a tracker's servers, or the PTX interpreter."""
+"""What runs built kernels: this machine or a tracker's servers, the PTX interpreter, or QEMU."""
 
 import collections
 import dataclasses
@@ -23,17 +23,32 @@ def blamed(reply: Job) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Executor:
-    """One that is `interpreted` gives results and no times. `shared_bytes` is its blocks' limit."""
+    """`shared_bytes` is the limit of an `interpreted` one's blocks.
+
+    `emulator` is the command that runs a library under QEMU, and `triple` that of a tracker's
+    servers if their architecture is not ours.
+    """
 
     gpu: bool = False
     tracker: Tracker | None = None
     interpreted: bool = False
     shared_bytes: int = 0
+    emulator: tuple[str, ...] = ()
+    triple: str = ""
 
     @property
     def name(self) -> str:
         """As a summary's `verified_on` has it."""
-        return "interpreter" if self.interpreted else "device"
+        return "interpreter" if self.interpreted else "emulator" if self.emulator else "device"
+
+    @property
+    def gives_times(self) -> bool:
+        return not (self.interpreted or self.emulator)
+
+    @property
+    def runs_references(self) -> bool:
+        """Otherwise they are built for this machine's CPU, and run there."""
+        return not (self.gpu or self.emulator)
 
     def servers(self) -> int:
         return self.tracker.servers() if self.tracker else 1
@@ -63,7 +78,7 @@ class Executor:
         """All at once, each in a process or session of its own. A failure is some kernel's own."""
         jobs = [{**job, **vars(self), "timeout": timeout} for job in jobs]
         # Nothing may disturb a timing, and a GPU or an RPC server takes one job at a time.
-        is_shared = self == LOCAL_CPU or self.interpreted
+        is_shared = self == LOCAL_CPU or not self.gives_times
         is_alone = not is_shared or any(job.get("timed") for job in jobs)
         replies = shared_worker().run(jobs, timeout, max(len(jobs), usable_cores()), is_alone)
         return list(map(self._settle, jobs, replies))

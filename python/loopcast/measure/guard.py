@@ -13,13 +13,15 @@ from pathlib import Path
 import tvm
 from tvm.script import tirx as T
 
+from loopcast.targets.cross import compiler_for
+
 _PR_SET_PDEATHSIG = 1
 _MASK_BYTES = 512
 
 
-def guard_library(threads: int) -> Path:
+def guard_library(threads: int, triple: str = "") -> Path:
     """Its `start` also sets the session's thread count, unless that is 0."""
-    path = Path(tempfile.gettempdir()) / f"guard-{threads}.so"  # The run's scratch folder.
+    path = Path(tempfile.gettempdir()) / f"guard-{threads}{triple}.so"  # The scratch folder.
     if path.exists():
         return path
     setting, kill = f"TVM_NUM_THREADS={threads}", int(signal.SIGKILL)
@@ -47,5 +49,6 @@ def guard_library(threads: int) -> Path:
 
     own = path.with_stem(f"guard-of-{os.getpid()}")  # Other children may be making it too.
     module = tvm.IRModule({"start": start, "end_after": end_after, "allowed_cpus": allowed_cpus})
-    tvm.tirx.build(module, "llvm").export_library(str(own))
+    target = tvm.target.Target({"kind": "llvm"} | ({"mtriple": triple} if triple else {}))
+    tvm.tirx.build(module, target).export_library(str(own), cc=compiler_for(target))
     return own.replace(path)

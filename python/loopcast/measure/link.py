@@ -1,4 +1,4 @@
-"""A child's link to the device that its job runs on: this machine's, or an RPC server's."""
+"""A child's link to the device that its job runs on: this machine's, QEMU, or an RPC server's."""
 
 import contextlib
 import math
@@ -11,6 +11,7 @@ import numpy as np
 import tvm
 
 from loopcast.measure import board as slots
+from loopcast.measure.emulation import EmulatedLibrary
 from loopcast.measure.guard import guard_library
 from loopcast.measure.tracker import Tracker
 from loopcast.measure.worker import Job
@@ -61,11 +62,23 @@ class Link:
         """Raises if the link itself is what failed."""
 
 
+class _EmulatedLink(Link):
+    def __init__(self, job: Job, board: np.ndarray) -> None:
+        self._board, self._job, self.device = board, job, tvm.cpu()
+
+    def start_pool(self, threads: int, is_timed: bool) -> int:
+        """Each call starts its own."""
+        return threads
+
+    def load(self, path: str) -> EmulatedLibrary:
+        return EmulatedLibrary(self._job, path)
+
+
 class _RemoteLink(Link):
     def __init__(self, job: Job, board: np.ndarray) -> None:
         self._board, self._uploads = board, 0
         super().step(-1)
-        guard = guard_library(job["threads"])
+        guard = guard_library(job["threads"], job["triple"])
         self._session = Tracker(*job["tracker"]).request()
         self._guard = self.load(str(guard))
         self._guard["start"]()
@@ -103,7 +116,9 @@ class _RemoteLink(Link):
 
 @contextlib.contextmanager
 def linked(job: Job, board: np.ndarray) -> Iterator[Link]:
-    link = (_RemoteLink if job["tracker"] else Link)(job, board)
+    link = (_RemoteLink if job["tracker"] else _EmulatedLink if job["emulator"] else Link)(
+        job, board
+    )
     try:
         link.step(-1)
         if job["kind"] != "describe" and not job.get("interpreted") and not link.device.exist:

@@ -1,6 +1,7 @@
 """From the options that name a target, a device and a tracker, to what is measured on."""
 
 import dataclasses
+import functools
 import platform
 from typing import Any
 
@@ -10,10 +11,12 @@ from tvm.target import Target
 from loopcast.base.errors import InputError, ToolchainError
 from loopcast.lowering.cuda import missing_compiler, require_compiler
 from loopcast.measure.executor import LOCAL_CPU, Executor
+from loopcast.measure.standalone import library_runner
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
-from loopcast.targets.cross import architecture_of, is_cross
+from loopcast.targets.cross import architecture_of, compiler_for, is_cross
 from loopcast.targets.devices import Description, Device, describe_device, gpu_table, nearest_gpu
+from loopcast.targets.emulator import emulator_for
 from loopcast.targets.hardware import (
     cpu_target,
     cuda_target,
@@ -21,7 +24,7 @@ from loopcast.targets.hardware import (
     target_settings,
     usable_cores,
 )
-from loopcast.targets.x86 import masked_features
+from loopcast.targets.x86 import features_of, masked_features
 
 _LEAST_DRIVER = 13000
 _WITH_VECTORS = {32: "x86-64-v3", 64: "x86-64-v4"} if platform.machine() == "x86_64" else {}
@@ -37,14 +40,28 @@ class Machine:
     executor: Executor | None
     absence: str = ""
 
-    @property
+    @functools.cached_property
     def checker(self) -> Executor | None:
-        """What gives a kernel's results: the executor, or for an absent GPU the interpreter."""
+        """What gives a kernel's results: the executor, or else the interpreter or QEMU."""
         target = self.targets[0]
-        if self.executor or target.kind.name != "cuda" or missing_compiler(target):
+        if self.executor or self.missing_checker:
             return self.executor
+        if target.kind.name == "llvm":
+            return Executor(emulator=library_runner(target)) if why_not_here(target) else None
         shared_bytes = int(target.attrs["max_shared_memory_per_block"])
         return Executor(gpu=True, interpreted=True, shared_bytes=shared_bytes)
+
+    @property
+    def missing_checker(self) -> str | None:
+        """Why nothing can stand in for an absent device."""
+        target = self.targets[0]
+        if target.kind.name == "cuda":
+            return missing_compiler(target)
+        try:
+            emulator_for(target)
+        except ToolchainError as error:
+            return str(error)
+        return None
 
     def measured_on(self, hardware: Description | None) -> "Machine":
         """Once a bundle's results have told what it ran on."""
@@ -93,25 +110,32 @@ def why_not_here(target: Target) -> str | None:
     return None
 
 
+def _local_with_vectors_of(target: Target) -> Description:
+    """Stands in for a CPU that is not described. The model narrows x86's vectors by itself."""
+    vector_bytes = 64 if "avx512f" in features_of(target) else 32 if features_of(target) else 16
+    registers = 32 if vector_bytes == 64 or architecture_of(target) == "aarch64" else 16
+    local = {key: value for key, value in describe_local().items() if key != "mcpu"}
+    return local | {"vector_bytes": vector_bytes, "vector_registers": registers}
+
+
 def _cpu(
     target: Any, threads: list[int | None], device: Description | None, tracker: Tracker | None
 ) -> Machine:
     if tracker is None:
         targets = [cpu_target(target, count) for count in threads]
         if absence := why_not_here(targets[0]):
-            hardware = {**(device or describe_local()), "mcpu": _mcpu_of(targets[0])}
+            device = device or _local_with_vectors_of(targets[0])
+            hardware = {**device, "mcpu": _mcpu_of(targets[0])}
             return Machine(targets, device, hardware, None, absence)
         return Machine(targets, device, describe_local(), LOCAL_CPU)
-    if is_cross(cpu_target(target)):
-        raise InputError(
-            "RPC servers must have this machine's architecture. Measure with --bundle."
-        )
     if device is None:
         raise InputError(
             "An RPC server does not tell its CPU's clock and caches. Describe the CPU in a YAML "
             "file for --device; or, for a GPU, add --target cuda."
         )
-    executor = Executor(False, tracker)
+    family = cpu_target(target)
+    triple = str(family.attrs["mtriple"]) if compiler_for(family) else ""
+    executor = Executor(False, tracker, triple=triple)
     told = describe_executor(executor) or {}
     targets = [cpu_target(target, count, told) for count in threads]
     require_toolchain(targets[0], executor)
@@ -120,6 +144,7 @@ def _cpu(
 
 def foreign_cpu(target: Any, device: Description, threads: int | None) -> Machine:
     """A CPU that is only described. Its code has the description's vectors, if none are named."""
+    target = target or device.get("target")
     if target_settings(target or "llvm")["kind"] != "llvm":
         raise InputError(f"The device {device['name']} is no cuda device.")
     mcpu = device.get("mcpu") or _WITH_VECTORS.get(device["vector_bytes"], "generic")
@@ -162,6 +187,7 @@ def find_machine(
     if not device and isinstance(target, str) and target in gpu_table():
         device = target  # A Target forgets its tag.
     described = describe_device(device or None)
+    target = target or (described or {}).get("target")
     is_gpu = described is not None and described.get("kind") == "gpu"
     settings = target_settings(target or ("cuda" if is_gpu else "llvm"))
     if described and is_gpu != (settings["kind"] == "cuda"):
@@ -183,6 +209,7 @@ def find_distant_machine(
         _refuse_threads(threads)
         return machine
     described = machine.device
+    target = target or (described or {}).get("target")
     fitted = (foreign_cpu(target, described, 1) if described else machine).targets[0]
     cores = target_settings(target or "llvm").get("num-cores", usable_cores())
     mcpu = str(fitted.attrs.get("mcpu", machine.hardware["mcpu"]))

@@ -56,7 +56,10 @@ class _Library:
 def _write_outputs(job: Job, link: Link) -> int:
     """Calls the library at "path", or else onnxruntime, for each pair of files in "calls"."""
     link.step(0, job["timeout"])
-    call = _Library(job, link).outputs if "path" in job else onnxruntime_call(job, exact=True)
+    if "path" not in job:
+        call = onnxruntime_call(job, exact=True)
+    else:
+        call = (link.load(job["path"]) if job["emulator"] else _Library(job, link)).outputs
     for inputs, outputs in job["calls"]:
         link.step(0, job["timeout"])
         write_arrays(outputs, arrays_of(call(read_arrays(inputs))))

@@ -39,6 +39,10 @@ class ProgramFailure(RuntimeError):
     """The text is the program's own, or says how it ended."""
 
 
+class ProgramTimeout(ProgramFailure):
+    pass
+
+
 class Needs(NamedTuple):
     """The bytes of each part of a workspace, as in lc_memory_plan."""
 
@@ -95,7 +99,7 @@ def _run(command: Sequence[object], timeout: float | None) -> str:
             resource.prlimit(child.pid, resource.RLIMIT_CORE, (0, 0))  # QEMU would write its own.
             printed, complaint = child.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise ProgramFailure(f"stopped after {timeout:g} s") from None
+            raise ProgramTimeout(f"stopped after {timeout:g} s") from None
         finally:
             child.kill()
     if child.returncode < 0:
@@ -106,14 +110,17 @@ def _run(command: Sequence[object], timeout: float | None) -> str:
 
 
 class Program(NamedTuple):
-    """Its `command` has any emulator in front."""
+    """Its `command` has any emulator in front. Its files go beside it."""
 
     command: Command
     timeout: float | None = None
 
+    def _folder(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(dir=Path(self.command[-1]).parent)
+
     def run(self, values: Sequence[Value], *words: object) -> tuple[list[Any], str]:
         """Its first word is the file of the values. Gives them as it left them, and its output."""
-        with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        with self._folder() as folder:
             _write_values(file := Path(folder, "values"), values)
             printed = _run([*self.command, file, *words], self.timeout)
             return _read_values(file), printed
@@ -133,7 +140,7 @@ class Program(NamedTuple):
         return after, Needs(*map(int, printed.split()[-3:]))
 
     def call_model(self, library: Path, threads: int, inputs: Sequence[Value]) -> list[Any]:
-        with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        with self._folder() as folder:
             self.run(inputs, library.absolute(), threads, "model", Path(folder, "results"))
             return _read_values(Path(folder, "results"))
 

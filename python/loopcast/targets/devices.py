@@ -85,14 +85,22 @@ def _named(name: str) -> Description:
 
 
 def _from_file(path: Path) -> Description:
-    """`like` names a GPU of the table that gives whatever the file leaves out."""
+    """`like` names a GPU of the table that gives whatever the file leaves out.
+
+    A CPU's `target` stands for the option of that name.
+    """
     values = {"name": path.stem, **read_yaml(path)}
     base = _named(str(values.pop("like"))) if "like" in values else {}
     values = base | values
     kind = str(values.pop("kind", "gpu" if {"arch", "sms"} & set(values) else "cpu")).lower()
     if kind not in ("cpu", "gpu"):
         raise unknown_name("kind of device", kind, ["cpu", "gpu"])
+    target = values.pop("target", None) if kind == "cpu" else None
     description = _described_gpu(values) if kind == "gpu" else vars(settings_from(_Cpu, values))
+    if target is not None:
+        if not isinstance(target, str):
+            raise InputError(f"{path}: write the target as for --target, as JSON within quotes.")
+        description["target"] = target
     try:
         library.check_device(description)
     except ValueError as error:

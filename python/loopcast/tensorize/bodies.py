@@ -103,6 +103,15 @@ def _in_order(sums: str, lanes: int) -> str:
     return f"T.reinterpret('int32x{lanes}', {fenced})"
 
 
+def _with_unsigned_factor(callee: str, sums: str, vectors: Sequence[str], lanes: int) -> str:
+    """u * s is (u - 128) * s less -128 * s. The latter is computed once for all that share s."""
+    result, offset = f"int32x{lanes}", f"T.broadcast(T.int8(-128), {4 * lanes})"
+    signed = f"T.bitwise_xor(T.reinterpret('int8x{4 * lanes}', {vectors[0]}), {offset})"
+    zeros = f"T.broadcast(T.int32(0), {lanes})"
+    excess = _llvm_call(callee, f"{zeros}, {offset}, {vectors[1]}", result)
+    return _llvm_call(callee, f"{sums} - {excess}, {signed}, {vectors[1]}", result)
+
+
 def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple[str, str]:
     """A CPU dot product into one vector of sums.
 
@@ -122,19 +131,21 @@ def dot(intrinsic: Intrinsic, first: str, second: str, with_lanes: str) -> tuple
         word = f"T.broadcast(T.reinterpret('int32', {load}), {lanes})"
         vectors.append(load if has_lanes else f"T.reinterpret('{fed}x{lanes * depth}', {word})")
     tiles.append(Tile("c", "n", intrinsic.sum))
-    operands = ", ".join(vectors if first == intrinsic.factors[0] else vectors[::-1])
+    vectors = vectors if first == intrinsic.factors[0] else vectors[::-1]
+    operands = ", ".join(vectors)
     sums = f"c[T.ramp(0, 1, {lanes})]"
     *pairing, callee = intrinsic.callee.split(",")
     if pairing:
         pairs = _llvm_call(pairing[0], operands, f"int16x{2 * lanes}")
         operands = f"{pairs}, T.broadcast(T.int16(1), {2 * lanes})"
     result = f"{intrinsic.sum}x{lanes}"
-    body = [
-        "T.sblock_attr({'loopcast.dot': 1})",
-        f"{sums} = {_in_order(f'{sums} + {_llvm_call(callee, operands, result)}', lanes)}"
-        if pairing or depth == 2
-        else f"{sums} = {_llvm_call(callee, f'{sums}, {operands}', result)}",
-    ]
+    if pairing or depth == 2:
+        value = _in_order(f"{sums} + {_llvm_call(callee, operands, result)}", lanes)
+    elif callee.endswith(".sdot") and intrinsic.factors[0] == "uint8":
+        value = _with_unsigned_factor(callee, sums, vectors, lanes)
+    else:
+        value = _llvm_call(callee, f"{sums}, {operands}", result)
+    body = ["T.sblock_attr({'loopcast.dot': 1})", f"{sums} = {value}"]
     form = Form(tiles, {"n": lanes, "k": depth}, accumulates=True)
     return form.functions(sum_of_product(tiles, dtypes), body, is_strided=False)
 

@@ -25,6 +25,7 @@ from loopcast.engine.ranged import Point, points_to_check
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
 from loopcast.engine.task import FASTEST, NO_CHOICE
+from loopcast.engine.verify import MOST_EMULATED_OPERATIONS
 from loopcast.graph.prepare import prepare
 from loopcast.wording.summaries import describe_reference
 
@@ -65,10 +66,13 @@ class _Publisher:
         operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
         if not run.checker:
             return {"unverified_reason": run.unchecked_reason}
-        if run.checker.interpreted and operations > _MOST_INTERPRETED_OPERATIONS:
+        is_emulated = bool(run.checker.emulator)
+        most = MOST_EMULATED_OPERATIONS if is_emulated else _MOST_INTERPRETED_OPERATIONS
+        if not run.checker.gives_times and operations > most:
             own = [each.is_verified for each in self._tasks if not each.demand.obstacle]
             passed = f"{sum(own)} of its {len(own)} kernels passed their own checks"
-            return {"unverified_reason": f"it is too large to interpret whole, though {passed}"}
+            verb = "emulate" if is_emulated else "interpret"
+            return {"unverified_reason": f"it is too large to {verb} whole, though {passed}"}
         run.progress.stage("Checking the model")
         ranges, plans = self._source.ranges, self._build.linker.plans
         points = self._points = points_to_check(ranges, plans, self._points) if ranges else []

@@ -2,9 +2,11 @@
 
 import math
 import platform
+import shutil
 import statistics
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -70,6 +72,29 @@ def _cuda() -> Finding:
     return "ok", f"{gpu['name']} ({gpu['arch']}) runs a kernel; {compiler_version()}"
 
 
+def _other_cpus() -> Finding:
+    from tvm.target import Target
+
+    from loopcast.targets.cross import compiler_for
+    from loopcast.targets.emulator import emulator_for
+
+    other = "x86_64" if platform.machine() == "aarch64" else "aarch64"
+    target, triple = Target({"kind": "llvm", "mtriple": f"{other}-linux-gnu"}), f"{other}-linux-gnu"
+    packages = {
+        f"gcc-{triple.replace('_', '-')} to build for it": shutil.which(f"{triple}-gcc"),
+        "qemu-user to check its code": any(
+            shutil.which(f"qemu-{other}{s}") for s in ("", "-static")
+        ),
+    }
+    if missing := [name for name, is_there in packages.items() if not is_there]:
+        return "absent", f"for {other}, install {' and '.join(missing)}"
+    emulator = emulator_for(target)
+    if not Path(emulator[-1], "lib/libc.so.6").exists():
+        libc = "amd64" if other == "x86_64" else "arm64"
+        return "absent", f"for {other}, install libc6-dev-{libc}-cross to link against"
+    return "ok", f"{other} is built by {compiler_for(target)}; {_version_line(emulator[0])}"
+
+
 class _Trial:
     """One small kernel, built and then timed."""
 
@@ -113,6 +138,7 @@ def examine() -> dict[str, Any]:
         "device": _device,
         "compiler": _compiler,
         "cuda": _cuda,
+        "other CPUs": _other_cpus,
         "build and run": trial.build_and_run,
         "timing noise": trial.noise,
     }

@@ -131,7 +131,8 @@ def outcome(applied: Result) -> list[str]:
     speed = f", against {duration(before)} before" if before and count else ""
     lines = [f"After {count} edit{'s' * (count != 1)}: {times(applied)}{speed}."]
     if applied["verified"]:
-        where = "the PTX interpreter" if applied["verified_on"] == "interpreter" else "the device"
+        places = {"interpreter": "the PTX interpreter", "emulator": "QEMU"}
+        where = places.get(applied["verified_on"], "the device")
         lines.append(f"Verified on {where}: relative error {applied['error']:.2g}.")
     if applied["unmeasured_reason"]:
         lines.append(f"The edits were chosen by prediction, as {applied['unmeasured_reason']}.")

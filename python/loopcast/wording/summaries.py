@@ -27,8 +27,8 @@ def _verification(summary: dict[str, Any]) -> str:
         return f"The {'kernel' if is_kernel(summary) else 'model'} is unverified: {reason}."
     # The first release had one reference, and did not name it.
     reference = summary.get("reference", "unscheduled"), summary.get("reference_reason")
-    is_interpreted = summary.get("verified_on") == "interpreter"
-    where = " on the PTX interpreter, with no GPU," if is_interpreted else ""
+    places = {"interpreter": " on the PTX interpreter, with no GPU,", "emulator": " under QEMU"}
+    where = places.get(summary.get("verified_on", ""), "")
     share = summary.get("compared") or 1
     sample = f", on a sample of {100 * share:.2g}% of its results" if share < 1 else ""
     return (
@@ -176,7 +176,10 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     lines += [f"Failed trials, {cause}: {count}." for cause, count in summary["failures"].items()]
     has_source = not summary["threads"] and "tasks" not in summary
     source = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}" * has_source
-    lines.append(f"Call it with loopcast.load({str(out)!r}){source}.")
+    way = f"Call it with loopcast.load({str(out)!r})"
+    if summary.get("verified_on") == "emulator":
+        way = f"Take it to that CPU with: loopcast export {shlex.quote(str(out))} --out FOLDER"
+    lines.append(f"{way}{source}.")
     return printable([*lines, *_bundle(summary.get("bundle"))])
 
 

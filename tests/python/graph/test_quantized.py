@@ -18,6 +18,7 @@ from support import CPU
 
 AVX2, VNNI = x86("haswell"), x86("cascadelake")
 ARM = Target({"kind": "llvm", "mtriple": "aarch64-linux-gnu", "mcpu": "cortex-a76", "num-cores": 1})
+OLDER_ARM = Target({**ARM.export(), "mcpu": "cortex-a53"})
 MICROSOFT = {"domain": "com.microsoft"}
 needs_words = pytest.mark.skipif(not dots_of(CPU).of_words, reason="needs AVX2")
 
@@ -75,7 +76,9 @@ CONVOLUTIONS = {
         {"pads": [1] * 4},
         "winograd",
     ),
-    "no intrinsic": (ARM, "uint8", (1, 4, 4, 4), drawn("int8", 3, 4, 2, 2), PADDED, "int32"),
+    "signed bytes": (ARM, "uint8", (1, 8, 7, 6), drawn("int8", 6, 8, 3, 3), PADDED, "int8(-128)"),
+    "signed rows": (ARM, "int8", (1, 3, 9, 8), drawn("int8", 5, 3, 3, 3), PADDED, "(12)"),
+    "no intrinsic": (OLDER_ARM, "uint8", (1, 4, 4, 4), drawn("int8", 3, 4, 2, 2), PADDED, "int32"),
 }
 
 
@@ -104,7 +107,7 @@ def test_winograd_is_exact_up_to_the_largest_sum_that_it_takes(channels, span, t
     assert np.array_equal(actual, convolution(x, weights))
 
 
-@pytest.mark.parametrize("target", [AVX2, VNNI])
+@pytest.mark.parametrize("target", [AVX2, VNNI, ARM])
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_a_product_of_integers_is_exact(target, dtype, tmp_path):
     """Its zero point comes at run time. Weights have 7 bits, 8, zero points, or are an input."""

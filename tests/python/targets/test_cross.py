@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 
 import loopcast
+from loopcast.upkeep.doctor import _other_cpus
 from small_models import floats, product_model
 
 ARM = {"kind": "llvm", "mtriple": "aarch64-unknown-linux-gnu", "mcpu": "cortex-a76"}
@@ -18,7 +19,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about
 
 @pytest.mark.skipif(not shutil.which("aarch64-linux-gnu-gcc"), reason="needs gcc for aarch64")
 @pytest.mark.parametrize("is_model", [False, True])
-def test_a_library_is_linked_for_aarch64(is_model, tmp_path):
+def test_a_library_is_linked_for_aarch64(is_model, tmp_path, monkeypatch):
+    """With no QEMU. tests/emulated has the rest."""
+    which = shutil.which
+    monkeypatch.setattr(shutil, "which", lambda name: None if "qemu" in name else which(name))
     source = product_model(tmp_path / "m.onnx") if is_model else "gemm:m=8,n=16,k=8"
     out = tmp_path / "out"
     summary = loopcast.tune(source, out=out, target=ARM, threads=64, trials=0, quiet=True)
@@ -27,6 +31,9 @@ def test_a_library_is_linked_for_aarch64(is_model, tmp_path):
     assert not summary["verified"] and "aarch64" in summary["unverified_reason"]
     with pytest.raises(loopcast.ToolchainError, match="is for aarch64"):
         loopcast.load(out)
+    with pytest.raises(loopcast.ToolchainError, match="Install the package qemu-user"):
+        loopcast.export(out, out=out, quiet=True)
+    assert "qemu-user" in summary["unverified_reason"] and "qemu-user" in _other_cpus()[1]
 
 
 def test_weights_are_packed_for_a_kernel_that_cannot_be_loaded(tmp_path, monkeypatch):

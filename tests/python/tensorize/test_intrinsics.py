@@ -30,6 +30,10 @@ RECORDS = {
     "avx512_fma": (x86("skylake-avx512"), "dtype=float32"),
     "avx2_fma": (x86("znver3"), "dtype=float32"),
     "neon_fma": (ARM, "dtype=float32"),
+    "neon_sdot": (ARM, S8S8),
+    "neon_udot": (ARM, "dtype=uint8,out_dtype=int32"),
+    "neon_usdot": (Target({**ARM.export(), "mattr": ["+i8mm"]}), U8S8),
+    "neon_sdot_u8": (ARM, U8S8),
     "avx512_vnni": (x86("cascadelake"), U8S8),
     "avx_vnni": (x86("alderlake"), U8S8),
     "avx512_pmaddwd": (x86("skylake-avx512"), U8S8),
@@ -66,12 +70,9 @@ def code_of(module, target, folder):
     "record",
     [name for name, each in INTRINSICS.items() if not (each.gpu or each.needs_bounded_pairs)],
 )
-def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record, tmp_path, monkeypatch):
-    if "aarch64" in str(RECORDS[record][0]):
-        if not (cross := shutil.which("aarch64-linux-gnu-objdump")):
-            pytest.skip("needs binutils for aarch64")
-        (tmp_path / "objdump").symlink_to(cross)
-        monkeypatch.setenv("PATH", str(tmp_path))
+def test_the_assembly_has_the_whole_tile_and_nothing_that_saturates(record, tmp_path):
+    if "aarch64" in str(RECORDS[record][0]) and not shutil.which("aarch64-linux-gnu-objdump"):
+        pytest.skip("needs binutils for aarch64")
     _, schedule, notes = drawn(record)
     assembly = code_of(schedule.mod, RECORDS[record][0], tmp_path)
     assert shows_tile(assembly, notes)

@@ -20,6 +20,11 @@ def as_unsigned(x: Any, _zero: Any) -> Any:
     return x if str(x.ty.dtype) == "uint8" else x.astype("uint8") ^ tirx.const(128, "uint8")
 
 
+def as_signed(x: Any, _zero: Any) -> Any:
+    """A uint8 has 128 taken off."""
+    return x if str(x.ty.dtype) == "int8" else x.astype("int8") ^ tirx.const(-128, "int8")
+
+
 def as_word(x: Any, zero: Any) -> Any:
     return x.astype("int16") - zero.astype("int16")
 
@@ -29,7 +34,7 @@ def as_float(x: Any, zero: Any) -> Any:
 
 
 def prepared(x: te.Tensor, zero: te.Tensor, prepare: Prepare) -> te.Tensor:
-    if prepare is as_unsigned and str(x.dtype) == "uint8":
+    if (prepare, str(x.dtype)) in ((as_unsigned, "uint8"), (as_signed, "int8")):
         return x
     return te.compute(x.shape, lambda *index: prepare(x(*index), zero()), f"{prepare.__name__}_of")
 
@@ -51,7 +56,7 @@ def matmul(x: te.Tensor, weights: te.Tensor) -> te.Tensor:
 
 def _outside(zero: te.Tensor, prepare: Prepare) -> Any:
     value = prepare(zero(), zero())
-    return value if prepare is as_unsigned else tirx.const(0, value.ty.dtype)
+    return value if prepare in (as_unsigned, as_signed) else tirx.const(0, value.ty.dtype)
 
 
 def conv2d(

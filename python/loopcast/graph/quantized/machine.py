@@ -13,6 +13,7 @@ class Dots(NamedTuple):
     of_bytes: bool  # uint8 times int8, four or more at a time.
     of_pairs: bool  # The same, if pairs.py has bounded the weights.
     of_words: bool  # int16 times int16 or int8, two at a time.
+    are_signed: bool  # On a CPU, int8 times int8 four at a time. Then activations are made int8.
 
 
 def dots_of(target: Target) -> Dots:
@@ -22,4 +23,5 @@ def dots_of(target: Target) -> Dots:
         any(not each.needs_bounded_pairs for each in on_bytes),
         any(each.needs_bounded_pairs for each in on_bytes),
         any("int16" in each.factors for each in own),
+        any(each.factors == ["int8", "int8"] and not each.gpu for each in own),
     )

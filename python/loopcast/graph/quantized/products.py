@@ -1,8 +1,8 @@
 """Gives each product of centred bytes the kernel that suits the target and its weights.
 
-In `bytes`, the first factor is made unsigned and is not centred. Its zero point times the sum of
-each column of weights is taken off afterwards. In `words`, it is centred in int16 as it is packed,
-which suits any weights but has half as many products in an instruction.
+In `bytes`, the first factor is made unsigned, or for Arm signed, and is not centred. Its zero point
+times the sum of each column of weights is taken off afterwards. In `words`, it is centred in int16
+as it is packed, which suits any weights but has half as many products in an instruction.
 """
 
 import functools
@@ -90,10 +90,12 @@ class _Lowerer(relax.PyExprMutator):
         return self.builder_.emit_te(define, *operands, **options)
 
     def _in_bytes(self, call: Any, x: _Factor, weights: np.ndarray, bounds_pairs: bool) -> Any:
+        prepare = kernels.as_signed if self._dots.are_signed else kernels.as_unsigned
+
         def define(values: te.Tensor, zero: te.Tensor, second: te.Tensor, *totals: Any) -> Any:
             second = pairs.bounded(second) if bounds_pairs else second
-            sums = _sums(values, zero, second, kernels.as_unsigned, call)
-            shift = kernels.as_unsigned(zero(), None)
+            sums = _sums(values, zero, second, prepare, call)
+            shift = prepare(zero(), None)
             return kernels.less_multiple(sums, shift, *totals) if totals else sums
 
         is_matmul = operator_of(call) == "matmul"
@@ -103,7 +105,7 @@ class _Lowerer(relax.PyExprMutator):
         operands = *x, constant_of(weights, "int8")
         if (zero := self._known(x.zero)) is None:
             return self._kernel(define, call, *operands, constant_of(totals, "int32"))
-        shift = int(zero) + 128 * (zero.dtype == "int8")
+        shift = int(zero) + 128 * ((zero.dtype == "int8") - self._dots.are_signed)
         sums = self._kernel(define, call, *operands)
         return steps.centred(sums, constant_of(shift * totals, "int32"))
 

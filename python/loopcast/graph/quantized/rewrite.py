@@ -298,6 +298,8 @@ class _Rewriter(relax.PyExprMutator):
         is_bare = (
             is_plain and dtype_of(second) == "int8" and operator_of(call) in ("matmul", "nn.conv2d")
         )
+        # A matrix's columns can be shifted into int8.
+        is_bare |= is_plain and self._dots.are_signed and operator_of(call) == "matmul"
         if not (self._dots.of_words or (self._dots.of_bytes and is_bare)):
             return None
         sums = self.builder_.emit(with_operands(call, self._factor(x), second, "int32"))
