@@ -1,6 +1,7 @@
 #include "cuda/image.h"
 
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -92,4 +93,35 @@ const char *lc_cuda_find_ptx(const char *image, size_t bytes, size_t *length) {
     }
   }
   return NULL;
+}
+
+size_t lc_cuda_image_bytes(const char *image) {
+  uint64_t bytes = 0;
+  if (*image == '/') {  // PTX starts with a comment.
+    return strlen(image);
+  }
+  memcpy(&bytes, image + sizeof bytes, sizeof bytes);
+  return 2 * sizeof bytes + bytes;
+}
+
+static const char *find_between(const char *at, const char *end, const char *text) {
+  for (const size_t length = strlen(text); at && (size_t)(end - at) >= length; at++) {
+    if (!memcmp(at, text, length)) {
+      return at + length;
+    }
+  }
+  return NULL;
+}
+
+int lc_cuda_parameters(const char *ptx, size_t length, const char *kernel, int *bytes, int most) {
+  char start[512];
+  snprintf(start, sizeof start, ".entry %s(", kernel);
+  const char *at = find_between(ptx, ptx + length, start);
+  const char *end = find_between(at, ptx + length, ")");
+  int count = 0;
+  for (at = end ? find_between(at, end, ".param .") : NULL; at && count < most;
+       at = find_between(at, end, ".param .")) {
+    bytes[count++] = (int)strtol(at + 1, NULL, 10) / 8;
+  }
+  return end && !at ? count : -1;
 }

@@ -12,4 +12,11 @@ void lc_cuda_write_image(const lc_cuda_code *code, const char *arch, lc_text *im
 // The PTX in such an image, with `*length` set; or NULL.
 const char *lc_cuda_find_ptx(const char *image, size_t bytes, size_t *length);
 
+// Of such an image, as the driver finds it in the image itself.
+size_t lc_cuda_image_bytes(const char *image);
+
+// Fills in the size of each of a kernel's parameters, and gives their count. -1 if the PTX has no
+// such kernel, or that has more than `most`.
+int lc_cuda_parameters(const char *ptx, size_t length, const char *kernel, int *bytes, int most);
+
 #endif

@@ -164,7 +164,7 @@ const char *lc_export_message(int status) {
       [LC_RUN_OK] = "There is no error.",
       [LC_RUN_WRONG_ARGUMENT] = "A size or a pointer is wrong.",
       [LC_RUN_WRONG_VALUE] = "An input holds a value that is not allowed, such as an index.",
-      [LC_RUN_WRONG_CPU] = "This CPU lacks instructions that the library needs.",
+      [LC_RUN_WRONG_DEVICE] = "This CPU lacks instructions that the library needs.",
       [LC_RUN_NO_MEMORY] = "There is not enough memory.",
       [LC_RUN_FAILED] = "The library failed.",
   };

@@ -12,9 +12,9 @@ lc_run_status lc_require_cpu(lc_packed_function *check, lc_run_error *error) {
   const bool has_failed = lc_call_function(&call, check, NULL, 0, NULL);
   lc_call_end(&call, NULL);
   if (has_failed) {
-    error->status = LC_RUN_WRONG_CPU;
+    error->status = LC_RUN_WRONG_DEVICE;
   }
-  return has_failed ? LC_RUN_WRONG_CPU : LC_RUN_OK;
+  return has_failed ? LC_RUN_WRONG_DEVICE : LC_RUN_OK;
 }
 
 lc_run_status lc_module_open(lc_module *module, lc_symbol_finder *find, void *library,

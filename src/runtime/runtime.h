@@ -4,6 +4,7 @@
 // lies within the export, ready to run. module.c calls a kernel, or has machine.c interpret a
 // model's bytecode. call.c is what kernels call back: memory from stack.c, threads from pool.c,
 // errors, and the functions of sorting.c. `programs` run a library or an export on a file.
+// `cuda` stands alone: it is all that an export for a GPU has.
 //
 // It needs only libc and pthreads. An export compiles all of it as one unit with no external
 // names, so that two exports link into one program. So its static names must differ among files.
@@ -23,7 +24,7 @@ typedef enum lc_run_status {
   LC_RUN_OK,
   LC_RUN_WRONG_ARGUMENT,
   LC_RUN_WRONG_VALUE,
-  LC_RUN_WRONG_CPU,
+  LC_RUN_WRONG_DEVICE,
   LC_RUN_NO_MEMORY,
   LC_RUN_FAILED,
 } lc_run_status;

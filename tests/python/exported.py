@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 
-OK, WRONG_ARGUMENT, WRONG_VALUE, WRONG_CPU = range(4)
+OK, WRONG_ARGUMENT, WRONG_VALUE, WRONG_DEVICE = range(4)
 
 
 class Export:

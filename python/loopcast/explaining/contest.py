@@ -97,7 +97,9 @@ class Contest:
             for each in builds:
                 stack.callback(remove_artifact, each.build.path)
             if with_baseline:
-                own = original.check if self._executor.runs_references else original.verify(verifier)
+                own = (
+                    original.check if self._executor.runs_references else original.verify(verifier)
+                )
                 placings.append(_placing(own or Check(0.0), verifier))
                 entrants.append((placings[0], original.kernel))
             for built in builds:

@@ -13,6 +13,7 @@ from loopcast.base.progress import Progress
 from loopcast.base.terminal import escaped
 from loopcast.exporting.cpu_library import build_callers, build_library, embedded
 from loopcast.exporting.examples import Examples, where
+from loopcast.exporting.header import declaration
 from loopcast.exporting.interface import Interface, Point
 from loopcast.loading.arguments import Argument
 from loopcast.measure.array_files import read_arrays, write_arrays
@@ -41,7 +42,7 @@ class CpuExport:
     def __init__(
         self, library: Path, interface: Interface, target: Target, examples: Examples
     ) -> None:
-        self._library, self.interface, self._target = library, interface, target
+        self._library, self._interface, self._target = library, interface, target
         self._examples = examples
         compiler_for(target)
         try:
@@ -60,51 +61,57 @@ class CpuExport:
 
     def _with_found_results(self) -> Interface:
         _, arrays = self._examples.first_taken(
-            self.interface, {}, lambda x: self._runner.call_model(self._library, self._threads, x)
+            self._interface, {}, lambda x: self._runner.call_model(self._library, self._threads, x)
         )
         results = [
             Argument(f"output{number}", each.dtype.name, [*each.shape], "output")
             for number, each in enumerate(arrays)
         ]
-        return dataclasses.replace(self.interface, results=results)
+        return dataclasses.replace(self._interface, results=results)
 
     def _call(self, values: list[Value]) -> tuple[list[Any], Needs]:
         start = self._library, self._threads, values
-        if self.interface.is_kernel:
+        if self._interface.is_kernel:
             return self._runner.call_kernel(*start)
-        return self._runner.call_placed(*start, len(self.interface.results))
+        return self._runner.call_placed(*start, len(self._interface.results))
 
     def _plan(self, case: _Case) -> Needs:
-        before, (after, needs) = self._examples.first_taken(self.interface, case.point, self._call)
+        before, (after, needs) = self._examples.first_taken(self._interface, case.point, self._call)
         write_arrays(case.before, map(np.asarray, before))
         write_arrays(case.after, (np.asarray(0) if each is None else each for each in after))
-        if not self.interface.is_of_first_release:
+        if not self._interface.is_of_first_release:
             return needs
         blocks = [-(-np.asarray(each).nbytes // _ALIGNMENT) + 1 for each in before]
         return needs._replace(values=needs.values + _ALIGNMENT * sum(blocks))
 
     def _take_results_of_tvm(self, cases: list[_Case]) -> None:
         """In place of our own runtime's, which the export shares."""
-        count, calls = len(self.interface.arguments), []
+        count, calls = len(self._interface.arguments), []
         for each in cases:
             files = [each.before.with_suffix(suffix) for suffix in (".given", ".made")]
             write_arrays(files[0], read_arrays(each.before)[:count])
             calls.append([*map(str, files)])
         job = {
-            "kind": "kernel_outputs" if self.interface.is_kernel else "model_outputs",
-            "scalars": [n for n, each in enumerate(self.interface.arguments) if each.shape is None],
+            "kind": "kernel_outputs" if self._interface.is_kernel else "model_outputs",
+            "scalars": [
+                n for n, each in enumerate(self._interface.arguments) if each.shape is None
+            ],
             **{"path": str(self._library), "threads": self._threads, "calls": calls},
         }
         (reply,) = LOCAL_CPU.run([job], ORIGINAL_TIMEOUT)
         if "failure" in reply:
             raise VerificationError(f"TVM cannot run the library: {escaped(reply['detail'])}.")
         for each, (given, made) in zip(cases, calls, strict=True):
-            inputs = [] if self.interface.is_kernel else read_arrays(given)
+            inputs = [] if self._interface.is_kernel else read_arrays(given)
             write_arrays(each.after, [*inputs, *read_arrays(made)])
 
     def _check(self, program: Path, case: _Case) -> int:
         """Gives the size of the workspace. The code is the same, so not a bit may differ."""
-        interface, before, after = self.interface, read_arrays(case.before), read_arrays(case.after)
+        interface, before, after = (
+            self._interface,
+            read_arrays(case.before),
+            read_arrays(case.after),
+        )
         is_number = [each.shape is None for each in interface.operands]
         passed = [before[n].item() if is_number[n] else before[n] for n in interface.order]
         failure = f"The export is not published. On its check{where(case.point)},"
@@ -127,22 +134,23 @@ class CpuExport:
         """The files to publish, and what is known of them."""
         folder = self._library.parent
         progress.stage("Planning the workspace")
-        if not (self.interface.is_kernel or self.interface.results):
-            self.interface = self._with_found_results()
+        if not (self._interface.is_kernel or self._interface.results):
+            self._interface = self._with_found_results()
         cases = [
             _Case(point, folder / f"{number}.before", folder / f"{number}.after")
-            for number, point in enumerate(self.interface.points)
+            for number, point in enumerate(self._interface.points)
         ]
         needs = Needs(*map(max, zip(*map(self._plan, cases), strict=True)))
         progress.stage("Building the libraries")
-        files = build_library(name, self.interface, needs, self._assembly, self._target, folder)
+        files = build_library(name, self._interface, needs, self._assembly, self._target, folder)
         progress.stage("Checking the export")
         if not self._emulator:
             self._take_results_of_tvm(cases)
-        static, shared = build_callers(name, self.interface, files, self._target)
+        static, shared = build_callers(name, self._interface, files, self._target)
         for each in cases:
             self._check(static, each)
         return files, {
+            "declaration": declaration(name, self._interface),
             "workspace_bytes": self._check(shared, cases[len(cases) > 1]),
             "verified_on": "emulator" if self._emulator else "device",
         }

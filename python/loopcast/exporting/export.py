@@ -17,8 +17,9 @@ from loopcast.base.progress import Progress
 from loopcast.checking.inputs import read_arrays
 from loopcast.engine.folder import LIBRARY
 from loopcast.exporting.cpu import CpuExport
+from loopcast.exporting.cuda import CudaExport
 from loopcast.exporting.examples import Examples
-from loopcast.exporting.header import MARK, declaration, require_name
+from loopcast.exporting.header import MARK, require_name
 from loopcast.exporting.interface import read_interface
 from loopcast.formats.summary import NAME, read_summary
 from loopcast.measure.worker import shared_worker
@@ -26,14 +27,24 @@ from loopcast.measure.worker import shared_worker
 
 def _files(out: Path, name: str) -> list[Path]:
     """All that an export may have. The header is first."""
-    return [out / each for each in (f"{name}.h", f"lib{name}.a", f"lib{name}.so", f"{name}.cu")]
+    forms = "{}.h", "lib{}.a", "lib{}.so", "{}.cu", "{}.weights"
+    return [out / each.format(name) for each in forms]
+
+
+def _is_of_export(path: Path) -> bool:
+    """As far as it tells: only sources are marked."""
+    if path.suffix not in (".h", ".cu") or not path.is_file():
+        return path.is_file()
+    with path.open("rb") as file:
+        return file.read(len(MARK)) == MARK.encode()
 
 
 def _refuse_foreign(files: list[Path]) -> None:
     """An earlier export is known by its header."""
     require_writable(files[0])
-    is_ours = files[0].is_file() and files[0].read_bytes().startswith(MARK.encode())
-    if not is_ours and (foreign := [each for each in files if os.path.lexists(each)]):
+    is_ours = files[0].exists() and _is_of_export(files[0])
+    present = [each for each in files if os.path.lexists(each)]
+    if foreign := [each for each in present if not (is_ours and _is_of_export(each))]:
         raise InputError(
             f"{foreign[0]} is not of an earlier export, and this one would replace it. "
             "Move it away, or give another --name or --out."
@@ -88,12 +99,13 @@ def export(
                 raise error.__cause__ from None
             raise InputError(f"{folder / NAME} is damaged: {error}. Tune again.") from None
         examples = Examples(interface, read_arrays(inputs))
-        maker = CpuExport(Path(scratch, LIBRARY), interface, target, examples)
-        built, facts = maker.make(name, progress)
+        kind = CpuExport if summary["threads"] else CudaExport
+        built, facts = kind(Path(scratch, LIBRARY), interface, target, examples).make(
+            name, progress
+        )
         _publish(built, out, name)
     return {
         "files": [str(out / each.name) for each in built],
-        "declaration": declaration(name, maker.interface),
         "threads": summary["threads"],
         "checked_sizes": [each for each in interface.points if each],
         "folder_verified": summary["verified"],

@@ -14,7 +14,7 @@ STATUSES = {
     "OK": "",
     "WRONG_ARGUMENT": "A size is out of range, or a pointer is null, misaligned or overlapping.",
     "WRONG_VALUE": "An input holds an index or a divisor that the model does not allow.",
-    "WRONG_CPU": "This CPU lacks instructions that the library was tuned for.",
+    "WRONG_DEVICE": "This CPU or GPU lacks instructions that the library was tuned for.",
     "NO_MEMORY": "",
     "FAILED": "Anything else.",
 }
@@ -114,11 +114,11 @@ def _counts(prefix: str, interface: Interface) -> Iterator[str]:
         own = [e for e in tensors if e.shape is not None and (e.use == "input") == is_input]
         for number, each in enumerate(own):
             factors = ["(size_t)1", *(f.in_c(spellings) for f in interface.formulas(each))]
-            product = " * ".join(factors).replace("(size_t)1 * ", "(size_t)")
+            product = " * ".join(factors).replace("(size_t)1 * ", "(size_t)", 1)
             yield f"#define {prefix}_{word}_{number}_COUNT{taken} ({product})"
 
 
-def header(name: str, interface: Interface, about: str, functions: str, includes: str = "") -> str:
+def header(name: str, interface: Interface, about: str, functions: str, types: str = "") -> str:
     """`functions` follow the list of the parameters."""
     prefix = name.upper()
     statuses = (f"  {prefix}_{key},{text and '  // ' + text}" for key, text in STATUSES.items())
@@ -126,9 +126,9 @@ def header(name: str, interface: Interface, about: str, functions: str, includes
         f"{MARK}, from {_plain(interface.workload)}.",
         f"// {_plain(about)}",
         f"#ifndef {prefix}_LOOPCAST_H\n#define {prefix}_LOOPCAST_H\n",
-        f"{includes}#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
+        "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",
         '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        *["enum {", *statuses, "};\n"],
+        *[types + "enum {", *statuses, "};\n"],
         "// The elements of each tensor, in the order of the parameters.",
         *_counts(prefix, interface),
         "\n// Tensors are dense and row-major:",

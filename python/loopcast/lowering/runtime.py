@@ -31,6 +31,10 @@ def runtime_includes() -> list[str]:
     return [f'#include "runtime/{each.name}"' for each in sorted(_home().glob("runtime/*.c"))]
 
 
+def runtime_source(name: str) -> str:
+    return (_home() / "runtime" / name).read_text()
+
+
 def run_tool(*command: str | Path, folder: Path) -> str:
     """Gives what it prints."""
     try:

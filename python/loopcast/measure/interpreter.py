@@ -64,7 +64,7 @@ class InterpretedLibrary:
         def intercept(function: Any, name: str, is_before: bool, _: Any, *arguments: Any) -> int:
             tensors = [each for each in arguments if isinstance(each, tvm.runtime.Tensor)]
             is_kernel = not name.startswith("vm.") and any(t.device == tvm.cuda() for t in tensors)
-            if not (is_before and is_kernel and self._is_compiled(name)):
+            if not (is_before and is_kernel and self.is_compiled(name)):
                 return relax.VMInstrumentReturnKind.NO_OP
             heartbeat()
             self.call(function, arguments, WHOLE)
@@ -72,5 +72,5 @@ class InterpretedLibrary:
 
         machine.set_instrument(intercept)
 
-    def _is_compiled(self, name: str) -> bool:
+    def is_compiled(self, name: str) -> bool:
         return any(each.implements_function(name) for each in self.module.imports)

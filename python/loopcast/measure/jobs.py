@@ -23,6 +23,7 @@ from loopcast.measure import board as slots
 from loopcast.measure import outputs
 from loopcast.measure.arguments import SharedArguments
 from loopcast.measure.bundle_jobs import BUNDLE_JOBS
+from loopcast.measure.export_jobs import EXPORT_JOBS
 from loopcast.measure.link import Link, linked
 from loopcast.measure.model_job import MODEL_JOBS
 from loopcast.measure.rounds import time_rounds
@@ -157,8 +158,5 @@ def perform(job: Job, board: np.ndarray) -> Any:
             return _driver_version()
         if job["kind"] == "race":
             return _race(job, link, board)
-        if job["kind"] in MODEL_JOBS:
-            return MODEL_JOBS[job["kind"]](job, link)
-        if job["kind"] in BUNDLE_JOBS:
-            return BUNDLE_JOBS[job["kind"]](job, link)
-        return {"record": outputs.record, "compare": outputs.compare}[job["kind"]](job, link)
+        others = {"record": outputs.record, "compare": outputs.compare}
+        return {**MODEL_JOBS, **BUNDLE_JOBS, **EXPORT_JOBS, **others}[job["kind"]](job, link)

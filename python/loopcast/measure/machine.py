@@ -47,7 +47,7 @@ class Machine:
         if self.executor or self.missing_checker:
             return self.executor
         if target.kind.name == "llvm":
-            return Executor(emulator=library_runner(target)) if why_not_here(target) else None
+            return Executor(emulator=library_runner(target)) if emulator_for(target) else None
         shared_bytes = int(target.attrs["max_shared_memory_per_block"])
         return Executor(gpu=True, interpreted=True, shared_bytes=shared_bytes)
 

@@ -107,6 +107,11 @@ EXPORTED cuDevicePrimaryCtxRetain(void **context, int device) {
   return device ? kInvalidValue : 0;
 }
 
+EXPORTED cuCtxGetId(void *context, unsigned long long *id) {
+  *id = 1;
+  return context ? kInvalidValue : usable();
+}
+
 EXPORTED cuCtxSetCurrent(void *context) {
   has_context = context == &has_context;
   return 0;
@@ -140,10 +145,8 @@ EXPORTED cuModuleLoad(module **loaded, const char *path) {
 
 // As TVM loads a library's image. Like the driver, it finds the size in the image itself.
 EXPORTED cuModuleLoadData(module **loaded, const char *image) {
-  uint64_t bytes = 0;
-  memcpy(&bytes, image + sizeof bytes, sizeof bytes);
   size_t length = 0;
-  const char *ptx = lc_cuda_find_ptx(image, *image == '/' ? strlen(image) : 16 + bytes, &length);
+  const char *ptx = lc_cuda_find_ptx(image, lc_cuda_image_bytes(image), &length);
   module *made = *loaded = ptx && !usable() ? calloc(1, sizeof *made) : NULL;
   if (!made) {
     return usable() ? usable() : kInvalidImage;
@@ -160,21 +163,18 @@ EXPORTED cuModuleUnload(module *loaded) {
 }
 
 EXPORTED cuModuleGetFunction(function **found, module *loaded, const char *name) {
-  char start[300];
-  snprintf(start, sizeof start, ".entry %s(", name);
-  const char *at = strstr(loaded->code.ptx.data, start);
-  if (!at || loaded->function_count == kMostFunctions) {
+  if (loaded->function_count == kMostFunctions) {
     return kNotFound;
   }
-  function *made = *found = &loaded->functions[loaded->function_count++];
+  function *made = *found = &loaded->functions[loaded->function_count];
   *made = (function){loaded->decoded, .shared_limit = LC_STATIC_SHARED_BYTES};
   snprintf(made->name, sizeof made->name, "%s", name);
-  const char *end = strchr(at, ')');
-  for (at = strstr(at, ".param ."); at && at < end && made->parameter_count < kMostArguments;
-       at = strstr(at + 1, ".param .")) {
-    made->parameter_bytes[made->parameter_count++] =
-        (int)strtol(at + strlen(".param .u"), NULL, 10) / 8;
+  made->parameter_count = lc_cuda_parameters(loaded->code.ptx.data, loaded->code.ptx.length, name,
+                                             made->parameter_bytes, kMostArguments);
+  if (made->parameter_count < 0) {
+    return kNotFound;
   }
+  loaded->function_count++;
   return usable();
 }
 
@@ -246,6 +246,14 @@ EXPORTED cuMemcpyHtoD_v2(uint64_t address, const void *source, size_t bytes) {
 
 EXPORTED cuMemcpyDtoH_v2(void *destination, uint64_t address, size_t bytes) {
   return transfer(address, NULL, destination, 0, bytes);
+}
+
+EXPORTED cuMemcpyDtoDAsync_v2(uint64_t address, uint64_t source, size_t bytes, void *stream) {
+  void *passing = stream == &gpu_clock || !stream ? malloc(bytes) : NULL;
+  int failed = passing ? transfer(source, NULL, passing, 0, bytes) : kInvalidValue;
+  failed = failed ? failed : transfer(address, passing, NULL, 0, bytes);
+  free(passing);
+  return failed;
 }
 
 EXPORTED cuMemsetD8_v2(uint64_t address, unsigned char value, size_t bytes) {

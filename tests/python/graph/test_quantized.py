@@ -321,8 +321,9 @@ def test_a_quantized_model_is_tuned_on_the_intrinsics(tmp_path):
 
 
 def test_a_gpu_has_bytes_only_where_its_tensor_cores_take_them():
-    assert dots_of(A100) == (True, False, False)
-    assert (dots_of(AVX2), dots_of(ARM)) == ((False, True, True), (False, False, False))
+    assert dots_of(A100) == (True, False, False, False)
+    assert dots_of(AVX2) == (False, True, True, False)
+    assert dots_of(ARM) == (True, False, False, True) and not any(dots_of(OLDER_ARM))
 
 
 @pytest.mark.parametrize("form", ["int8", "float16"])
