@@ -18,6 +18,7 @@ _HOMES = {
     "Search": "search.strategy",
     "TaskScheduler": "search.scheduler",
     "apply_edit": "explaining.edits.steps",
+    "apply_transcript": "tensorize.traces",
     "compare": "explaining.compare",
     "explain": "explaining.explain",
     "export": "exporting.export",

@@ -121,6 +121,13 @@ static inline void lc_describe_nothing(const lc_sketch *sketch, lc_text *text) {
   (void)text;
 }
 
+// transcript.c
+
+// Adds a generated sketch's program as the members `trace` and `notes` of a JSON object. They mean
+// nothing unless it `is_valid`.
+LC_CHECKED lc_status lc_sketch_transcribe(const lc_sketch *sketch, int64_t *decisions,
+                                          lc_text *text, bool *is_valid, lc_error *error);
+
 // knobs.c
 
 // Appends a knob, for which there must be room, and gives its number.

@@ -355,6 +355,12 @@ lc_proposal lc_search_proposal(const lc_search *search, int number) {
                        exp(each->expected)};
 }
 
+lc_trial lc_search_trial(const lc_search *search, int number) {
+  const trial *each = search->trials.items[number];
+  return (lc_trial){each->candidate.fingerprint, exp(each->expected), each->is_told, each->outcome,
+                    each->seconds};
+}
+
 lc_status lc_search_tell(lc_search *search, int number, lc_outcome outcome, double seconds,
                          lc_error *error) {
   if (number < 0 || number >= search->trials.count ||

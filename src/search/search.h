@@ -3,7 +3,7 @@
 // Reading guide: search.c holds the rounds. In each, a population (population.c) of simulated
 // annealing chains (chain.c) walks over decisions by the moves of moves.c, and score.c puts each
 // program to the cost model. surrogate.c corrects the model by this task's measurements, and picks
-// a batch from what the chains kept.
+// a batch from what the chains kept. tuner.c is the public API over it.
 //
 // A search serves one thread at a time. Several searches may run at once and share their sketches
 // and model, which they only read. The results depend on the seed and on the times that a search is
@@ -11,22 +11,15 @@
 #ifndef LOOPCAST_SEARCH_SEARCH_H
 #define LOOPCAST_SEARCH_SEARCH_H
 
-#include "loopcast/model.h"
+#include "loopcast/search.h"
 #include "schedule/sketch.h"
 #include "tensorize/rules.h"
 
 // Trials are shared out among arms, as in a multi-armed bandit. Each generated sketch is an arm, in
 // their order, and TVM's own sketches together are the last.
-enum { LC_MAX_BATCH = 64, LC_ANY_ARM = -1 };
+enum { LC_ANY_ARM = -1 };
 
 typedef struct lc_search lc_search;
-
-// How the measuring of a proposal ended.
-typedef enum lc_outcome {
-  LC_TIMED,
-  LC_TIMED_OUT,  // Its run was stopped for taking too long, which bounds its time from below.
-  LC_FAILED,     // It did not build, crashed or was wrong. That says nothing of its time.
-} lc_outcome;
 
 // The search borrows what these point to.
 typedef struct lc_search_options {
@@ -73,6 +66,7 @@ LC_CHECKED lc_status lc_search_propose(lc_search *search, int count, double spen
                                        lc_error *error);
 int lc_search_proposal_count(const lc_search *search);
 lc_proposal lc_search_proposal(const lc_search *search, int number);
+lc_trial lc_search_trial(const lc_search *search, int number);
 
 // `seconds` counts only with LC_TIMED.
 LC_CHECKED lc_status lc_search_tell(lc_search *search, int number, lc_outcome outcome,

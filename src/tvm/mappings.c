@@ -92,28 +92,14 @@ LC_EXPORT(transcribe, 3) {
   if (sketch->kind->origin != LC_GENERATED) {
     return LC_FAIL(error, LC_INVALID, "the sketch is TVM's, which has its trace");
   }
-  lc_nest *nest = lc_nest_create();
-  if (!nest) {
-    return LC_OUT_OF_MEMORY(error);
-  }
   int64_t decisions[LC_MAX_DECISIONS];
   lc_read_decisions(sketch, lc_ffi_as_list(&args[2]), decisions);
-  lc_transcript transcript = {0};
-  lc_random random = {0};
-  lc_application application = {
-      .decisions = decisions, .random = &random, .nest = nest, .transcript = &transcript};
-  const lc_status status = lc_sketch_apply(sketch, &application, error);
-  lc_text text = {.failed = nest->arena.failed};
-  lc_nest_destroy(nest);
-  const lc_text parts[] = {transcript.instructions, transcript.decisions, transcript.notes};
-  const char *const openings[] = {"{\"trace\":[[", "],[", "]],\"notes\":{"};
-  for (int i = 0; i < LC_COUNT_OF(parts); i++) {
-    lc_text_add(&text, "%s%s", openings[i], parts[i].length ? parts[i].data : "");
-    text.failed |= parts[i].failed;
-    free(parts[i].data);
-  }
-  lc_text_add(&text, "}}");
-  if (status != LC_OK || (application.verdict != LC_VALID && !text.failed)) {
+  lc_text text = {0};
+  bool is_valid = false;
+  lc_text_add(&text, "{");
+  const lc_status status = lc_sketch_transcribe(sketch, decisions, &text, &is_valid, error);
+  lc_text_add(&text, "}");
+  if (status != LC_OK || !is_valid) {
     free(text.data);
     return status;
   }

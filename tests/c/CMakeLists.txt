@@ -11,7 +11,7 @@ foreach(source ${tests})
 endforeach()
 add_test(NAME test_training_threads COMMAND test_training threads)
 target_link_libraries(test_runtime PRIVATE loopcast_runtime)
-set_tests_properties(test_search test_training_threads test_explain test_runtime
+set_tests_properties(test_search test_tuner test_training_threads test_explain test_runtime
                      PROPERTIES LABELS threads)
 
 # Each fuzz target is also a test, on seeded inputs.
@@ -34,6 +34,9 @@ endforeach()
 
 add_executable(explain_matmul ../../examples/c/explain_matmul.c)
 target_link_libraries(explain_matmul PRIVATE loopcast)
+
+add_executable(search_matmul ../../examples/c/search_matmul.c)
+target_link_libraries(search_matmul PRIVATE loopcast)
 
 # A stand-in for NVIDIA's driver, in a folder of its own for LD_LIBRARY_PATH.
 add_library(stand_in_driver SHARED stand_in/driver.c ../../src/bundle/files.c ../../src/bundle/read.c)
