@@ -74,13 +74,13 @@ class Library:
             return value
         return tvm.runtime.tensor(value, self._device) if self._is_copied else tensor_over(value)
 
-    def _run_model(self, tensors: list[Any]) -> list[np.ndarray]:
+    def _run_model(self, tensors: list[Any], is_copied: bool = True) -> list[np.ndarray]:
         """A virtual machine serves one call at a time."""
         try:
             machine = self._idle_machines.pop()
         except IndexError:
             machine = relax.VirtualMachine(self._module, self._device)
-        results = arrays_of(machine["main"](*tensors))
+        results = arrays_of(machine["main"](*tensors), is_copied)
         self._idle_machines.append(machine)
         return results
 
@@ -95,6 +95,12 @@ class Library:
             else Argument(str(place), None, None, "input")
             for place, each in enumerate(values)
         ]
+
+    def uncopied(self, /, **named: np.ndarray) -> list[np.ndarray]:
+        """A CPU model's results where it left them, which may be in an input or a constant."""
+        arrays = bind(self.arguments, self.summary["ranges"], (), named)
+        _use_threads(self.summary["threads"])
+        return self._run_model([*map(self._tensor, arrays)], is_copied=False)
 
     def __call__(self, /, *values: Any, **named: Any) -> Any:
         """Gives the one result, or a tuple of them."""

@@ -31,15 +31,15 @@ def tensor_over(array: np.ndarray) -> tvm.runtime.Tensor:
     return memory._create_view(array.shape, array.dtype.name)
 
 
-def arrays_of(result: Any) -> list[np.ndarray]:
-    """Copies of all that a Relax function gave."""
+def arrays_of(result: Any, is_copied: bool = True) -> list[np.ndarray]:
+    """All that a Relax function gave."""
     if isinstance(result, tvm.runtime.Tensor):
-        return [result.numpy()]
+        return [result.numpy() if is_copied else view_of(result)]
     if isinstance(result, tvm.runtime.ShapeTuple):
         return [np.array([*result], "int64")]
     if isinstance(result, np.ndarray | int | float):
         return [np.asarray(result)]
-    return [array for each in result for array in arrays_of(each)]
+    return [array for each in result for array in arrays_of(each, is_copied)]
 
 
 def including(symbol: str, path: Path, alignment: int) -> list[str]:

@@ -18,11 +18,12 @@ from loopcast.base.errors import ToolchainError
 Job = dict[str, Any]
 
 # The working directory leaves the path first, or a user's copy.py would stand in for Python's.
-# Collecting garbage less often shortens TVM's import.
+# Collecting garbage less often shortens TVM's import. So does hiding PyTorch, which TVM would load.
 _START = """
 import gc, sys
 gc.set_threshold(100_000)
 sys.path[:] = filter(None, sys.path)
+sys.modules["torch"] = None
 from loopcast.measure.server import main
 main()
 """
