@@ -49,7 +49,7 @@ static void define_product(lc_nest *nest) {
 
 // Gives 0 if the command fails.
 static double time_with(const char *command, const char *json) {
-  // NOLINTNEXTLINE(*GenericTaint): running the user's command is its job.
+  // NOLINTNEXTLINE(*GenericTaint,*command-processor): running the user's command is its job.
   FILE *output = setenv("TRIAL", json, 1) == 0 ? popen(command, "r") : NULL;
   char line[64];
   const double seconds = output && fgets(line, sizeof line, output) ? strtod(line, NULL) : 0;

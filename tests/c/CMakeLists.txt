@@ -10,8 +10,9 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 add_test(NAME test_training_threads COMMAND test_training threads)
+add_test(NAME test_tuner_threads COMMAND test_tuner threads)
 target_link_libraries(test_runtime PRIVATE loopcast_runtime)
-set_tests_properties(test_search test_tuner test_training_threads test_explain test_runtime
+set_tests_properties(test_search test_tuner_threads test_training_threads test_explain test_runtime
                      PROPERTIES LABELS threads)
 
 # Each fuzz target is also a test, on seeded inputs.

@@ -280,14 +280,18 @@ static void test_times_rank_before_predictions(const lc_model *model) {
   lc_tuner_destroy(tuner);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
   lc_model *model = lc_model_create(LC_CPU, LC_ENCODER_TERMS, 0);
+  if (count > 1 && strcmp(arguments[1], "threads") == 0) {
+    test_tuners_learn_alike_on_any_threads(model);
+    lc_model_destroy(model);
+    return 0;
+  }
   test_a_definition_is_the_kernel_that_tvm_would_give();
   test_each_form_is_searched_or_refused(model);
   test_a_gpu_is_searched();
   test_constants_are_parameters_that_are_only_read(model);
   test_instructions_choose_intrinsics();
-  test_tuners_learn_alike_on_any_threads(model);
   test_times_rank_before_predictions(model);
   lc_model_destroy(model);
   return 0;
