@@ -1,5 +1,6 @@
 """The commands' results in words."""
 
+import platform
 import shlex
 from pathlib import Path
 from typing import Any
@@ -177,7 +178,8 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     has_source = not summary["threads"] and "tasks" not in summary
     source = f"; its CUDA source is {shlex.quote(str(out / 'kernel.cu'))}" * has_source
     way = f"Call it with loopcast.load({str(out)!r})"
-    if summary.get("verified_on") == "emulator":
+    architecture = (summary.get("target") or {}).get("mtriple", "").partition("-")[0]
+    if summary.get("verified_on") == "emulator" or architecture not in ("", platform.machine()):
         way = f"Take it to that CPU with: loopcast export {shlex.quote(str(out))} --out FOLDER"
     lines.append(f"{way}{source}.")
     return printable([*lines, *_bundle(summary.get("bundle"))])

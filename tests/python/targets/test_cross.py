@@ -9,6 +9,7 @@ import pytest
 
 import loopcast
 from loopcast.upkeep.doctor import _other_cpus
+from loopcast.wording import summaries
 from small_models import floats, product_model
 
 ARM = {"kind": "llvm", "mtriple": "aarch64-unknown-linux-gnu", "mcpu": "cortex-a76"}
@@ -33,6 +34,7 @@ def test_a_library_is_linked_for_aarch64(is_model, tmp_path, monkeypatch):
         loopcast.load(out)
     with pytest.raises(loopcast.ToolchainError, match="Install the package qemu-user"):
         loopcast.export(out, out=out, quiet=True)
+    assert "loopcast export" in summaries.tuning(summary, out)
     assert "qemu-user" in summary["unverified_reason"] and "qemu-user" in _other_cpus()[1]
 
 
