@@ -28,8 +28,9 @@ static void list_local_features(char *text) {
            __builtin_cpu_supports("avx512bw") ? "avx512bw," : "",
            __builtin_cpu_supports("avx512vnni") ? "avx512vnni" : "");
 #elif defined(__aarch64__) && defined(__linux__)
-  snprintf(text, kLocalFeatureBytes, "neon,fp-armv8%s",
-           getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? ",dotprod" : "");
+  snprintf(text, kLocalFeatureBytes, "neon,fp-armv8%s%s",
+           getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? ",dotprod" : "",
+           getauxval(AT_HWCAP2) & HWCAP2_I8MM ? ",i8mm" : "");
 #else
   *text = '\0';
 #endif
