@@ -19,6 +19,7 @@ import tempfile
 import time
 
 import torch
+import torch._inductor.config
 import transformers
 
 ROUNDS, CALLS = 15, 5
@@ -62,9 +63,11 @@ def compiled(name, backend, trials):
     options = {"trials": trials, "fallback": False} if backend == "loopcast" else None
     start = time.perf_counter()
     function = torch.compile(model, backend=backend, options=options, fullgraph=True)
-    actual = function(*inputs)[0]
+    with torch._inductor.config.patch(freezing=backend == "inductor"):
+        actual = function(*inputs)[0]
     seconds = time.perf_counter() - start
     torch.testing.assert_close(actual, model(*inputs)[0], rtol=1e-3, atol=1e-3)
+    print(f"{name}: {backend} compiled in {seconds:.1f} s", file=sys.stderr)
     return lambda: function(*inputs), seconds
 
 
@@ -94,7 +97,7 @@ def measure(name, arguments):
     with tempfile.TemporaryDirectory() as folder:
         # Inductor keeps its precompiled headers under TMPDIR, whatever its cache's folder is.
         caches = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), folder)
-        settings = {**os.environ, **caches, "TORCHINDUCTOR_FREEZING": "1"}
+        settings = {**os.environ, **caches}
         return [
             json.loads(subprocess.check_output([*command, f"--child={each}"], env=settings))
             for each in ("inductor", "loopcast")

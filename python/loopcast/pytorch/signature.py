@@ -56,7 +56,10 @@ def _require_plain_node(node: torch.fx.Node) -> None:
     if isinstance(value := node.meta.get("example_value"), torch.Tensor):
         _require_plain_tensor(value)
     if node.op == "call_module" or (node.op == "get_attr" and isinstance(value, torch.Tensor)):
-        raise InputError(f"It holds '{node.target}' itself, where a change could not be seen.")
+        raise InputError(
+            f"It holds '{node.target}' itself, where a change could not be seen. Dynamo does that "
+            "while Inductor's freezing is on."
+        )
     name = getattr(node.target, "_qualified_op_name", None) or getattr(node.target, "_name", None)
     if isinstance(name, str) and "::" in name and name.partition("::")[0] not in _LIBRARIES:
         raise InputError(f"It calls the custom operator {name}.")
