@@ -14,7 +14,14 @@ NETWORKS = ["resnet18", "mobilenet_v2", "minilm"]
 _SCRIPTS = [Path(__file__).with_stem(name) for name in ("networks", "stock_model", "relief")]
 _VERSION = hashlib.sha256(b"".join(each.read_bytes() for each in _SCRIPTS)).hexdigest()[:12]
 FOLDER = Path(__file__).resolve().parent.parent / "runs" / "networks" / _VERSION
-SHAPES = {"minilm": dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 128))}
+SHAPES = {
+    "minilm": dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 128)),
+    "whisper_encoder": {"input_features": (1, 80, 3000)},
+}
+_PUBLISHED = {
+    "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "whisper_encoder": ("Xenova/whisper-tiny", "onnx/encoder_model.onnx"),
+}
 
 
 class _Graph:
@@ -72,6 +79,41 @@ def resnet18() -> onnx.ModelProto:
     return graph.classify(x, width)
 
 
+def resnet50() -> onnx.ModelProto:
+    graph = _Graph()
+    x = graph.add("Relu", graph.convolution("image", 3, 64, 7, 2))
+    x, width = graph.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), 64
+    for inner, repeats, first_stride in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)]:
+        for stride in [first_stride] + [1] * (repeats - 1):
+            y = graph.add("Relu", graph.convolution(x, width, inner, 1))
+            y = graph.add("Relu", graph.convolution(y, inner, inner, 3, stride))
+            y = graph.convolution(y, inner, outer := 4 * inner, 1)
+            x = x if width == outer else graph.convolution(x, width, outer, 1, stride)
+            x, width = graph.add("Relu", graph.add("Add", y, x)), outer
+    return graph.classify(x, width)
+
+
+def unet() -> onnx.ModelProto:
+    """Four levels, from 32 channels at 128 x 128."""
+    graph = _Graph()
+
+    def block(x: str, inner: int, outer: int) -> str:
+        x = graph.add("Relu", graph.convolution(x, inner, outer, 3))
+        return graph.add("Relu", graph.convolution(x, outer, outer, 3))
+
+    x, skipped = block("image", 3, 32), {}
+    for width in (32, 64, 128):
+        skipped[width] = x
+        x = block(graph.add("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]), width, 2 * width)
+    for width in (128, 64, 32):
+        weight = graph.random.normal(0, (2 * width) ** -0.5, (2 * width, width, 2, 2))
+        constants = map(graph.constant, (weight, graph.random.normal(0, 0.1, width)))
+        x = graph.add("ConvTranspose", x, *constants, kernel_shape=[2, 2], strides=[2, 2])
+        x = block(graph.add("Concat", skipped[width], x, axis=1), 2 * width, width)
+    x = graph.convolution(x, 32, 2, 1)
+    return graph.model({"image": (1, 3, 128, 128)}, {x: (1, 2, 128, 128)})
+
+
 def mobilenet_v2() -> onnx.ModelProto:
     graph = _Graph()
 
@@ -101,7 +143,9 @@ def _products(width: int, layers: int) -> onnx.ModelProto:
 
 _GENERATED = {
     "resnet18": resnet18,
+    "resnet50": resnet50,
     "mobilenet_v2": mobilenet_v2,
+    "unet": unet,
     # Each has 500 MB of weights.
     "many_layers": lambda: _products(1024, 120),
     "one_matrix": lambda: _products(11200, 1),
@@ -109,10 +153,10 @@ _GENERATED = {
 
 
 def network_file(name: str) -> Path:
-    if name == "minilm":
+    if name in _PUBLISHED:
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+        return Path(hf_hub_download(*_PUBLISHED[name]))
     path = FOLDER / f"{name}.onnx"
     if not path.exists():
         with replacing(path) as partial:

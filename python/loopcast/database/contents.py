@@ -12,7 +12,7 @@ import tvm
 from tvm.s_tir import meta_schedule as ms
 
 from loopcast.database.traces import upgraded
-from loopcast.formats.modules import identity_of, json_text, named_in
+from loopcast.formats.modules import identity_of, json_text, named_in, plan_text_in
 
 # What stock TVM stores for a failure, and never returns from a lookup.
 FAILED_SECONDS = 1e10
@@ -79,8 +79,9 @@ class Record:
         return self.workload.identity, target_key(self.target)
 
     @property
-    def needs_our_intrinsics(self) -> bool:
-        return bool(named_in(self.steps[0]))
+    def needs_loopcast(self) -> bool:
+        """Stock TVM cannot replay our intrinsics, and would take a plan for no schedule at all."""
+        return bool(named_in(self.steps[0]) or plan_text_in(self.steps[0]))
 
     @functools.cached_property
     def schedule_text(self) -> str:

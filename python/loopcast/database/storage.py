@@ -94,7 +94,7 @@ def write_database(folder: Path, database: Database) -> None:
     """Records that name an intrinsic of ours go to the second database."""
     parts: tuple[list[Record], list[Record]] = ([], [])
     for record in database.records:
-        parts[record.needs_our_intrinsics].append(record)
+        parts[record.needs_loopcast].append(record)
     if parts[1] or (folder / INTRINSIC_FOLDER).exists():
         _write_part(folder / INTRINSIC_FOLDER, database, parts[1])
     _write_part(folder, database, parts[0])

@@ -49,7 +49,7 @@ def prepare_source(source: Source, run: Run) -> Prepared:
     tracer = None if source.ranges else Tracer()
     try:
         with tvm_errors():
-            module = prepare(source.import_module(), run.target, tracer)
+            module = prepare(source.import_module(), run.target, tracer, run.algorithms)
     except TvmError as error:
         run.progress.line(f"Its operators are tuned one by one, as fusing fails: {gist(error)}")
         module, tracer = None, tracer and Tracer()

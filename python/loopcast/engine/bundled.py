@@ -91,6 +91,7 @@ class BundledTask(Task):
     def _start(self, count: int, spent: float | None) -> None:
         if checker := self._run.checker:
             self._run_original(checker)
+        self._add_algorithm()
         original = self._result(self.original.workload.digest, "")
         self.original.seconds = original.row.seconds if original else None
         if best := self._fastest():

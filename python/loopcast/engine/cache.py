@@ -72,7 +72,7 @@ class KernelCache:
         # The clock is a reading, which may differ from run to run on one machine.
         hardware = {**run.machine.hardware, "clock_hz": None}
         settings = {**vars(run.settings), "network": _weights_digest(run)}
-        facts = [_FORMAT, _installation(), str(run.target), hardware, settings, run.seed]
+        facts = [_FORMAT, _installation(), str(run.target), hardware, settings, run.seed, run.libm]
         facts.append(run.checker and run.checker.name)
         self._context = json.dumps(facts, sort_keys=True)
 

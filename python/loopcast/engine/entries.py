@@ -27,7 +27,7 @@ def describe_task(task: Task) -> Entries:
     lack = choice.missing_tile if choice and mapping else explain_absence(task.search, status)
     return {
         "digest": Workload("", unmarked(task.variant.workload.module)).digest,
-        "variant": task.variant.name,
+        "variant": task.variant_name,
         "status": status,
         "reason": None if choice else task.reason or _CUT_SHORT,
         "seconds": verdict.seconds if verdict and task.is_measured else None,

@@ -10,6 +10,7 @@ from loopcast.base.progress import Progress
 from loopcast.bundles.folder import Bundle
 from loopcast.bundles.results import Results
 from loopcast.engine.budget import Budget
+from loopcast.lowering.algorithms.programs import Algorithms
 from loopcast.measure.executor import Executor
 from loopcast.measure.machine import Machine
 from loopcast.search.searcher import Settings
@@ -75,6 +76,10 @@ class Run:
     def approximates(self) -> bool:
         """On a GPU, math functions are always CUDA's accurate ones."""
         return self.threads > 0 and not self.libm
+
+    @property
+    def algorithms(self) -> Algorithms:
+        return Algorithms(self.settings.device, self.settings.mappings is not None, not self.libm)
 
     @property
     def table(self) -> Path:

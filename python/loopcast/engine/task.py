@@ -18,7 +18,9 @@ from loopcast.engine.trial import Trial
 from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.formats.measurements import Measurement
-from loopcast.formats.modules import identity_digest
+from loopcast.formats.modules import PLAN, identity_digest
+from loopcast.lowering.algorithms.programs import plans_for, problem_of
+from loopcast.lowering.marks import SHARES_PACKING
 from loopcast.lowering.widening import has_narrow_sums, widened
 from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import Executor
@@ -35,6 +37,8 @@ NO_CHOICE = "none of the model's choices passed its checks"
 HOPELESS_TRIALS = 16
 # Other good programs stand in for a first choice that does not build, or is wrong.
 _STAND_INS = 3
+# A variant that is predicted to be this many times as fast as another leaves that no trial.
+_CLEAR_GAIN = 1.3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,10 +87,27 @@ class Task:
         """Makes this function the original, and the first variant."""
         variant = Variant(name, workload, self.demand.symbol, self._run, self._stack)
         variant.rows = {row.trace: row for row in self._history.recall(workload)}
-        self.variants = [variant]
+        self.variants, self._favourite = [variant], variant
         self.earlier_trials = len(variant.rows)
         is_timed = self._run.budget.trials != 0 or any(row.seconds for row in self.rows)
         self.original = Original(workload, self._run.target, self._stack, is_timed)
+
+    def _add_algorithm(self) -> None:
+        """If one takes the kernel, and is predicted to come near its definition or to beat it."""
+        definition, run = self.variants[0], self._run
+        workload, rows = dataclasses.replace(definition.workload), definition.rows
+        planned = {trace: rows.pop(trace) for trace in [*rows] if PLAN in trace}
+        function = workload.module["main"]
+        # The pieces of one kernel have to agree on how its constant is packed.
+        problem = None if SHARES_PACKING in function.attrs else problem_of(function)
+        plans = plans_for(problem, run.target, run.algorithms)
+        if not (problem and plans) or (plans.gain < 1 / _CLEAR_GAIN and not problem.is_fused):
+            return
+        variant = Variant(problem.algorithm, workload, self.demand.symbol, run, self._stack, plans)
+        variant.rows = planned
+        self.variants.append(variant)
+        definition.is_dormant = problem.is_fused or plans.gain > _CLEAR_GAIN
+        self._favourite = variant if problem.is_fused or plans.gain > 1 else definition
 
     def _widen(self) -> bool:
         function = self.demand.workload.module["main"]
@@ -143,24 +164,31 @@ class Task:
             if arm < len(variant.prospects):
                 return variant.propose(count, spent, arm, is_needed)
             arm -= len(variant.prospects)
-        for variant in self.variants if self.variants[1:] else ():
-            variant.update_prospects()
-        best = min(self.variants, key=lambda each: _least(each.prospects))
+        best = self._favourite
+        if self.best_seconds and self.variants[1:]:
+            best = min(self.variants, key=lambda each: _least(each.prospects))
         return best.propose(count, spent, ANY_ARM, is_needed)
 
     def _choose_untimed(self) -> None:
         """The cost model's best that builds, and passes the check if there can be one.
 
-        One that spills is taken only if its stand-ins do too.
+        One that spills is taken only if its stand-ins do too. If all of an algorithm's fail, the
+        definition takes its place.
         """
         for count in (0, _STAND_INS):
             self._waiting += self._propose(count, None) if count else []
-            ranked = sorted(self._waiting, key=lambda each: each.predicted_seconds or 0)
+            own = [each for each in self._waiting if each.workload is self._favourite.workload]
+            ranked = sorted(own, key=lambda each: each.predicted_seconds or 0)
             spilling = [each for each in ranked if uses_stack(each.kernel.path)]
             for trial in [each for each in ranked if each not in spilling] + spilling * bool(count):
                 if trial.passes(self.verifier) if self.verifier else not trial.outcome.failure:
                     self.choice = trial
                     return
+        if self._favourite is not (definition := self.variants[0]):
+            self._favourite.is_dormant, definition.is_dormant = True, False
+            self._favourite = definition
+            self._waiting += self._propose(1, None)
+            return self._choose_untimed()
         fault = _first_fault(self._waiting + self.trials)
         self.reason = NO_CHOICE + fault
 
@@ -175,17 +203,22 @@ class Task:
     def _start(self, count: int, spent: float | None) -> None:
         if checker := self._run.checker:
             self._run_original(checker)
+        self._add_algorithm()
         if executor := self._run.executor:
             self._take_up_rows(executor)
         if (count and self._is_raced) or not self._incumbents:
             self._waiting = self._propose(max(count, 1), spent)
             if not (self._waiting or self.rows):
                 raise Untunable("TVM's post-processors reject every schedule of it")
+        # Predictions of two variants compare only once each has a time.
         for variant in self.variants if count else ():
-            variant.update_prospects()
+            if not (variant is self._favourite or variant.is_dormant or variant.rows):
+                self._waiting += variant.propose(1, None, ANY_ARM, False)
         self.review()
         if not (self._is_raced or (self.verdict and self.verdict.finalists)):
             self._choose_untimed()
+        for variant in self.variants if count else ():
+            variant.update_prospects()
 
     def open(self, count: int, spent: float | None, cache: KernelCache | None) -> None:
         """Finds a first choice, and builds `count` trials for its first turn."""
@@ -197,7 +230,7 @@ class Task:
                 return
             self._start(count, spent)
             if cache and not self.rows and self.choice and self.is_verified:
-                facts = self.variant.name, self.tolerance, self.reference, self.search
+                facts = self.variant_name, self.tolerance, self.reference, self.search
                 cache.keep(self.demand.workload, Cached(self.choice, *facts))
 
     def _take_up_rows(self, executor: Executor) -> None:
@@ -284,6 +317,10 @@ class Task:
     def variant(self) -> Variant:
         """Of its choice."""
         return self._variant_of(self.choice) if self.choice else self.variants[0]
+
+    @property
+    def variant_name(self) -> str:
+        return self.cached.variant if self.cached else self.variant.name
 
     @property
     def rows(self) -> list[Measurement]:

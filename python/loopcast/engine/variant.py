@@ -15,12 +15,14 @@ from loopcast.engine.trial import Trial
 from loopcast.engine.verify import Untunable
 from loopcast.formats.measurements import Measurement
 from loopcast.formats.outcome import Outcome
+from loopcast.lowering.algorithms.programs import Plans
 from loopcast.lowering.schedules import as_candidate, replay, trace_text
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import default_build_timeout
 from loopcast.measure.evidence import missing_tile
 from loopcast.measure.rows import make_row
 from loopcast.measure.trials import Built, build_candidates
+from loopcast.search.planner import Planner
 from loopcast.search.searcher import Proposal, Searcher
 from loopcast.search.space import make_searcher
 from loopcast.tensorize.intrinsics import available
@@ -34,20 +36,28 @@ _PATIENCE = 6
 
 
 class Variant:
-    """A function with the task's signature. Its search's arms are its mappings and TVM's space.
+    """A function with the task's signature, and the search for its program.
 
+    The search's arms are the function's mappings and TVM's space; or else an algorithm's `plans`.
     Its kernels are built under `symbol`, and `stack` owns their files.
     """
 
     def __init__(
-        self, name: str, workload: Workload, symbol: str, run: Run, stack: contextlib.ExitStack
+        self,
+        name: str,
+        workload: Workload,
+        symbol: str,
+        run: Run,
+        stack: contextlib.ExitStack,
+        plans: Plans | None = None,
     ) -> None:
         self.name, self.workload = name, workload
         self._symbol, self._run, self._stack = symbol, run, stack
-        self._settings = run.settings
+        self._settings, self._plans = run.settings, plans
+        self.is_dormant = False  # Then it has no arms, as another variant is far ahead.
         self.rows: dict[str, Measurement] = {}  # By trace. Those of earlier runs too.
         self.prospects: list[list[float]] = []
-        self._searcher: Searcher | None = None
+        self._searcher: Searcher | Planner | None = None
         self._untold: dict[Trial, tuple[Proposal, Built]] = {}
 
     def _build(
@@ -77,11 +87,15 @@ class Variant:
             if not trial.outcome.failure
         ]
 
-    def _start_search(self) -> Searcher:
+    def _start_search(self) -> Searcher | Planner:
         run, rows = self._run, self.rows.values()
         # With an earlier run's seed, the chains would only find what is known.
         seed = run.seed + len(rows)
-        searcher = make_searcher(self.workload.module, run.target, seed, self._settings)
+        searcher = (
+            Planner(self.workload.module, run.target, self._plans)
+            if self._plans
+            else make_searcher(self.workload.module, run.target, seed, self._settings)
+        )
         searcher.exclude(Program(r.nest or replay(r.module, r.trace)).fingerprint for r in rows)
         searcher.exclude(Program(each.candidate).fingerprint for each, _ in self._untold.values())
         return searcher
@@ -92,7 +106,7 @@ class Variant:
             self._settings = dataclasses.replace(self._settings, checked_on_device=True)
             self._searcher = None
 
-    def _ask(self, question: Callable[[Searcher], list[Any]]) -> list[Any]:
+    def _ask(self, question: Callable[[Searcher | Planner], list[Any]]) -> list[Any]:
         try:
             with tvm_errors():
                 self._searcher = self._searcher or self._start_search()
@@ -103,7 +117,7 @@ class Variant:
             raise Untunable(f"TVM's rules cannot schedule it ({gist(error)})") from error
 
     def update_prospects(self) -> None:
-        self.prospects = self._ask(Searcher.prospects)
+        self.prospects = [] if self.is_dormant else self._ask(lambda each: each.prospects())
 
     def _build_timeout(self, is_needed: bool) -> float:
         usual = default_build_timeout(self._run.target)

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import tvm
@@ -12,6 +12,9 @@ from tvm import tirx
 from loopcast.base.errors import InputError
 
 INTRINSIC_PREFIX = "loopcast."
+# A trace that only puts this mark on the root stands for an algorithm's program. The value is the
+# algorithm and its decisions, as in "winograd version=1 rows=6 ...".
+PLAN, PLAN_VERSION = "loopcast.plan", 1
 
 
 def nodes_of(root: Any, kind: type) -> list[Any]:
@@ -56,6 +59,25 @@ def _plain(value: Any) -> Any:
 def json_text(value: Any) -> str:
     """Compact JSON text of what TVM's `as_json` returns."""
     return json.dumps(value, default=_plain, separators=(",", ":"))
+
+
+def plan_text(plan: Mapping[str, Any]) -> str:
+    decisions = (f"{name}={value}" for name, value in plan.items() if name != "algorithm")
+    return " ".join([plan["algorithm"], f"version={PLAN_VERSION}", *decisions])
+
+
+def plan_text_in(instructions: Iterable[Any]) -> str | None:
+    """From a trace's instructions, in JSON form."""
+    marks = (each for each in instructions if each[0] == "Annotate" and each[2] == [PLAN])
+    return next((str(each[1][1]).strip('"') for each in marks), None)
+
+
+def parse_plan(text: str) -> dict[str, Any]:
+    algorithm, *words = text.split(" ")
+    decisions = {name: int(value) for name, value in (each.split("=") for each in words)}
+    if decisions.pop("version", None) != PLAN_VERSION:
+        raise ValueError("Its plan is of a later version of loopcast.")
+    return {"algorithm": algorithm, **decisions}
 
 
 def named_in(instructions: Iterable[Any]) -> list[str]:

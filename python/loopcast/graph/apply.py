@@ -14,6 +14,7 @@ from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import callee_of, kernel_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
+from loopcast.lowering.prefetching import with_prefetching
 from loopcast.lowering.prepacking import host_packer, split_packing
 from loopcast.lowering.schedules import apply_steps
 
@@ -74,7 +75,7 @@ class _Applier(relax.PyExprMutator):
             return call
         function, arguments = scheduled.function, [*call.args[1].fields]
         if (packing := scheduled.packing) and packing.position in callee_of(call).constants:
-            function = packing.kernel
+            function = with_prefetching(packing.kernel, packing.position)
             arguments[packing.position] = scheduled.packed(arguments[packing.position])
         name = self.builder_.add_func(function, f"{call.args[0].name_hint}_tuned")
         return tvm.ir.Call(call.op, [name, relax.Tuple(arguments)], call.attrs, call.ty_args)

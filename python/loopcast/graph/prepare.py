@@ -20,6 +20,7 @@ from loopcast.graph.assertions import without_assertions
 from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_functions, sizes_of
 from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
+from loopcast.graph.fusion import with_algorithms
 from loopcast.graph.legalize import legalize, legalize_constant_calls
 from loopcast.graph.narrow_floats import in_float32
 from loopcast.graph.operators import DEFINITIONS
@@ -28,6 +29,7 @@ from loopcast.graph.quantized import in_integers, on_intrinsics, without_barrier
 from loopcast.graph.ranged_products import with_direct_products
 from loopcast.graph.simplify import simplify
 from loopcast.graph.tracing import Tracer
+from loopcast.lowering.algorithms.programs import Algorithms
 from loopcast.lowering.cuda import DeviceCode, building_for
 from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.llvm import compiled_by
@@ -108,7 +110,12 @@ def _with_wide_sums(module: tvm.IRModule) -> tvm.IRModule:
     return module
 
 
-def prepare(module: tvm.IRModule, target: Target, tracer: Tracer | None = None) -> tvm.IRModule:
+def prepare(
+    module: tvm.IRModule,
+    target: Target,
+    tracer: Tracer | None = None,
+    algorithms: Algorithms | None = None,
+) -> tvm.IRModule:
     """Leaves calls of fused TIR functions.
 
     If the caller keeps no reference to `module`, at most two copies of a weight are alive at once.
@@ -125,6 +132,8 @@ def prepare(module: tvm.IRModule, target: Target, tracer: Tracer | None = None) 
         transform.DeadCodeElimination(),
         _without_rules,
         _with_wide_sums,
+        functools.partial(with_algorithms, target=target, algorithms=algorithms or Algorithms()),
+        transform.DeadCodeElimination(),
     ]
     for each in passes:  # One by one, or this frame would keep the first weights alive.
         if tracer:

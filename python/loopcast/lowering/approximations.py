@@ -24,7 +24,7 @@ _EXP = (0.499999934, 0.166665205, 0.0416683899, 0.00836873567, 0.00138145599)
 # ln 2 in two parts. The first is so short that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
-# Added to a small whole number, this leaves that in the lowest bits of the sum.
+# Added to a small number, this leaves the nearest whole one in the lowest bits of the sum.
 _INTO_LOW_BITS = 1.5 * 2**23
 
 
@@ -54,17 +54,20 @@ def _exp(x: Expr) -> Expr:
     So n = 128 still has an exponent, and n = -126 gives 0 where a slow subnormal might arise.
     """
 
-    def scaled(x: Expr, n: Expr) -> Expr:
-        biased = tirx.reinterpret("int32", n + _number(_INTO_LOW_BITS + 126))
-        rest = x - n * _number(_LN2_HIGH) - n * _number(_LN2_LOW)
+    def scaled(x: Expr, biased: Expr, n: Expr) -> Expr:
+        rest = n * _number(-_LN2_LOW) + (n * _number(-_LN2_HIGH) + x)
         twice = _let(rest, lambda r: _polynomial(r, [2 * each for each in (1, 1, *_EXP)]))
-        return twice * tirx.reinterpret("float32", biased << 23)
+        return twice * tirx.reinterpret("float32", tirx.reinterpret("int32", biased) << 23)
 
     def within(x: Expr) -> Expr:
-        nearest = tirx.floor(x * _number(1 / math.log(2)) + _number(0.5))
-        return _let(nearest, lambda n: scaled(x, n))
+        biased = x * _number(1 / math.log(2)) + (bias := _number(_INTO_LOW_BITS + 126))
+        return _let(biased, lambda b: _let(b - bias, lambda n: scaled(x, b, n)))
 
-    return _let(_outside(x, -87.3, -87.3, 89, 89, x), within)
+    def capped(x: Expr) -> Expr:
+        return _let(tirx.Select(x > _number(89), _number(89), x), within)
+
+    # A NaN fails both tests, and so goes on.
+    return _let(tirx.Select(x < _number(-87.3), _number(-87.3), x), capped)
 
 
 def _odd_ratio(
@@ -131,7 +134,7 @@ def _approximated(root: tirx.Stmt, lanes: Expr = 1, lane: Expr = 0) -> tirx.Stmt
             if _contains(operand := call.args[0], tirx.Let):
                 if is_fixed:
                     return call
-                held = tirx.decl_buffer((lanes,), "float32", "operand", scope="local")
+                held = tirx.decl_buffer((lanes,), "float32", "operand")
                 allocations.append(tirx.AllocBuffer(held))
                 before.append(tirx.BufferStore(held, operand, [lane]))
                 operand = held[lane]

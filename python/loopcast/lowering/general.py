@@ -168,7 +168,7 @@ def _row_reduction(block: Any) -> Any:
     if not _has_partial_results(block):
         return sequence([*filter(None, [block.init]), looped([*outer, row], store)])
     start, dtype = block.init.value, str(total.ty.dtype)
-    parts = tirx.decl_buffer([_PARTIAL_RESULTS + 1], dtype, "parts", scope="local")
+    parts = tirx.decl_buffer([_PARTIAL_RESULTS + 1], dtype, "parts")
     lanes, tail = _PARTIAL_RESULTS, tirx.const(_PARTIAL_RESULTS, "int64")
     vector = functools.partial(_loop, kind=tirx.ForKind.VECTORIZED)
 

@@ -1,6 +1,7 @@
 """The attributes that tell the search what lowering will do. src/tvm/read_buffer.c reads them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import tvm
 from tvm import tirx
@@ -22,6 +23,11 @@ def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = (
     if constants:
         function = function.with_attr(_CONSTANTS, [*constants])
     return tvm.IRModule({"main": function})
+
+
+def constants_of(function: tirx.PrimFunc) -> list[Any]:
+    """Its parameters that are marked as such."""
+    return [function.params[int(each)] for each in function.attrs.get(_CONSTANTS, ())]
 
 
 def has_constants(module: tvm.IRModule) -> bool:

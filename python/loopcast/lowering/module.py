@@ -4,8 +4,7 @@ import tvm
 from tvm import tirx
 
 from loopcast.lowering.approximations import expand_approximations
-from loopcast.lowering.marks import SHARES_PACKING
-from loopcast.lowering.prefetching import has_dots, with_prefetching
+from loopcast.lowering.prefetching import with_prefetching
 from loopcast.lowering.prepacking import split_packing
 from loopcast.lowering.strides import with_free_strides
 
@@ -29,10 +28,7 @@ def lowered(module: tvm.IRModule, symbol: str = "main") -> tvm.IRModule:
         return module
     main = with_free_strides(expand_approximations(main))
     if packing := split_packing(main):
-        main, name = packing.kernel, packing_symbol(symbol)
-        # In any other kernel, prefetching costs more time than it saves.
-        if SHARES_PACKING in main.attrs or has_dots(main):
-            main = with_prefetching(main, packing.position)
+        main, name = with_prefetching(packing.kernel, packing.position), packing_symbol(symbol)
         functions[name] = packing.pack.with_attr("global_symbol", name)
     if symbol != "main":
         main = as_entry(main, symbol)

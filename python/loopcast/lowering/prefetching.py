@@ -1,60 +1,126 @@
-"""Has a tile ask for its packed weights before it needs them.
+"""Has a tile ask for packed weights before they are needed.
 
-In a model they come from memory. A tile of a few rows multiplies for about as long as it would
-wait for them, and the CPU's own prefetcher overlaps the two only in part.
+In a model they come from memory. Several tiles use one stretch of them in turn: the first would
+wait for all of it, while memory idles for the others. So each asks for its share of the next.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import tvm
 import tvm_ffi
-from tvm import s_tir, tirx
+from tvm import s_tir, sym, tirx
 
 from loopcast.formats.modules import nodes_of
 from loopcast.lowering.nests import substituted
 
-# A page ahead, for reading, into L2, as data.
-_DISTANCE_BYTES, _HINTS = 4096, (0, 2, 1)
+_LINE_BYTES, _LEAST_DISTANCE_BYTES = 64, 4096
+# A longer stretch would be out of the caches again before its turn.
+_MOST_DISTANCE_BYTES = 1 << 20
+_HINTS = (0, 2, 1)  # For reading, into L2, as data.
 
 
-def _prefetch(loop: Any, packed: Any) -> Any:
-    """For one step of a sum, around a tile that has rows; else None."""
-    inner, statement = [], loop.body
-    while isinstance(statement, tirx.For):
-        inner.append(statement.loop_var)
-        statement = statement.body
-    if not isinstance(statement, s_tir.SBlockRealize):
-        return None
-    block = statement.block
-    region = next((each.region for each in block.reads if each.source.same_as(packed)), None)
-    values = dict(zip((each.var for each in block.iter_vars), statement.iter_values, strict=True))
-    summed = [values[e.var] for e in block.iter_vars if e.iter_type == tirx.IterVar.CommReduce]
-    if region is None or loop.loop_var not in (steps := _variables(summed)) or steps & {*inner}:
-        return None
-    indices = [substituted(each.min, values) for each in region]
-    if {*inner} <= _variables(indices):  # With no rows it reads several streams, which is faster.
-        return None
-    zeros = {each: tirx.const(0, str(each.ty.dtype)) for each in inner}
-    start = tirx.address_of(tirx.BufferLoad(packed, [substituted(each, zeros) for each in indices]))
-    ahead = tirx.handle_add_byte_offset(start, _DISTANCE_BYTES)
-    return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", ahead, *_HINTS))
+class _Loop(NamedTuple):
+    loop: Any
+    extent: int
+    stride: int  # In bytes of the weights.
 
 
-def _variables(expressions: list[Any]) -> set[Any]:
-    return {variable for each in expressions for variable in tirx.analysis.undefined_vars(each)}
+def prefetch(element: Any, offset: Any) -> Any:
+    """Of what lies so many bytes on. That may be past the end, where the next kernel's weights are."""
+    ahead = tirx.handle_add_byte_offset(tirx.address_of(element), offset)
+    return tirx.call_intrin("void", "tirx.prefetch", ahead, *_HINTS)
 
 
-def has_dots(function: tirx.PrimFunc) -> bool:
-    """Integer dot products are so fast that any tile of them is like one of a few rows."""
-    return any("loopcast.dot" in each.annotations for each in nodes_of(function, s_tir.SBlock))
+def _path(statement: Any, packed: Any) -> list[Any] | None:
+    """The loops around the block that reads the weights, and then that."""
+    if isinstance(statement, tirx.For):
+        inner = _path(statement.body, packed)
+        return inner and [statement, *inner]
+    if isinstance(statement, tirx.SeqStmt):
+        return next(filter(None, (_path(each, packed) for each in statement.seq)), None)
+    is_block = isinstance(statement, s_tir.SBlockRealize)
+    reads = is_block and any(each.source.same_as(packed) for each in statement.block.reads)
+    return [statement] if reads else None
+
+
+def _offset(realize: Any, packed: Any) -> Any:
+    """Of the first byte that the block reads."""
+    block = realize.block
+    values = dict(zip((each.var for each in block.iter_vars), realize.iter_values, strict=True))
+    region = next(each.region for each in block.reads if each.source.same_as(packed))
+    offset: Any = 0
+    for side, size in zip(region, packed.ty.shape, strict=True):
+        offset = offset * size + substituted(side.min, values)
+    return offset * tvm.DataType(str(packed.ty.dtype)).itemsize
+
+
+def _strides(loops: list[Any], offset: Any) -> list[_Loop]:
+    def at(moved: Any) -> int:
+        values = {e.loop_var: tirx.const(e is moved, str(e.loop_var.ty.dtype)) for e in loops}
+        return int(sym.Analyzer().simplify(substituted(offset, values)))
+
+    real = [each for each in loops if int(each.extent) > 1]
+    return [_Loop(each, int(each.extent), at(each) - at(None)) for each in real]
+
+
+def _requests(loops: list[_Loop], step: int, offset: Any) -> list[Any]:
+    """The offsets to ask for, in each pass through the loops up to `step`."""
+
+    def pinned(own: list[_Loop], base: Any = offset) -> Any:
+        return substituted(base, {e.loop.loop_var: e.loop.min for e in own})
+
+    step_bytes = loops[step].stride
+    # From the inside out: the loops over a stretch, those that use it again, and the next one's.
+    end = next((n + 1 for n in range(step, -1, -1) if not loops[n].stride), 0)
+    start = next((n + 1 for n in range(end - 1, -1, -1) if loops[n].stride), 0)
+    run, contiguous = step_bytes, []
+    for each in loops[end : step + 1][::-1]:
+        if each.stride == run:
+            run, contiguous = run * each.extent, [*contiguous, each]
+    if not start or run > _MOST_DISTANCE_BYTES:
+        lines = range(0, step_bytes, _LINE_BYTES)
+        return [pinned(loops[step + 1 :]) + _LEAST_DISTANCE_BYTES + line for line in lines]
+    user, users = 0, 1
+    for each in loops[start:end]:
+        user, users = user * each.extent + each.loop.loop_var, users * each.extent
+    pace = -(-step_bytes // users)
+    within = sum(each.loop.loop_var * (each.stride // step_bytes * pace) for each in contiguous)
+    ahead = loops[start - 1].stride
+    ahead *= -(-_LEAST_DISTANCE_BYTES // ahead)
+    first = pinned(loops[step + 1 :] + contiguous) + ahead + user * (run // users) + within
+    return [first + line for line in range(0, pace, _LINE_BYTES)]
 
 
 def with_prefetching(function: tirx.PrimFunc, position: int) -> tirx.PrimFunc:
-    """Of the packed parameter at `position`."""
+    """Of the packed parameter at `position`, if a tile with rows reads it."""
+    packed = function.params[position]
+    if (path := _path(function.body.block.body, packed)) is None:
+        return function
+    *around, realize = path
+    if nodes_of(offset := _offset(realize, packed), tirx.Var) == []:
+        return function
+    loops = _strides(around, offset)
+    rolled = [
+        n for n, each in enumerate(loops) if each.loop.kind == tirx.ForKind.SERIAL and each.stride
+    ]
+    # With no rows it reads several streams at once, which is faster.
+    if not rolled or all(each.stride for each in loops[rolled[-1] :]):
+        return function
+    origin = packed[tuple(0 for _ in packed.ty.shape)]
+    requests = [
+        tirx.Evaluate(prefetch(origin, each)) for each in _requests(loops, rolled[-1], offset)
+    ]
 
     def step(loop: Any) -> Any:
-        if (prefetch := _prefetch(loop, function.params[position])) is None:
+        if not loop.loop_var.same_as(loops[rolled[-1]].loop.loop_var):
             return loop
-        parts = loop.loop_var, loop.min, loop.extent, loop.kind, tirx.SeqStmt([prefetch, loop.body])
+        parts = (
+            loop.loop_var,
+            loop.min,
+            loop.extent,
+            loop.kind,
+            tirx.SeqStmt([*requests, loop.body]),
+        )
         return tirx.For(*parts, annotations=loop.annotations)
 
     return tvm_ffi.structural_map(function, (tirx.For, step))

@@ -6,7 +6,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-_PREPACKED = "loopcast.prepacked"
+PREPACKED = "loopcast.prepacked"
 
 
 class Prepacking(NamedTuple):
@@ -32,7 +32,7 @@ def _packing_block(statement: Any) -> Any:
     while isinstance(statement, tirx.For):
         statement = statement.body
     is_packing = (
-        isinstance(statement, s_tir.SBlockRealize) and _PREPACKED in statement.block.annotations
+        isinstance(statement, s_tir.SBlockRealize) and PREPACKED in statement.block.annotations
     )
     return statement.block if is_packing else None
 

@@ -10,7 +10,8 @@ from tvm.s_tir import meta_schedule as ms
 from tvm.s_tir.schedule import Trace
 
 from loopcast.base.native import library
-from loopcast.formats.modules import json_text
+from loopcast.formats.modules import PLAN, json_text, parse_plan, plan_text, plan_text_in
+from loopcast.lowering.algorithms.programs import Plan, written
 from loopcast.tensorize.intrinsics import register_named
 
 
@@ -22,8 +23,17 @@ def trace_text(schedule: Schedule) -> str:
 _load_module = functools.lru_cache(maxsize=8)(tvm.ir.load_json)
 
 
+def planned(module: tvm.IRModule, plan: Plan) -> Schedule:
+    """Its module is the algorithm's program, and its trace only names the plan."""
+    schedule = Schedule(tvm.IRModule({"main": written(module["main"], plan)}), debug_mask=0)
+    schedule.annotate(schedule.get_sblock("root", "main"), PLAN, plan_text(plan))
+    return schedule
+
+
 def apply_steps(module: tvm.IRModule, steps: Any, checks: bool = True) -> Schedule:
     """`steps` is a trace in JSON form. TVM's checks that each is legal take most of the time."""
+    if text := plan_text_in(steps[0]):
+        return planned(module, parse_plan(text))
     schedule = Schedule(module, debug_mask=0, enable_check=checks)
     register_named(steps[0])
     Trace.apply_json_to_schedule(steps, schedule)

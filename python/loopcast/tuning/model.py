@@ -55,7 +55,9 @@ class _Publisher:
             aside = dataclasses.replace(run, folder=scratch_in(stack), **changes)  # type: ignore[arg-type]
 
             def compile_part(module: tvm.IRModule) -> Path:
-                build = ModelBuild(Prepared(prepare(module, run.target)), aside, None, stack)
+                build = ModelBuild(
+                    Prepared(prepare(module, run.target, None, run.algorithms)), aside, None, stack
+                )
                 build.engine.tune()
                 return build.link()
 

@@ -128,9 +128,7 @@ def prune(source: Path, out: Path, keep: int, progress: Progress) -> Report:
     tasks = [
         own
         for part in (False, True)
-        for own in _by_task(
-            r for r in records if not r.has_failed and r.needs_our_intrinsics == part
-        )
+        for own in _by_task(r for r in records if not r.has_failed and r.needs_loopcast == part)
     ]
     return _write(out, {out: [each for own in tasks for each in _distinct(own)[:keep]]}, report)
 

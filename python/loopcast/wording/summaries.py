@@ -62,9 +62,9 @@ def _tensorization(summary: dict[str, Any]) -> str:
     if not summary["tensorized"]:
         return f"tensorized: no, because {summary['untensorized_reason']}."
     mapping = summary["mapping"]
-    groups = [
-        f"{side} {'*'.join(mapping[side])}" for side in ("rows", "lanes", "depth") if mapping[side]
-    ]
+    sides = [side for side in ("rows", "lanes", "depth") if mapping.get(side)]
+    groups = [f"{side} {'*'.join(mapping[side])}" for side in sides]
+    groups += [f"the algorithm {mapping['plan']['algorithm']}"] if "plan" in mapping else []
     tile = "x".join(map(str, mapping["tile"]))
     return (
         f"tensorized: yes, on {mapping['intrinsic']} in tiles of {tile}, with {', '.join(groups)}."

@@ -178,7 +178,7 @@ def test_pruning_leaves_stock_tvm_its_own_best_record(tmp_path):
     commands.merge([tmp_path / "plain", tmp_path / "mapped"], tmp_path / "both", Progress(True))
     commands.prune(tmp_path / "both", tmp_path / "pruned", 1, Progress(True))
     kept = read_database(tmp_path / "pruned").records
-    assert [each.needs_our_intrinsics for each in kept] == [False, True]
+    assert [each.needs_loopcast for each in kept] == [False, True]
 
 
 @pytest.mark.parametrize(

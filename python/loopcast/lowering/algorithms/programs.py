@@ -1,0 +1,86 @@
+"""A kernel's algorithm, its plans, and the program of one."""
+
+import contextlib
+import json
+import threading
+from typing import Any, NamedTuple
+
+import tvm
+from tvm import tirx
+from tvm.script import tirx as T
+from tvm.target import Target
+
+from loopcast.base.native import library
+from loopcast.lowering.algorithms.attention import attention_problem
+from loopcast.lowering.algorithms.convolutions import convolution_problem
+from loopcast.lowering.algorithms.stages import Problem, Stages, Unfit
+from loopcast.lowering.marks import constants_of
+from loopcast.lowering.prefetching import prefetch
+from loopcast.targets.devices import Device, describe_device
+
+Plan = dict[str, Any]
+
+_parsing = threading.Lock()  # TVMScript's parser has state for the whole process.
+
+
+class Algorithms(NamedTuple):
+    """Which may be used, and on what. Winograd's rounds otherwise than a plain sum does."""
+
+    device: Device = None
+    are_allowed: bool = True
+    may_approximate: bool = True
+
+
+class Plans(NamedTuple):
+    """Each with its predicted seconds, the fastest first.
+
+    `plain_seconds` are those of the definition's best schedules, with a kernel for each sum.
+    """
+
+    ranked: list[tuple[Plan, float]]
+    plain_seconds: float
+
+    @property
+    def gain(self) -> float:
+        return self.plain_seconds / self.ranked[0][1]
+
+
+def problem_of(function: tirx.PrimFunc, constants: Any = None) -> Problem | None:
+    """`constants` are the parameters whose values are known, if the function has no such mark."""
+    with contextlib.suppress(Unfit):
+        stages = Stages(function)
+        if any(isinstance(each.body.value, tirx.Max) for each in stages.sums):
+            problem = attention_problem(stages)
+        else:
+            problem = convolution_problem(stages, constants or constants_of(function))
+        problem.ports["index"] = lambda number: tirx.const(number, stages.index_type)
+        return problem
+    return None
+
+
+def plans_for(problem: Problem | None, target: Target, algorithms: Algorithms) -> Plans | None:
+    if problem is None or target.kind.name != "llvm" or not algorithms.are_allowed:
+        return None
+    if problem.algorithm == "winograd" and not algorithms.may_approximate:
+        return None
+    device = describe_device(algorithms.device)
+    text = library.rank_plans(problem.algorithm, problem.sizes, device, target)
+    found = json.loads(str(text))
+    return Plans([*map(tuple, found["plans"])], found["plain_seconds"]) if found["plans"] else None
+
+
+def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:
+    """With the function's own parameters and marks."""
+    # A database does not tell which parameters were constants. Unless they are, it packs each time.
+    problem = problem_of(function, constants_of(function) or [*function.params])
+    if problem is None or problem.algorithm != plan["algorithm"]:
+        raise ValueError(f"It is no kernel for {plan['algorithm']}.")
+    source = str(library.write_algorithm(problem.algorithm, problem.sizes, plan))
+    names = {"T": T, "prefetch": _prefetch, **problem.ports}
+    with _parsing:
+        program = tvm.script.from_source(source, names, check_well_formed=False)
+    return function.with_body(program.body)
+
+
+def _prefetch(buffer: Any, offset: Any) -> None:
+    T.evaluate(prefetch(buffer[0], offset * 4))

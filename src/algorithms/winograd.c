@@ -1,0 +1,313 @@
+// A convolution by Winograd's minimal filtering, from `inputs` channels to `outputs`.
+//
+// The image is cut into tiles. A band of them is transformed, multiplied with the transformed
+// weights at each point of a tile, and transformed back, all while it is in cache. The weights are
+// transformed when the model is compiled.
+//
+// Ports: padded_image(n, y, x, c), which is 0 outside the image; weights(r, s, c, k) and result(n,
+// y, x, k, value).
+#include <math.h>
+
+#include "algorithms/products.h"
+#include "algorithms/toom_cook.h"
+#include "algorithms/work.h"
+#include "base/numbers.h"
+
+// A transform takes so many channels at a time, so that its half-done values stay in L1.
+enum { kChannels = 64, kLongestStep = 5 };
+static const double kMostBandElements = 1 << 26;
+
+typedef struct layout {
+  const lc_problem *problem;
+  const lc_plan *plan;
+  lc_filtering down;
+  lc_filtering across;
+  int points;
+  int tiles_down;
+  int tiles_across;
+  int tiles;
+} layout;
+
+static bool lay_out(const lc_problem *problem, const lc_plan *plan, layout *state) {
+  state->problem = problem;
+  state->plan = plan;
+  if (!lc_make_filtering(&problem->down, plan->step_down, &state->down) ||
+      !lc_make_filtering(&problem->across, plan->step_across, &state->across)) {
+    return false;
+  }
+  state->points = state->down.image.rows * state->across.image.rows;
+  state->tiles_down = lc_pieces_in(problem->down.results, plan->step_down);
+  state->tiles_across = lc_pieces_in(problem->across.results, plan->step_across);
+  state->tiles = problem->batch * state->tiles_down * state->tiles_across;
+  return state->tiles > 0 && problem->inputs > 0 && problem->outputs > 0;
+}
+
+static double band_elements(const layout *state) {
+  const lc_problem *problem = state->problem;
+  return (double)state->points * state->plan->band *
+         (lc_row_stride(problem->inputs) + lc_row_stride(problem->outputs));
+}
+
+// Of one vector of a tile, down its columns and then along its rows.
+static lc_work transform_work(const lc_transform *down, const lc_transform *across) {
+  lc_work work = {{0}};
+  lc_count_vectors(&work, across->columns, down->columns, lc_transform_operations(down),
+                   down->rows);
+  lc_count_vectors(&work, down->rows, across->columns, lc_transform_operations(across),
+                   across->rows);
+  work.of[LC_TERM_BRANCHES] = down->rows * across->rows;  // At the image's edges.
+  work.of[LC_TERM_LOOP_STEPS] = across->columns + down->rows;
+  return work;
+}
+
+static double transform_cycles(const layout *state, const lc_cpu *cpu, const lc_work *of_vector,
+                               int channels, double pixels, double working_set) {
+  const int vectors = lc_pieces_in(channels, state->plan->lanes);
+  lc_work work = {{0}};
+  for (int term = 0; term < LC_TERM_COUNT; term++) {
+    work.of[term] = of_vector->of[term] * vectors * state->tiles;
+  }
+  // Nothing else is computed while these lines come and go.
+  lc_work moves = {{0}};
+  lc_count_traffic(&moves, cpu, (double)state->tiles * state->points * channels, working_set);
+  lc_count_traffic(&moves, cpu, pixels * channels, pixels * channels + working_set);
+  return lc_cycles_of(&work) + lc_cycles_of(&moves);
+}
+
+static double cycles_of(const layout *state, const lc_cpu *cpu, const lc_work *transforms) {
+  const lc_problem *problem = state->problem;
+  const lc_plan *plan = state->plan;
+  const int rows = lc_round_up(state->tiles, plan->rows);
+  const int bands = lc_pieces_in(rows, plan->band);
+  const double weights = (double)state->points * problem->inputs * problem->outputs;
+  // With one band, the threads share each stage of it.
+  const double held = band_elements(state) / (bands == 1 ? plan->threads : 1);
+  const double moved = (double)rows * state->points * (problem->inputs + problem->outputs);
+
+  lc_work first = {{0}};
+  lc_count_product(&first, plan, plan->band, problem->inputs, problem->outputs, state->points);
+  lc_count_traffic(&first, cpu, moved / bands, held);
+  // Each tile reads its rows and its panel again.
+  const double tiles = (double)state->points * plan->band / plan->rows *
+                       lc_pieces_in(problem->outputs, lc_panel_width(plan));
+  lc_count_traffic(&first, cpu, tiles * problem->inputs * (plan->rows + lc_panel_width(plan)),
+                   (double)problem->inputs * (plan->band + lc_panel_width(plan)));
+  lc_work later = first;
+  lc_count_cold(&first, cpu, weights);
+  lc_count_traffic(&later, cpu, weights, weights + held);
+
+  const double images = problem->batch;
+  const double ends =
+      transform_cycles(state, cpu, &transforms[0], problem->inputs,
+                       images * problem->down.size * problem->across.size, held) +
+      transform_cycles(state, cpu, &transforms[1], problem->outputs,
+                       images * problem->down.results * problem->across.results, held);
+  if (bands == 1) {
+    return 2 * lc_in_parallel(plan, ends / 2, state->tiles) +
+           lc_in_parallel(plan, lc_cycles_of(&first), state->points);
+  }
+  // The first thread has only whole bands, unless it is the only one.
+  const double own =
+      plan->threads > 1 ? lc_pieces_in(bands, plan->threads) : (double)rows / plan->band;
+  return lc_cycles_of(&first) + (own - 1) * lc_cycles_of(&later) + ends * own * plan->band / rows +
+         lc_in_parallel(plan, 0, bands);
+}
+
+static void list_bands(layout *state, const lc_cpu *cpu, lc_plan *plan, lc_planner *planner) {
+  const lc_work transforms[] = {transform_work(&state->down.image, &state->across.image),
+                                transform_work(&state->down.results, &state->across.results)};
+  while (lc_next_tile(plan, cpu)) {
+    plan->band = 0;
+    while ((plan->band = lc_next_band(plan->band, state->tiles, plan->rows, plan->threads)) &&
+           band_elements(state) <= kMostBandElements) {
+      plan->cycles = cycles_of(state, cpu, transforms);
+      lc_offer_plan(planner, *plan);
+    }
+  }
+}
+
+static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan start, lc_planner *planner) {
+  for (int i = 1; i < kLongestStep * kLongestStep; i++) {
+    lc_plan plan = start;
+    plan.step_down = 1 + i / kLongestStep;
+    plan.step_across = 1 + i % kLongestStep;
+    layout state;
+    if (lay_out(problem, &plan, &state) && state.points < problem->down.taps *
+                                                              problem->across.taps *
+                                                              plan.step_down * plan.step_across) {
+      list_bands(&state, cpu, &plan, planner);
+    }
+  }
+}
+
+static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+  const double pixels = (double)problem->batch * problem->down.results * problem->across.results;
+  const double depth = (double)problem->down.taps * problem->across.taps * problem->inputs;
+  const double image =
+      (double)problem->batch * problem->down.size * problem->across.size * problem->inputs;
+  lc_work sums = {{0}};
+  lc_count_searched_product(&sums, cpu, pixels, depth, problem->outputs);
+  lc_count_cold(&sums, cpu, depth * problem->outputs);
+  lc_work padding = {{0}};
+  lc_count_traffic(&padding, cpu, 2 * image, 2 * image);
+  const lc_plan start = lc_start_plan(cpu);
+  return lc_in_parallel(&start, lc_cycles_of(&sums) + lc_cycles_of(&padding), start.threads);
+}
+
+static lc_panels panels_at(const layout *state, const char *point) {
+  lc_panels panels = {"packed", .depth = state->problem->inputs, .columns = state->problem->outputs,
+                      .are_far = true};
+  panels.origin = lc_phrase_of("(%s) * %d", point, lc_panel_elements(&panels, state->plan));
+  return panels;
+}
+
+// In float64, so that they are rounded once.
+static void write_weights(lc_writer *writer, const layout *state) {
+  const lc_panels panels = panels_at(state, "point");
+  const lc_panels of_row =
+      panels_at(state, lc_phrase_of("i * %d + #", state->across.image.rows).text);
+  const int taps = state->problem->across.taps;
+  const int width = lc_panel_width(state->plan);
+  const int elements = state->points * lc_panel_elements(&panels, state->plan);
+  const int outside = writer->depth;
+  lc_line(writer, "packed = T.sblock_alloc_buffer([index(%d)])", elements);
+  lc_open(writer, "with T.sblock(\"pack\")");
+  lc_line(writer, "prepacked(packed)");
+  lc_line(writer, "half = T.alloc_buffer([index(%d)], \"float64\")",
+          state->down.image.rows * taps * width);
+  LC_FOR_PANELS(writer, panel, &panels, state->plan) {
+    if (panel.length % writer->lanes) {
+      const int depth = lc_serial(writer, "point", state->points);
+      lc_write_panel_padding(writer, &panels, panel.length);
+      lc_close(writer, depth);
+    }
+    lc_serial(writer, "k", panels.depth);
+    const int depth = lc_serial(writer, "j", taps);
+    LC_FOR_VECTORS(writer, "place", panel.length) {
+      lc_write_transform(writer, &state->down.weights, "float64",
+                         "T.float64(weights(#, j, k, first_column + place))",
+                         lc_phrase_of("half[(# * %d + j) * %d + place] = @", taps, width).text);
+    }
+    lc_close(writer, depth);
+    lc_serial(writer, "i", state->down.image.rows);
+    LC_FOR_VECTORS(writer, "place", panel.length) {
+      const lc_phrase element = lc_in_panel(writer, &of_row, panel.length, "k", "place");
+      lc_write_transform(writer, &state->across.weights, "float64",
+                         lc_phrase_of("half[(i * %d + #) * %d + place]", taps, width).text,
+                         lc_phrase_of("%s = T.float32(@)", element.text).text);
+    }
+  }
+  lc_close(writer, outside);
+}
+
+// Opens a loop over the band's first `count` tiles, and names each one's image and corner.
+static int open_tiles(lc_writer *writer, const layout *state, int count) {
+  const bool is_alone = state->plan->band >= state->tiles;
+  const int depth = (is_alone ? lc_parallel : lc_serial)(writer, "row", state->plan->band);
+  lc_open(writer, "if first + row < %d", count);
+  lc_let(writer, "tile", "T.min(first + row, %d)", state->tiles - 1);
+  lc_let(writer, "n", "tile // %d", state->tiles_down * state->tiles_across);
+  lc_let(writer, "top", "tile // %d %% %d * %d", state->tiles_across, state->tiles_down,
+         state->plan->step_down);
+  lc_let(writer, "left", "tile %% %d * %d", state->tiles_across, state->plan->step_across);
+  lc_scratch(writer, "half", state->points * kChannels);
+  return depth;
+}
+
+// In a band's buffer, the element of `row` at a point.
+static lc_phrase in_band(const layout *state, const char *buffer, int channels, const char *point,
+                         const char *channel) {
+  return lc_phrase_of("%s[((%s) * %d + row) * %d + %s]", buffer, point, state->plan->band,
+                      lc_row_stride(channels), channel);
+}
+
+// The last tile is repeated to fill up the product's rows.
+static void write_image(lc_writer *writer, const layout *state) {
+  const lc_problem *problem = state->problem;
+  const int span = state->across.image.rows;
+  const int outside = open_tiles(writer, state, lc_round_up(state->tiles, state->plan->rows));
+  lc_let(writer, "y", "top * %d - %d", problem->down.stride, problem->down.pad);
+  LC_FOR_PIECES(writer, channels, "first_channel", problem->inputs, kChannels) {
+    const int depth = lc_serial(writer, "j", span);
+    lc_let(writer, "x", "left * %d - %d + j", problem->across.stride, problem->across.pad);
+    LC_FOR_VECTORS(writer, "place", channels.length) {
+      lc_write_transform(writer, &state->down.image, "float32",
+                         "padded_image(n, y + #, x, first_channel + place)",
+                         lc_phrase_of("half[(# * %d + j) * %d + place] = @", span, kChannels).text);
+    }
+    lc_close(writer, depth);
+    lc_serial(writer, "i", state->down.image.rows);
+    LC_FOR_VECTORS(writer, "place", channels.length) {
+      const lc_phrase element =
+          in_band(state, "tiles", problem->inputs, lc_phrase_of("i * %d + #", span).text,
+                  "first_channel + place");
+      lc_write_transform(writer, &state->across.image, "float32",
+                         lc_phrase_of("half[(i * %d + #) * %d + place]", span, kChannels).text,
+                         lc_phrase_of("%s = @", element.text).text);
+    }
+  }
+  lc_close(writer, outside);
+}
+
+static void write_products(lc_writer *writer, const layout *state) {
+  const lc_problem *problem = state->problem;
+  const bool is_alone = state->plan->band >= state->tiles;
+  const int depth = (is_alone ? lc_parallel : lc_serial)(writer, "point", state->points);
+  const lc_product product = {
+      panels_at(state, "point"),
+      state->plan->band,
+      in_band(state, "tiles", problem->inputs, "point", "k"),
+      lc_phrase_of("first + first_row < %d", state->tiles),
+      lc_phrase_of("%s = total",
+                   in_band(state, "products", problem->outputs, "point", "column").text),
+      .taps = 1};
+  lc_write_product(writer, &product, state->plan);
+  lc_close(writer, depth);
+}
+
+static void write_results(lc_writer *writer, const layout *state) {
+  const lc_problem *problem = state->problem;
+  const int span = state->across.image.rows;
+  const int outside = open_tiles(writer, state, state->tiles);
+  LC_FOR_PIECES(writer, channels, "first_channel", problem->outputs, kChannels) {
+    const int depth = lc_serial(writer, "j", span);
+    LC_FOR_VECTORS(writer, "place", channels.length) {
+      const lc_phrase element =
+          in_band(state, "products", problem->outputs, lc_phrase_of("# * %d + j", span).text,
+                  "first_channel + place");
+      lc_write_transform(writer, &state->down.results, "float32", element.text,
+                         lc_phrase_of("half[(# * %d + j) * %d + place] = @", span, kChannels).text);
+    }
+    lc_close(writer, depth);
+    lc_serial(writer, "i", state->plan->step_down);
+    lc_open(writer, "if top + i < %d", problem->down.results);
+    LC_FOR_VECTORS(writer, "place", channels.length) {
+      lc_write_transform(
+          writer, &state->across.results, "float32",
+          lc_phrase_of("half[(i * %d + #) * %d + place]", span, kChannels).text,
+          lc_phrase_of("if left + # < %d: result(n, top + i, left + #, first_channel + place, @)",
+                       problem->across.results)
+              .text);
+    }
+  }
+  lc_close(writer, outside);
+}
+
+static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *writer) {
+  layout state;
+  if (!lay_out(problem, plan, &state) || plan->band % plan->rows ||
+      band_elements(&state) > kMostBandElements) {
+    return false;
+  }
+  write_weights(writer, &state);
+  lc_parallel(writer, "band", lc_pieces_in(state.tiles, plan->band));
+  lc_name(writer, "first", "band * %d", plan->band);
+  lc_scratch(writer, "tiles", state.points * plan->band * lc_row_stride(problem->inputs));
+  lc_scratch(writer, "products", state.points * plan->band * lc_row_stride(problem->outputs));
+  write_image(writer, &state);
+  write_products(writer, &state);
+  write_results(writer, &state);
+  return true;
+}
+
+const lc_algorithm lc_winograd = {"winograd", list, plain_cycles, write};
