@@ -40,7 +40,7 @@ endif()
 file(GLOB core_sources CONFIGURE_DEPENDS
      src/base/*.c src/nest/*.c src/schedule/*.c src/features/*.c src/features/*/*.c
      src/model/*.c src/train/*.c src/tensorize/*.c src/search/*.c src/explain/*.c
-     src/algorithms/*.c src/check/*.c src/cuda/*.c src/ptx/*.c src/pieces/*.c src/export/*.c)
+     src/algorithms/*.c src/calibrate/*.c src/check/*.c src/cuda/*.c src/ptx/*.c src/pieces/*.c src/export/*.c)
 add_library(loopcast STATIC ${core_sources})
 target_include_directories(loopcast
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> 

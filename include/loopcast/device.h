@@ -37,9 +37,30 @@
 
 enum { LC_MAX_WARP = 64, LC_STATIC_SHARED_BYTES = 48 * 1024 };
 
+// What one core takes for one of each, in seconds; 0 where that has not been measured. Instructions
+// are on its widest vectors, and but for `dependent_sum` do not wait for each other.
+#define LC_CPU_COSTS(X)                                      \
+  X(cycle, 0)                                                \
+  X(multiply_add, 0)                                         \
+  X(dependent_sum, 0)                                        \
+  X(division, 0)                                             \
+  X(math_call, 0) /* of expf */                              \
+  X(shuffle, 0)                                              \
+  X(load, 0)                                                 \
+  X(store, 0)                                                \
+  X(l2_line, 0) /* of a stream that comes from each level */ \
+  X(l3_line, 0)                                              \
+  X(memory_line, 0)                                          \
+  X(launch, 0) /* waking a waiting thread, and hearing from it */
+
 #define LC_DECLARE_FIELD(name, least) double name;
+typedef struct lc_cpu_costs {
+  LC_CPU_COSTS(LC_DECLARE_FIELD)
+} lc_cpu_costs;
+
 typedef struct lc_cpu {
   LC_CPU_FIELDS(LC_DECLARE_FIELD)
+  lc_cpu_costs costs;
 } lc_cpu;
 
 typedef struct lc_gpu {
@@ -88,6 +109,13 @@ bool lc_gpu_local(lc_named_gpu *found);
 // Describes this machine's CPU, with one thread. A number that the system does not tell is taken
 // from a typical desktop core.
 lc_cpu lc_cpu_local(void);
+
+// Measures the `costs` of this machine's CPU, which `cpu` describes, for about so many seconds. It
+// starts one other thread, and takes a buffer of four times the last cache.
+LC_CHECKED lc_status lc_cpu_calibrate(lc_cpu *cpu, double seconds, lc_error *error);
+
+// The clock at which the calling thread's core runs just now. It takes some tens of microseconds.
+double lc_cpu_read_clock_hz(void);
 
 // Refuses a record with a number that is not finite, or is too small or absurdly large.
 LC_CHECKED lc_status lc_device_check(const lc_device *device, lc_error *error);

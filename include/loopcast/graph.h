@@ -47,6 +47,7 @@ typedef struct lc_graph {
   int edge_count;
   float *work;             // blocks x lc_term_count
   float *nominal_seconds;  // That the same work takes by the device's numbers alone.
+  float *calibration;      // For each term, its measured cost over the nominal one; or 1.
   int32_t *groups;  // For each block. Neighbours with one number run together, as in a GPU kernel.
 } lc_graph;
 

@@ -85,7 +85,7 @@ lc_status lc_rank_plans(const lc_algorithm *algorithm, const lc_problem *problem
       for (int j = 0; j < *count; j++) {
         shared += count_shared(plan, &plans[j]);
       }
-      const double cost = log(plan->cycles) + kSharedDecision * shared;
+      const double cost = log(plan->seconds) + kSharedDecision * shared;
       best = cost < least ? i : best;
       least = lc_fmin(cost, least);
     }

@@ -2,7 +2,7 @@
 // or carry a band of values through several sums. Each is written as TVMScript.
 //
 // Reading guide: an algorithm is one lc_algorithm, in winograd.c, attention.c, separable.c,
-// planes.c or phases.c. It lists its plans, each with the cycles that its work terms come to
+// planes.c or phases.c. It lists its plans, each with the seconds that its work terms come to
 // (work.h), and writes the program of one (writer.h, products.h). algorithm.c ranks the plans.
 //
 // Words: a "port" is a function that a program calls to read an operand or to hand on a result. The
@@ -62,7 +62,7 @@ typedef struct lc_problem {
 #define LC_DECLARE_DECISION(name, most) int name;
 typedef struct lc_plan {
   LC_PLAN_FIELDS(LC_DECLARE_DECISION)
-  double cycles;
+  double seconds;
 } lc_plan;
 #undef LC_DECLARE_DECISION
 
@@ -75,7 +75,7 @@ typedef struct lc_algorithm {
   // Offers the planner each plan, made from `start`.
   void (*list)(const lc_problem *problem, const lc_cpu *cpu, lc_plan start, lc_planner *planner);
   // What the best schedules of the plain definition would take, by the same terms.
-  double (*plain_cycles)(const lc_problem *problem, const lc_cpu *cpu);
+  double (*plain_seconds)(const lc_problem *problem, const lc_cpu *cpu);
   // False if the plan does not fit the problem.
   bool (*write)(const lc_problem *problem, const lc_plan *plan, lc_writer *writer);
 } lc_algorithm;

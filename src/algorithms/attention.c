@@ -24,27 +24,27 @@ static int count_shares(const lc_problem *problem, const lc_plan *plan) {
   return has_plenty ? 1 : (int)lc_min(even, lc_pieces_in(problem->queries, plan->band));
 }
 
-static double softmax_cycles(const lc_problem *problem, const lc_cpu *cpu, double rows,
-                             double working_set) {
+static double softmax_seconds(const lc_problem *problem, const lc_cpu *cpu, double rows,
+                              double working_set) {
   const int lanes = lc_start_plan(cpu).lanes;
   lc_work work = {{0}};
   lc_count_vectors(&work, rows * lc_pieces_in(problem->keys, lanes), 2, kExpOperations + 3, 1);
   lc_count_traffic(&work, cpu, rows * problem->keys, working_set);
   work.of[LC_TERM_LATENCY] = rows * 8;
-  return lc_cycles_of(&work);
+  return lc_seconds_of(&work, cpu);
 }
 
 // The keys are transposed on the way.
-static double packing_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double packing_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   const double floats = (double)problem->keys * (problem->inputs + problem->outputs);
   lc_work work = {{0}};
   lc_count_vectors(&work, floats / lc_start_plan(cpu).lanes, 1, 0, 1);
   lc_count_traffic(&work, cpu, floats, floats * problem->batch);
   work.of[LC_TERM_LANE_MOVES] = (double)problem->keys * problem->inputs;
-  return lc_cycles_of(&work);
+  return lc_seconds_of(&work, cpu);
 }
 
-static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
+static double seconds_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
   const int rows = lc_round_up(problem->queries, plan->rows);
   const int bands = lc_pieces_in(rows, plan->band);
   const int shares = count_shares(problem, plan);
@@ -59,10 +59,10 @@ static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_p
   const double panels = lc_pieces_in(problem->outputs, width);
   lc_count_traffic(&work, cpu, panels * scores * (1 + (double)width / plan->rows),
                    scores + (double)problem->keys * width);
-  const double band = lc_cycles_of(&work) + softmax_cycles(problem, cpu, plan->band, scores);
+  const double band = lc_seconds_of(&work, cpu) + softmax_seconds(problem, cpu, plan->band, scores);
   const double own = shares > 1 ? lc_pieces_in(bands, shares) : (double)rows / plan->band;
   const double tasks = (double)problem->batch * shares;
-  return lc_in_parallel(plan, tasks * (packing_cycles(problem, cpu) + own * band), tasks);
+  return lc_in_parallel(cpu, tasks * (packing_seconds(problem, cpu) + own * band), tasks);
 }
 
 static bool is_whole(const lc_problem *problem) {
@@ -74,14 +74,14 @@ static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan, lc_
     plan.band = 0;
     while ((plan.band = lc_next_band(plan.band, problem->queries, plan.rows, plan.threads)) &&
            plan.band <= kLargestBand) {
-      plan.cycles = cycles_of(problem, cpu, &plan);
+      plan.seconds = seconds_of(problem, cpu, &plan);
       lc_offer_plan(planner, plan);
     }
   }
 }
 
 // As three kernels. With few queries they read the keys and values where they lie.
-static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   const lc_plan start = lc_start_plan(cpu);
   const double rows = (double)problem->batch * problem->queries;
   const double scores = rows * problem->keys;
@@ -95,10 +95,10 @@ static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
   lc_work moves = {{0}};
   lc_count_vectors(&moves, scores / start.lanes, 2, 1, 2);
   lc_count_traffic(&moves, cpu, 3 * scores, 2 * scores);
-  const double packing = problem->queries < start.lanes ? 0 : packing_cycles(problem, cpu);
-  const double cycles = lc_cycles_of(&work) + lc_cycles_of(&moves) +
-                        softmax_cycles(problem, cpu, rows, scores) + 2 * problem->batch * packing;
-  return 3 * lc_in_parallel(&start, cycles / 3, start.threads);
+  const double packing = problem->queries < start.lanes ? 0 : packing_seconds(problem, cpu);
+  const double seconds = lc_seconds_of(&work, cpu) + lc_seconds_of(&moves, cpu) +
+                         softmax_seconds(problem, cpu, rows, scores) + 2 * problem->batch * packing;
+  return 3 * lc_in_parallel(cpu, seconds / 3, start.threads);
 }
 
 // Folds the vector `parts` into its first lane. `combined` is of two of its elements, a and b.
@@ -239,4 +239,4 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
   return true;
 }
 
-const lc_algorithm lc_attention = {"attention", list, plain_cycles, write};
+const lc_algorithm lc_attention = {"attention", list, plain_seconds, write};

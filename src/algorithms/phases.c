@@ -49,7 +49,7 @@ static bool fits(const lc_problem *problem) {
   return holds;
 }
 
-static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
+static double seconds_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
   const double window = (double)problem->down.taps * problem->across.taps;
   const double weights = window * problem->inputs * problem->outputs;
   const double image = (double)problem->down.size * problem->across.size * problem->inputs;
@@ -66,24 +66,24 @@ static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_p
   lc_work moves = {{0}};
   moves.of[LC_TERM_LANE_MOVES] = weights + problem->batch * (image + results);
   const double rows = (double)problem->batch * problem->down.size;
-  return lc_in_parallel(plan, lc_cycles_of(&sums), rows) +
-         2 * lc_in_parallel(plan, lc_cycles_of(&moves) / 2, rows);
+  return lc_in_parallel(cpu, lc_seconds_of(&sums, cpu), rows) +
+         2 * lc_in_parallel(cpu, lc_seconds_of(&moves, cpu) / 2, rows);
 }
 
 static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan, lc_planner *planner) {
   while (fits(problem) && lc_next_tile(&plan, cpu)) {
-    plan.cycles = cycles_of(problem, cpu, &plan);
+    plan.seconds = seconds_of(problem, cpu, &plan);
     lc_offer_plan(planner, plan);
   }
 }
 
-static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   const double pixels = (double)problem->batch * problem->down.results * problem->across.results;
   const double depth = (double)problem->down.taps * problem->across.taps * problem->inputs;
   lc_work sums = {{0}};
   lc_count_searched_product(&sums, cpu, pixels, depth, problem->outputs);
   const lc_plan start = lc_start_plan(cpu);
-  return lc_in_parallel(&start, lc_cycles_of(&sums), start.threads);
+  return lc_in_parallel(cpu, lc_seconds_of(&sums, cpu), start.threads);
 }
 
 static lc_panels panels_of(const lc_problem *problem, phase down, phase across, const char *name) {
@@ -177,4 +177,4 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
   return true;
 }
 
-const lc_algorithm lc_phases = {"phases", list, plain_cycles, write};
+const lc_algorithm lc_phases = {"phases", list, plain_seconds, write};

@@ -24,8 +24,8 @@ static int padded_extent(const lc_slide *slide, int unit) {
   return (int)lc_max(slide->pad + slide->size, reached);
 }
 
-static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan,
-                        double copies) {
+static double seconds_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan,
+                         double copies) {
   const lc_slide *down = &problem->down;
   const double planes = (double)problem->batch * problem->channels;
   const double vectors = planes * lc_pieces_in(problem->across.results, plan->lanes);
@@ -39,22 +39,22 @@ static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_p
   lc_work copy = {{0}};
   lc_count_vectors(&copy, copies * vectors * down->size, 1, 0, 1);
   lc_count_traffic(&copy, cpu, pixels, whole);
-  return lc_in_parallel(plan, lc_cycles_of(&sums) + lc_cycles_of(&copy), planes);
+  return lc_in_parallel(cpu, lc_seconds_of(&sums, cpu) + lc_seconds_of(&copy, cpu), planes);
 }
 
 static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan, lc_planner *planner) {
   const int longest = fits(problem) ? (int)lc_min(problem->down.results, kLongestRun) : 0;
   for (plan.run = (int)lc_max((longest + 1) / 2, 1); plan.run <= longest; plan.run++) {
-    plan.cycles = cycles_of(problem, cpu, &plan, 1);
+    plan.seconds = seconds_of(problem, cpu, &plan, 1);
     lc_offer_plan(planner, plan);
   }
 }
 
 // A searched program writes the zeros anew for each plane, under guards.
-static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   lc_plan plan = lc_start_plan(cpu);
   plan.run = (int)lc_max(lc_min(problem->down.results, kLongestRun) / 2, 1);
-  return cycles_of(problem, cpu, &plan, 2);
+  return seconds_of(problem, cpu, &plan, 2);
 }
 
 static void write_windows(lc_writer *writer, const lc_problem *problem, const lc_plan *plan,
@@ -116,4 +116,4 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
   return true;
 }
 
-const lc_algorithm lc_planes = {"planes", list, plain_cycles, write};
+const lc_algorithm lc_planes = {"planes", list, plain_seconds, write};

@@ -39,7 +39,7 @@ static bool is_whole(const lc_problem *problem) {
   return holds;
 }
 
-static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
+static double seconds_of(const lc_problem *problem, const lc_cpu *cpu, const lc_plan *plan) {
   const lc_slide *down = &problem->down;
   const lc_slide *across = &problem->across;
   const double rows = plan->band;
@@ -75,8 +75,8 @@ static double cycles_of(const lc_problem *problem, const lc_cpu *cpu, const lc_p
   lc_count_cold(&start, cpu, weights);
 
   const double bands = (double)problem->batch * lc_pieces_in(down->results, plan->band);
-  const double band = lc_cycles_of(&products) + lc_cycles_of(&windows);
-  return lc_cycles_of(&start) + lc_in_parallel(plan, band * bands, bands);
+  const double band = lc_seconds_of(&products, cpu) + lc_seconds_of(&windows, cpu);
+  return lc_seconds_of(&start, cpu) + lc_in_parallel(cpu, band * bands, bands);
 }
 
 static void list_runs(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan,
@@ -86,7 +86,7 @@ static void list_runs(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan
   plan.band = lc_pieces_in(problem->down.results, shares);
   const int longest = (int)lc_min(problem->across.results, kLongestRun);
   for (plan.run = (longest + 1) / 2; plan.run <= longest; plan.run++) {
-    plan.cycles = cycles_of(problem, cpu, &plan);
+    plan.seconds = seconds_of(problem, cpu, &plan);
     lc_offer_plan(planner, plan);
   }
 }
@@ -102,7 +102,7 @@ static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan, lc_
 }
 
 // As kernels of their own. A searched depthwise one first copies its image, to pad it.
-static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   const lc_plan start = lc_start_plan(cpu);
   const double pixels[] = {count_pixels(problem, false), count_pixels(problem, true)};
   const double channels = lc_round_up(problem->channels, start.lanes);
@@ -123,12 +123,12 @@ static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
       lc_count_traffic(&stages[2 + i], cpu, pixels[i] * (channels + others[i]), whole);
     }
   }
-  double cycles = 0;
+  double seconds = 0;
   for (int i = 0; i < 4; i++) {
-    const double own = lc_cycles_of(&stages[i]);
-    cycles += own > 0 ? lc_in_parallel(&start, own, start.threads) : 0;
+    const double own = lc_seconds_of(&stages[i], cpu);
+    seconds += own > 0 ? lc_in_parallel(cpu, own, start.threads) : 0;
   }
-  return cycles;
+  return seconds;
 }
 
 // In the ring, for a panel of so many channels.
@@ -268,4 +268,4 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
   return true;
 }
 
-const lc_algorithm lc_separable = {"separable", list, plain_cycles, write};
+const lc_algorithm lc_separable = {"separable", list, plain_seconds, write};

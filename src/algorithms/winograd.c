@@ -60,8 +60,8 @@ static lc_work transform_work(const lc_transform *down, const lc_transform *acro
   return work;
 }
 
-static double transform_cycles(const layout *state, const lc_cpu *cpu, const lc_work *of_vector,
-                               int channels, double pixels, double working_set) {
+static double transform_seconds(const layout *state, const lc_cpu *cpu, const lc_work *of_vector,
+                                int channels, double pixels, double working_set) {
   const int vectors = lc_pieces_in(channels, state->plan->lanes);
   lc_work work = {{0}};
   for (int term = 0; term < LC_TERM_COUNT; term++) {
@@ -71,10 +71,10 @@ static double transform_cycles(const layout *state, const lc_cpu *cpu, const lc_
   lc_work moves = {{0}};
   lc_count_traffic(&moves, cpu, (double)state->tiles * state->points * channels, working_set);
   lc_count_traffic(&moves, cpu, pixels * channels, pixels * channels + working_set);
-  return lc_cycles_of(&work) + lc_cycles_of(&moves);
+  return lc_seconds_of(&work, cpu) + lc_seconds_of(&moves, cpu);
 }
 
-static double cycles_of(const layout *state, const lc_cpu *cpu, const lc_work *transforms) {
+static double seconds_of(const layout *state, const lc_cpu *cpu, const lc_work *transforms) {
   const lc_problem *problem = state->problem;
   const lc_plan *plan = state->plan;
   const int rows = lc_round_up(state->tiles, plan->rows);
@@ -98,19 +98,19 @@ static double cycles_of(const layout *state, const lc_cpu *cpu, const lc_work *t
 
   const double images = problem->batch;
   const double ends =
-      transform_cycles(state, cpu, &transforms[0], problem->inputs,
-                       images * problem->down.size * problem->across.size, held) +
-      transform_cycles(state, cpu, &transforms[1], problem->outputs,
-                       images * problem->down.results * problem->across.results, held);
+      transform_seconds(state, cpu, &transforms[0], problem->inputs,
+                        images * problem->down.size * problem->across.size, held) +
+      transform_seconds(state, cpu, &transforms[1], problem->outputs,
+                        images * problem->down.results * problem->across.results, held);
   if (bands == 1) {
-    return 2 * lc_in_parallel(plan, ends / 2, state->tiles) +
-           lc_in_parallel(plan, lc_cycles_of(&first), state->points);
+    return 2 * lc_in_parallel(cpu, ends / 2, state->tiles) +
+           lc_in_parallel(cpu, lc_seconds_of(&first, cpu), state->points);
   }
   // The first thread has only whole bands, unless it is the only one.
   const double own =
       plan->threads > 1 ? lc_pieces_in(bands, plan->threads) : (double)rows / plan->band;
-  return lc_cycles_of(&first) + (own - 1) * lc_cycles_of(&later) + ends * own * plan->band / rows +
-         lc_in_parallel(plan, 0, bands);
+  return lc_seconds_of(&first, cpu) + (own - 1) * lc_seconds_of(&later, cpu) +
+         ends * own * plan->band / rows + lc_in_parallel(cpu, 0, bands);
 }
 
 static void list_bands(layout *state, const lc_cpu *cpu, lc_plan *plan, lc_planner *planner) {
@@ -120,7 +120,7 @@ static void list_bands(layout *state, const lc_cpu *cpu, lc_plan *plan, lc_plann
     plan->band = 0;
     while ((plan->band = lc_next_band(plan->band, state->tiles, plan->rows, plan->threads)) &&
            band_elements(state) <= kMostBandElements) {
-      plan->cycles = cycles_of(state, cpu, transforms);
+      plan->seconds = seconds_of(state, cpu, transforms);
       lc_offer_plan(planner, *plan);
     }
   }
@@ -140,7 +140,7 @@ static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan start, lc
   }
 }
 
-static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
+static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
   const double pixels = (double)problem->batch * problem->down.results * problem->across.results;
   const double depth = (double)problem->down.taps * problem->across.taps * problem->inputs;
   const double image =
@@ -151,7 +151,8 @@ static double plain_cycles(const lc_problem *problem, const lc_cpu *cpu) {
   lc_work padding = {{0}};
   lc_count_traffic(&padding, cpu, 2 * image, 2 * image);
   const lc_plan start = lc_start_plan(cpu);
-  return lc_in_parallel(&start, lc_cycles_of(&sums) + lc_cycles_of(&padding), start.threads);
+  return lc_in_parallel(cpu, lc_seconds_of(&sums, cpu) + lc_seconds_of(&padding, cpu),
+                        start.threads);
 }
 
 static lc_panels panels_at(const layout *state, const char *point) {
@@ -310,4 +311,4 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
   return true;
 }
 
-const lc_algorithm lc_winograd = {"winograd", list, plain_cycles, write};
+const lc_algorithm lc_winograd = {"winograd", list, plain_seconds, write};

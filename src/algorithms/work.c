@@ -14,13 +14,13 @@ static const double kEpilogueOperations = 2;
 
 enum { kFewestSums = 8, kMostRows = 8, kMostVectors = 4, kUnrolledSteps = 4 };
 
-double lc_cycles_of(const lc_work *work) {
+double lc_seconds_of(const lc_work *work, const lc_cpu *cpu) {
   double overlapped = 0;
   double added = 0;
   for (int term = 0; term < LC_TERM_COUNT; term++) {
-    const double cycles = work->of[term] * lc_nominal_cycles[term];
-    overlapped += term < LC_TERM_LAUNCHES ? pow(cycles, kNorm) : 0;
-    added += term < LC_TERM_LAUNCHES ? 0 : cycles;
+    const double seconds = work->of[term] * lc_unit_seconds(cpu, term);
+    overlapped += term < LC_TERM_LAUNCHES ? pow(seconds, kNorm) : 0;
+    added += term < LC_TERM_LAUNCHES ? 0 : seconds;
   }
   return pow(overlapped, 1 / kNorm) + added;
 }
@@ -46,7 +46,7 @@ void lc_count_traffic(lc_work *work, const lc_cpu *cpu, double floats, double wo
 }
 
 void lc_count_cold(lc_work *work, const lc_cpu *cpu, double floats) {
-  lc_count_traffic(work, cpu, floats, INFINITY);
+  work->of[LC_TERM_COLD_LINES] += floats * sizeof(float) / cpu->line_bytes;
 }
 
 // Too few sums wait for each other, which takes as long as more multiply-adds would.
@@ -87,10 +87,10 @@ void lc_count_windows(lc_work *work, double vectors, const lc_slide *along, int 
   work->of[LC_TERM_LOOP_STEPS] += vectors * other_taps / run;
 }
 
-double lc_in_parallel(const lc_plan *plan, double cycles, double tasks) {
-  const bool launches = plan->threads > 1 && tasks > 1;
-  return cycles * ceil(tasks / plan->threads) / tasks +
-         (launches ? lc_nominal_cycles[LC_TERM_LAUNCHES] * sqrt(plan->threads - 1) : 0);
+double lc_in_parallel(const lc_cpu *cpu, double seconds, double tasks) {
+  const bool launches = cpu->threads > 1 && tasks > 1;
+  return seconds * ceil(tasks / cpu->threads) / tasks +
+         (launches ? lc_unit_seconds(cpu, LC_TERM_LAUNCHES) * sqrt(cpu->threads - 1) : 0);
 }
 
 bool lc_next_tile(lc_plan *plan, const lc_cpu *cpu) {

@@ -1,4 +1,4 @@
-// The work of one stage of a plan, in the cost model's terms, and the cycles that it comes to.
+// The work of one stage of a plan, in the cost model's terms, and the seconds that it comes to.
 #ifndef LOOPCAST_ALGORITHMS_WORK_H
 #define LOOPCAST_ALGORITHMS_WORK_H
 
@@ -9,7 +9,7 @@ typedef struct lc_work {
   double of[LC_TERM_COUNT];
 } lc_work;
 
-double lc_cycles_of(const lc_work *work);
+double lc_seconds_of(const lc_work *work, const lc_cpu *cpu);
 
 // Vectors that are loaded, computed on and stored, each so many times.
 void lc_count_vectors(lc_work *work, double vectors, double loads, double operations,
@@ -30,8 +30,8 @@ void lc_count_searched_product(lc_work *work, const lc_cpu *cpu, double rows, do
 void lc_count_windows(lc_work *work, double vectors, const lc_slide *along, int other_taps,
                       int run);
 
-// The time of `cycles` of work, in equal tasks that the plan's threads share.
-double lc_in_parallel(const lc_plan *plan, double cycles, double tasks);
+// The time of `seconds` of work, in equal tasks that the plan's threads share.
+double lc_in_parallel(const lc_cpu *cpu, double seconds, double tasks);
 
 // Steps through the tiles that fit the registers. The plan starts undecided; false after the last.
 bool lc_next_tile(lc_plan *plan, const lc_cpu *cpu);

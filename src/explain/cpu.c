@@ -30,6 +30,7 @@ static const struct {
     [LC_TERM_WRITE_BACKS] = {LC_GROUP_MEMORY, "cache lines are written back from L1"},
     [LC_TERM_L3_LINES] = {LC_GROUP_MEMORY, "cache lines come from L3"},
     [LC_TERM_MEMORY_LINES] = {LC_GROUP_MEMORY, "cache lines come from memory"},
+    [LC_TERM_COLD_LINES] = {LC_GROUP_MEMORY, "cache lines of constants come from memory"},
     [LC_TERM_PAGE_WALKS] = {LC_GROUP_MEMORY, "accesses miss the TLB"},
     [LC_TERM_FORWARDING_STALLS] = {LC_GROUP_MEMORY,
                                    "vector loads wait for stores of another width"},
@@ -262,13 +263,13 @@ static void add_block(const view *state) {
 }
 
 void lc_find_cpu_memory_roof(lc_roofline *roofline, const lc_cpu *device) {
-  const double cycles = device->threads * device->clock_hz;
   const int level =
       (roofline->bytes > device->threads * device->l2_bytes) +
       (roofline->bytes > lc_fmax(device->l3_bytes, device->threads * device->l2_bytes));
   const int terms[] = {LC_TERM_L2_LINES, LC_TERM_L3_LINES, LC_TERM_MEMORY_LINES};
   roofline->level = (const char *[]){"L2", "L3", "memory"}[level];
-  roofline->bytes_per_second = device->line_bytes * cycles / lc_nominal_cycles[terms[level]];
+  roofline->bytes_per_second =
+      device->line_bytes * device->threads / lc_unit_seconds(device, terms[level]);
 }
 
 static void find_roofs(lc_roofline *roofline, const lc_analysis *analysis) {
@@ -278,9 +279,8 @@ static void find_roofs(lc_roofline *roofline, const lc_analysis *analysis) {
     const lc_block_analysis *each = &analysis->blocks[b];
     busiest = each->work[LC_TERM_ARITHMETIC] > busiest->work[LC_TERM_ARITHMETIC] ? each : busiest;
   }
-  const double cycles = device->threads * device->clock_hz;
-  roofline->operations_per_second =
-      2 * lc_native_lanes(device, &busiest->mix) * cycles / lc_nominal_cycles[LC_TERM_ARITHMETIC];
+  roofline->operations_per_second = 2 * lc_native_lanes(device, &busiest->mix) * device->threads /
+                                    lc_unit_seconds(device, LC_TERM_ARITHMETIC);
   lc_find_cpu_memory_roof(roofline, device);
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "explain/account.h"
+#include "features/cpu/vocabulary.h"
 
 // Beside its device's terms, a cause may be idle_lanes and idle_cores, or low_occupancy.
 enum { kIdleTerms = 2 };
@@ -124,7 +125,7 @@ lc_status lc_account_for_model(const lc_model_view *model, const lc_device *devi
     return LC_OUT_OF_MEMORY(error);
   }
   const bool has_clock = device->kind == LC_CPU && model->clock_hz > 0;
-  const double boost = has_clock ? model->clock_hz / device->cpu.clock_hz : 1;
+  const double boost = has_clock ? model->clock_hz * lc_cycle_seconds(&device->cpu) : 1;
   if (device->kind == LC_GPU) {
     lc_find_gpu_memory_roof(&made.roofline, &device->gpu);
   } else {

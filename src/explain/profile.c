@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "base/error.h"
 #include "base/race.h"
+#include "loopcast/device.h"
 
 // The first rounds map the weights, fill the allocator's pool and start the threads.
 enum { kWarmUpRounds = 2, kLeastRounds = 5, kMostRounds = 301 };
@@ -100,29 +101,6 @@ static double median(double *values, int count) {
   return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-// An addition of registers that needs the one before takes one cycle. The empty assembly keeps the
-// compiler from merging them, and from making constants, which some cores add in no time.
-#define ADD_ONCE(sum, step) \
-  sum += (step);            \
-  __asm__ volatile("" : "+r"(sum))
-
-// Short enough that the clock stays as the model has left it, and that its threads stay awake.
-static double read_clock_hz(void) {
-  enum { kTurns = 1 << 14, kAdditions = 4 };
-  uint64_t sum = 0;
-  uint64_t step = 1;
-  __asm__ volatile("" : "+r"(step));
-  const double start = lc_now();
-  for (int turn = 0; turn < kTurns; turn++) {
-    ADD_ONCE(sum, step);
-    ADD_ONCE(sum, step);
-    ADD_ONCE(sum, step);
-    ADD_ONCE(sum, step);
-  }
-  const double seconds = lc_now() - start;
-  return seconds > 0 ? kTurns * kAdditions / seconds : 0;
-}
-
 lc_status lc_profile_measure(lc_profile *profile, lc_model_run run, void *context,
                              double budget_seconds, double *site_seconds, double *site_calls,
                              lc_run_times *whole, lc_error *error) {
@@ -135,7 +113,7 @@ lc_status lc_profile_measure(lc_profile *profile, lc_model_run run, void *contex
     double watched = 0;
     start_round(profile, place);
     LC_TRY(run(context, false, &wholes[place], error));
-    clocks[place] = read_clock_hz();
+    clocks[place] = lc_cpu_read_clock_hz();
     LC_TRY(run(context, true, &watched, error));
     spent += round < 0 ? 0 : wholes[place] + watched;
   }

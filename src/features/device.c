@@ -14,6 +14,13 @@
 
 static lc_status check_cpu(const lc_cpu *device, lc_error *error) {
   LC_CPU_FIELDS(LC_CHECK_FIELD)
+#define LC_CHECK_COST(name, least)                                                               \
+  if (device->costs.name != 0 && !(device->costs.name >= 1e-12 && device->costs.name <= 1e-3)) { \
+    return LC_FAIL(error, LC_INVALID,                                                            \
+                   "the device's " #name " takes %g ns; it must be 0.001 to 1e6",                \
+                   1e9 * device->costs.name);                                                    \
+  }
+  LC_CPU_COSTS(LC_CHECK_COST)
   return LC_OK;
 }
 

@@ -89,7 +89,7 @@ static void walk_edges(edge_writer *writer) {
 static lc_graph *allocate(const lc_nest *nest, lc_device_kind device_kind, int edge_count) {
   const int counts[] = {nest->blocks.count, nest->loops.count, nest->buffers.count};
   const size_t terms = (size_t)nest->blocks.count * lc_term_count(device_kind);
-  size_t floats = 2 * terms;
+  size_t floats = 2 * terms + lc_term_count(device_kind);
   for (int kind = 0; kind < LC_NODE_KIND_COUNT; kind++) {
     floats += (size_t)counts[kind] * lc_feature_count(device_kind, kind);
   }
@@ -108,7 +108,11 @@ static lc_graph *allocate(const lc_nest *nest, lc_device_kind device_kind, int e
   graph->device_kind = device_kind;
   graph->work = next;
   graph->nominal_seconds = next + terms;
-  graph->groups = (int32_t *)(next + 2 * terms);
+  graph->calibration = next + 2 * terms;
+  for (int term = 0; term < lc_term_count(device_kind); term++) {
+    graph->calibration[term] = 1;
+  }
+  graph->groups = (int32_t *)(graph->calibration + lc_term_count(device_kind));
   graph->edges = (lc_edge *)(graph->groups + nest->blocks.count);
   graph->edge_count = edge_count;
   return graph;

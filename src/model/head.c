@@ -38,7 +38,8 @@ static void add_block(const lc_model *model, const lc_pass *pass, size_t block, 
   }
   pass->shifts[block] = shift;
   for (int term = 0; term < model->terms; term++) {
-    const float nominal = pass->graph->nominal_seconds[first + term];
+    const float nominal = pass->graph->nominal_seconds[first + term] *
+                          (model->is_calibrated ? pass->graph->calibration[term] : 1);
     if (nominal > 0) {
       const float log_factor = kLogFactorBound * soft_sign(pass->logits[first + term]);
       const float log_cost = model->parameters[model->layout.log_unit_cost + term] +

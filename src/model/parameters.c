@@ -111,6 +111,7 @@ lc_model *lc_model_create(lc_device_kind device_kind, lc_encoder encoder, uint64
   lc_model shape = {.device_kind = device_kind,
                     .encoder = encoder,
                     .terms = lc_term_count(device_kind),
+                    .is_calibrated = true,
                     .kernels = best_kernels()};
   lay_out(&shape);
   lc_model *model = shaped_like(&shape);

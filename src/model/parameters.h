@@ -63,6 +63,7 @@ struct lc_model {
   lc_device_kind device_kind;
   lc_encoder encoder;
   int terms;
+  bool is_calibrated;  // Its unit costs are ratios to a device's measured ones, where it has any.
   const lc_kernels *kernels;
   lc_layout layout;
   float *parameters;

@@ -25,7 +25,7 @@ static void write_header(const lc_model *model, lc_text *header) {
     lc_write_names(model->device_kind, list, header);
     lc_text_add(header, "\"");
   }
-  lc_text_add(header, "}");
+  lc_text_add(header, "%s}", model->is_calibrated ? ",\"costs\":\"calibrated\"" : "");
   size_t offset = 0;
   for (int i = 0; i < model->layout.tensor_count; i++) {
     const lc_tensor_layout *tensor = &model->layout.tensors[i];
@@ -106,7 +106,11 @@ static lc_status read_metadata(lc_json_view metadata, const char *path, lc_model
     return LC_FAIL(error, LC_INVALID, "%s is from a newer loopcast; upgrade to read it", path);
   }
   *model = lc_model_create(device, encoder, 0);
-  return *model ? LC_OK : LC_OUT_OF_MEMORY(error);
+  if (!*model) {
+    return LC_OUT_OF_MEMORY(error);
+  }
+  (*model)->is_calibrated = lc_json_is_string(lc_json_member(metadata, "costs"), "calibrated");
+  return LC_OK;
 }
 
 static lc_status read_names(lc_json_view metadata, lc_device_kind device_kind, const char *path,

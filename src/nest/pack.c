@@ -124,6 +124,7 @@ lc_status lc_nest_pack(lc_nest *nest, char **bytes, size_t *size, lc_error *erro
     put(&out, buffer->row_factor);
     put(&out, buffer->row_offset);
     put(&out, buffer->is_swizzled);
+    put(&out, buffer->is_constant);
     put(&out, buffer->rank);
     for (int dimension = 0; dimension < buffer->rank; dimension++) {
       put(&out, buffer->shape[dimension]);

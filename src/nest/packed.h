@@ -1,7 +1,7 @@
 // A packed nest is a stream of integers, each zigzag-coded in groups of seven bits:
 //
 //   nest   = version, estimated, count, buffer..., nodes
-//   buffer = dtype, scope, row factor, row offset, swizzled, rank, extent...
+//   buffer = dtype, scope, row factor, row offset, swizzled, constant, rank, extent...
 //   nodes  = (LOOP, kind, extent, unroll limit, ahead, asynchronous, nodes
 //             | BLOCK, guards, expr)..., END
 //   guards = count, index...
@@ -14,8 +14,8 @@
 #define LOOPCAST_NEST_PACKED_H
 
 // Changes with the stream, and with the numbering of anything in loopcast/nest.h. Version 1 lacks
-// `swizzled` and `asynchronous`, and is still read.
-enum { LC_PACKED_VERSION = 2 };
+// `swizzled` and `asynchronous`, and 2 lacks `constant`. Both are still read.
+enum { LC_PACKED_VERSION = 3 };
 
 enum { LC_PACKED_END, LC_PACKED_LOOP, LC_PACKED_BLOCK };
 

@@ -179,6 +179,7 @@ static void take_buffer(unpacker *in) {
   const int64_t row_factor = take(in, 0, INT32_MAX);
   const int64_t row_offset = take(in, 0, INT32_MAX);
   const bool is_swizzled = in->version > 1 && take(in, 0, 1);
+  const bool is_constant = in->version > 2 && take(in, 0, 1);
   const int rank = (int)take(in, 0, LC_MAX_RANK);
   int64_t shape[LC_MAX_RANK] = {0};
   for (int i = 0; i < rank; i++) {
@@ -186,6 +187,9 @@ static void take_buffer(unpacker *in) {
   }
   lc_buffer *buffer = lc_nest_add_buffer(in->nest, NULL, dtype, scope, rank, shape);
   lc_nest_align_rows(in->nest, buffer, row_factor, row_offset);
+  if (buffer) {
+    buffer->is_constant = is_constant;
+  }
   if (is_swizzled) {
     lc_nest_swizzle_rows(in->nest, buffer);
   }

@@ -69,7 +69,9 @@ static void emit_start(lc_schedule *schedule, const lc_stage *stage, const lc_re
 static void emit_stage(lc_schedule *schedule, lc_stage *stage) {
   lc_nest *nest = schedule->nest;
   if (stage->is_prepacked) {
-    lc_buffer_of(schedule, stage->store->access)->scope = LC_SCOPE_PARAMETER;
+    lc_buffer *packed = lc_buffer_of(schedule, stage->store->access);
+    packed->scope = LC_SCOPE_PARAMETER;
+    packed->is_constant = true;
     return;
   }
   for (int i = 0; i < stage->rank; i++) {

@@ -75,7 +75,11 @@ void lc_schedule_start(lc_schedule *schedule, const lc_kernel *kernel, lc_nest *
                             .unroll_limit = -1};
   for (int i = 0; i < kernel->nest->buffers.count; i++) {
     const lc_buffer *model = kernel->nest->buffers.items[i];
-    lc_nest_add_buffer(nest, NULL, model->dtype, model->scope, model->rank, model->shape);
+    lc_buffer *own =
+        lc_nest_add_buffer(nest, NULL, model->dtype, model->scope, model->rank, model->shape);
+    if (own) {
+      own->is_constant = model->is_constant;
+    }
   }
   for (int i = 0; i < kernel->stages.count; i++) {
     lc_item *item = lc_item_create_stage(schedule, kernel->stages.items[i]);

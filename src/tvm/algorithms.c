@@ -39,12 +39,12 @@ LC_EXPORT(rank_plans, 4) {
   }
   lc_text text = {0};
   lc_text_add(&text, "{\"plain_seconds\":%.6g,\"plans\":[",
-              count ? algorithm->plain_cycles(&problem, &device.cpu) / device.cpu.clock_hz : 0);
+              count ? algorithm->plain_seconds(&problem, &device.cpu) : 0);
   for (int i = 0; i < count; i++) {
     lc_text_add(&text, "%s[{\"algorithm\":\"%s\"", i ? "," : "", algorithm->name);
 #define LC_ADD_DECISION(name, most) lc_text_add(&text, ",\"" #name "\":%d", plans[i].name);
     LC_PLAN_FIELDS(LC_ADD_DECISION)
-    lc_text_add(&text, "},%.6g]", plans[i].cycles / device.cpu.clock_hz);
+    lc_text_add(&text, "},%.6g]", plans[i].seconds);
   }
   lc_text_add(&text, "]}");
   return lc_ffi_give_text(&text, result, error);

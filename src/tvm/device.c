@@ -23,6 +23,11 @@ static lc_device read_description(TVMFFIAny description) {
   } else {
     LC_CPU_FIELDS(LC_READ_CPU_FIELD)
     device.cpu.threads = 1;
+    const TVMFFIAny costs = lc_tvm_lookup(description, "calibration");
+#define LC_READ_COST(name, least) device.cpu.costs.name = 1e-9 * lc_tvm_number(costs, #name);
+    if (costs.type_index == kTVMFFIMap) {
+      LC_CPU_COSTS(LC_READ_COST)
+    }
   }
   return device;
 }
@@ -133,6 +138,15 @@ LC_EXPORT(check_device, 1) {
 LC_EXPORT(local_device, 0) {
   const lc_cpu device = lc_cpu_local();
   TVMFFIAny pairs[] = {LC_CPU_FIELDS(LC_PAIR)};
+  return lc_ffi_make_map(pairs, LC_COUNT_OF(pairs), result, error);
+}
+
+// (seconds to take) -> {cost: nanoseconds}, of this machine's CPU
+LC_EXPORT(calibrate, 1) {
+  lc_cpu device = lc_cpu_local();
+  LC_TRY(lc_cpu_calibrate(&device, lc_ffi_as_number(&args[0]), error));
+#define LC_COST_PAIR(name, least) lc_ffi_text(#name), lc_ffi_float(1e9 * device.costs.name),
+  TVMFFIAny pairs[] = {LC_CPU_COSTS(LC_COST_PAIR)};
   return lc_ffi_make_map(pairs, LC_COUNT_OF(pairs), result, error);
 }
 

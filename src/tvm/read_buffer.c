@@ -84,8 +84,11 @@ static lc_buffer_view *declare(lc_reader *reader, TVMFFIAny variable, bool is_pa
   return remember(reader, variable, (lc_buffer_view){buffer, NULL});
 }
 
-void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer) {
-  declare(reader, buffer, true);
+void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer, bool is_constant) {
+  const lc_buffer_view *view = declare(reader, buffer, true);
+  if (view) {
+    view->buffer->is_constant = is_constant;
+  }
 }
 
 void lc_read_parameters(lc_reader *reader, TVMFFIAny function) {

@@ -162,7 +162,7 @@ static void read_evaluate(lc_reader *reader, TVMFFIAny statement) {
   const lc_ffi_list_view reads = LC_GET_LIST(reader->block, BLOCK, reads);
   const lc_ffi_list_view writes = LC_GET_LIST(reader->block, BLOCK, writes);
   lc_expr **parts = LC_NEW(&nest->arena, lc_expr *, (size_t)reads.count + writes.count);
-  if (!call || !parts || call->op != LC_OP_CALL) {
+  if (!call || !parts || call->op != LC_OP_CALL || strstr(call->callee, "prefetch")) {
     return;
   }
   for (int i = 0; i < reads.count; i++) {
@@ -242,13 +242,13 @@ static bool read_tile_step(lc_reader *reader) {
 // result comes in as a parameter.
 static bool skip_repacking(lc_reader *reader, TVMFFIAny block) {
   const TVMFFIAny marks = LC_GET(block, BLOCK, annotations);
-  if (!lc_tvm_number(marks, "meta_schedule.layout_rewrite_preproc") &&
-      !lc_tvm_number(marks, "loopcast.prepacked")) {
+  const bool is_ours = lc_tvm_number(marks, "loopcast.prepacked") != 0;
+  if (!is_ours && !lc_tvm_number(marks, "meta_schedule.layout_rewrite_preproc")) {
     return false;
   }
   const lc_ffi_list_view writes = LC_GET_LIST(block, BLOCK, writes);
   for (int i = 0; i < writes.count; i++) {
-    lc_read_parameter_buffer(reader, LC_GET(writes.items[i], REGION, source));
+    lc_read_parameter_buffer(reader, LC_GET(writes.items[i], REGION, source), is_ours);
   }
   return true;
 }
@@ -306,7 +306,7 @@ static void read_sequence(lc_reader *reader, TVMFFIAny statement) {
 
 // Another view of some buffer's memory counts as a parameter of its own.
 static void read_declaration(lc_reader *reader, TVMFFIAny statement) {
-  lc_read_parameter_buffer(reader, LC_GET(statement, DECLARE, buffer));
+  lc_read_parameter_buffer(reader, LC_GET(statement, DECLARE, buffer), false);
   reader->nest->estimated = true;
 }
 

@@ -35,7 +35,7 @@ lc_expr *lc_read_region(lc_reader *reader, TVMFFIAny region, lc_expr *value);
 
 // Reads the parameters, and the function's attributes on constant parameters and approximate math.
 void lc_read_parameters(lc_reader *reader, TVMFFIAny function);
-void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer);
+void lc_read_parameter_buffer(lc_reader *reader, TVMFFIAny buffer, bool is_constant);
 // From the block's storage_align marks.
 void lc_read_alignments(lc_reader *reader, TVMFFIAny block);
 void lc_read_match(lc_reader *reader, TVMFFIAny match);

@@ -134,6 +134,12 @@ def replacing(path: Path) -> Iterator[Path]:
     watch_partial(partial, is_live=False)
 
 
+def cache_folder() -> Path:
+    """The XDG specification says to ignore a relative path."""
+    given = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (given if given.is_absolute() else Path.home() / ".cache") / "loopcast"
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")

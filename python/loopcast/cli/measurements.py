@@ -39,6 +39,11 @@ def collect(
     random: Annotated[int | None, typer.Option(help="Random schedules each. [default: 32]")] = None,
     mapped: Annotated[int | None, typer.Option(help="Random tensorized ones.")] = None,
     guided: Annotated[int | None, typer.Option(help="Schedules that the model prefers.")] = None,
+    neighbours: Annotated[int | None, typer.Option(help="Ones a decision away from those.")] = None,
+    planned: Annotated[int | None, typer.Option(help="Plans of its algorithm, if any.")] = None,
+    in_model: Annotated[
+        bool | None, typer.Option("--in-model", help="As a model's kernels, with constant weights.")
+    ] = None,
     threads: Annotated[
         str | None, typer.Option(help="Thread counts, as in 1,2. [default: 1]")
     ] = None,
@@ -59,6 +64,7 @@ def collect(
 ) -> None:
     """Measure schedules into Parquet, for training. Run it again to resume."""
     flags = given(random=random, guided=guided, dtype=dtype, seed=seed, target=target)
+    flags |= given(neighbours=neighbours, planned=planned, in_model=in_model)
     flags |= given(mapped=mapped, device=device, rpc=rpc, rpc_key=rpc_key)
     flags |= given(
         workloads=workloads or None, threads=threads and threads.split(","), weights=weights

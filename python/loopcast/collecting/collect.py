@@ -11,6 +11,7 @@ from loopcast.collecting.bundled import collect_through
 from loopcast.collecting.drawing import Draw, Drawer, stable_hash
 from loopcast.collecting.sweep import Sweep
 from loopcast.formats.measurements import Measurement, write_measurements
+from loopcast.lowering.marks import marked
 from loopcast.lowering.schedules import as_candidate, replay
 from loopcast.measure.artifacts import remove_artifact
 from loopcast.measure.builder import default_build_timeout
@@ -18,7 +19,7 @@ from loopcast.measure.executor import Executor
 from loopcast.measure.machine import find_machine
 from loopcast.measure.timing import SURVEY, Stopwatch
 from loopcast.measure.trials import build_candidates, time_batch
-from loopcast.workloads.workload import load_workload
+from loopcast.workloads.workload import Workload, load_workload
 
 _NO_GPU_ADVICE = "Collect on a machine that has it, or reach one with"
 
@@ -65,11 +66,19 @@ def _batches(drawer: Drawer, executor: Executor, out: Path) -> Iterator[list[Mea
         yield rows
 
 
+def in_model(workload: Workload) -> Workload:
+    """With approximations; and the parameters whose names end in weight or bias are constants."""
+    names = (str(each.name) for each in workload.module["main"].params)
+    constants = [place for place, name in enumerate(names) if name.endswith(("weight", "bias"))]
+    return Workload(f"{workload.name},in_model", marked(workload.module, True, constants))
+
+
 def collect(
     sweep: Sweep, sources: Sequence[str], out: Path, progress: Progress, bundle: Path | None = None
 ) -> dict[str, Any]:
     """Measures what `out` still lacks, here or through a bundle, and counts what was added."""
     workloads = [load_workload(source) for source in sources]
+    workloads = [*map(in_model, workloads)] if sweep.in_model else workloads
     if bundle:
         return collect_through(bundle, sweep, workloads, out, progress)
     machine = find_machine(sweep.target, sweep.device, [*sweep.threads], sweep.rpc, sweep.rpc_key)

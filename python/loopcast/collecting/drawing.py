@@ -15,12 +15,14 @@ from loopcast.base.progress import Progress
 from loopcast.collecting.sweep import Sweep
 from loopcast.formats.measurements import Measurement, read_measurements
 from loopcast.formats.outcome import Outcome
+from loopcast.lowering.algorithms.programs import Algorithms, plans_for, problem_of
 from loopcast.lowering.schedules import replay
 from loopcast.measure.machine import Machine
 from loopcast.measure.rows import make_row
 from loopcast.measure.trials import Built
 from loopcast.model.network import Network
-from loopcast.search.searcher import Settings
+from loopcast.search.planner import Planner
+from loopcast.search.searcher import Searcher, Settings
 from loopcast.search.space import make_searcher, mapped_candidates, random_candidates
 from loopcast.targets.hardware import target_threads
 from loopcast.workloads.program import Program
@@ -30,6 +32,7 @@ from loopcast.workloads.workload import Workload
 _BATCH = 24
 # Draws in a row that bring nothing new, after which a space counts as used up.
 _PATIENCE = 2
+_FAVOURITES = 4
 
 
 def stable_hash(*parts: object) -> int:
@@ -59,6 +62,9 @@ class Drawer:
         }
         self.rows: list[Measurement] = []
         self.seen: set[int] = set()
+        # No search would be asked for a kernel with several sums, if an algorithm takes it.
+        problem = problem_of(workload.module["main"]) if sweep.planned else None
+        self._origins = ["planned"] if problem and problem.is_fused else [*sweep.wanted()]
 
     def recall(self, out: Path) -> None:
         stored = read_measurements(sorted(out.glob(f"{self.workload.digest}-*.parquet")))
@@ -72,7 +78,7 @@ class Drawer:
 
     @property
     def is_complete(self) -> bool:
-        return not any(map(self._missing, self.sweep.wanted()))
+        return not any(map(self._missing, self._origins))
 
     def _draw(
         self, origin: str, target: tvm.target.Target, count: int, seed: int
@@ -93,24 +99,41 @@ class Drawer:
             misses = misses + 1 if len(fresh) == before else 0
         return fresh
 
-    def _best_predicted(
-        self, target: tvm.target.Target, count: int, seed: int
+    def _unseen(
+        self, searcher: Searcher | Planner, count: int, spent: float | None = None
+    ) -> list[ms.MeasureCandidate]:
+        searcher.exclude(self.seen)
+        candidates = [each.candidate for each in searcher.propose(count, spent)]
+        self.seen.update(Program(each).fingerprint for each in candidates)
+        return candidates
+
+    def _searched(
+        self, origin: str, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         network = Network.for_target(target, self.sweep.weights)
         settings = Settings(network, self.machine.device, checked_on_device=True)
         searcher = make_searcher(self.workload.module, target, seed, settings)
-        searcher.exclude(self.seen)
-        candidates = [each.candidate for each in searcher.propose(count)]
-        self.seen.update(Program(each).fingerprint for each in candidates)
-        return candidates
+        if origin == "model":
+            return self._unseen(searcher, count)
+        # At the end of its budget, a search proposes the neighbours of its fastest programs.
+        for each in searcher.propose(_FAVOURITES):
+            searcher.tell(each, each.predicted_seconds)
+        return self._unseen(searcher, count, spent=1.0)
+
+    def _planned(self, target: tvm.target.Target, count: int) -> list[ms.MeasureCandidate]:
+        module = self.workload.module
+        plans = plans_for(problem_of(module["main"]), target, Algorithms(self.machine.device))
+        return self._unseen(Planner(module, target, plans), count) if plans else []
 
     def _propose(
         self, origin: str, target: tvm.target.Target, count: int, seed: int
     ) -> list[ms.MeasureCandidate]:
         try:
             with tvm_errors():
-                if origin == "model":
-                    return self._best_predicted(target, count, seed)
+                if origin == "planned":
+                    return self._planned(target, count)
+                if origin in ("model", "neighbour"):
+                    return self._searched(origin, target, count, seed)
                 return self._draw(origin, target, count, seed)
         except TvmError as error:
             self.progress.line(f"{self.workload.name}: TVM cannot schedule it: {gist(error)}")
@@ -119,7 +142,7 @@ class Drawer:
     def draws(self) -> Iterator[Draw]:
         for row in () if self.is_complete else {row.trace: row for row in self.rows}.values():
             self.seen.add(Program(row.nest or replay(row.module, row.trace)).fingerprint)
-        for origin in self.sweep.wanted():
+        for origin in self._origins:
             while missing := self._missing(origin):
                 seed = stable_hash(self.sweep.seed, self.workload.digest, origin, len(self.seen))
                 # The space depends on the target's thread count, so batches take one by chance.

@@ -20,6 +20,9 @@ class Sweep:
     random: int = 32
     mapped: int = 0
     guided: int = 0
+    neighbours: int = 0
+    planned: int = 0
+    in_model: bool = False
     threads: list[int] = dataclasses.field(default_factory=lambda: [1])
     dtype: str = ""
     seed: int = 0
@@ -33,13 +36,15 @@ class Sweep:
 
     def __post_init__(self) -> None:
         require_at_least(0, random=self.random, mapped=self.mapped, guided=self.guided)
+        require_at_least(0, neighbours=self.neighbours, planned=self.planned)
         require_at_least(0, build_timeout=self.build_timeout)
         require_at_least(0.1, run_timeout=self.run_timeout)
         require_at_least(1, threads=min(self.threads, default=0))
 
     def wanted(self) -> dict[str, int]:
         """Schedules of each workload, by their origin."""
-        return {"random": self.random, "mapped": self.mapped, "model": self.guided}
+        drawn = {"random": self.random, "mapped": self.mapped, "model": self.guided}
+        return drawn | {"neighbour": self.neighbours, "planned": self.planned}
 
     def _expand(self, entry: Any) -> list[str]:
         if isinstance(entry, str) and entry.lower().endswith(".py"):

@@ -20,7 +20,7 @@ import tvm
 import loopcast
 from loopcast.base.cleanup import scratch_folder
 from loopcast.base.errors import InputError
-from loopcast.base.files import replacing
+from loopcast.base.files import cache_folder, replacing
 from loopcast.base.versions import PINNED, VERSION
 from loopcast.engine.run import Run
 from loopcast.engine.trial import Trial
@@ -45,12 +45,6 @@ class Cached:
     search: dict[str, Any] | None
 
 
-def _folder() -> Path:
-    """The XDG specification says to ignore a relative path."""
-    given = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (given if given.is_absolute() else Path.home() / ".cache") / "loopcast" / "kernels"
-
-
 def _installation() -> list[Any]:
     """A checkout changes while its version number stays."""
     files = (path for folder in loopcast.__path__ for path in Path(folder).rglob("*"))
@@ -68,7 +62,11 @@ class KernelCache:
     """One that cannot be read or written is merely empty."""
 
     def __init__(self, run: Run) -> None:
-        self._folder, self._threads, self._has_grown = _folder(), run.threads, False
+        self._folder, self._threads, self._has_grown = (
+            cache_folder() / "kernels",
+            run.threads,
+            False,
+        )
         # The clock is a reading, which may differ from run to run on one machine.
         hardware = {**run.machine.hardware, "clock_hz": None}
         settings = {**vars(run.settings), "network": _weights_digest(run)}

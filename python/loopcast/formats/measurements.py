@@ -42,8 +42,8 @@ def refuse_simulated(devices: Iterable[str], path: Path) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _without(description: str, key: str) -> str:
-    return json.dumps({**json.loads(description), key: None}, sort_keys=True)
+def _without(description: str, *keys: str) -> str:
+    return json.dumps(json.loads(description) | dict.fromkeys(keys), sort_keys=True)
 
 
 def comparable_target(target: dict[str, Any]) -> dict[str, Any]:
@@ -80,8 +80,8 @@ class Measurement:
 
     @property
     def device(self) -> tuple[str, str]:
-        # The clock is a reading, which may differ from run to run on one machine.
-        return _without(self.hardware, "clock_hz"), _target_key(self.target)
+        # These are readings, which may differ from run to run on one machine.
+        return _without(self.hardware, "clock_hz", "calibration"), _target_key(self.target)
 
     @property
     def group(self) -> tuple[str, str, str, int]:

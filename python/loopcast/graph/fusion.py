@@ -17,6 +17,7 @@ from loopcast.graph.bindings import is_constant, relax_functions
 from loopcast.graph.merging import Flow, Merged, Step, merged, with_merged
 from loopcast.lowering.algorithms.programs import Algorithms, Plans, plans_for, problem_of
 from loopcast.lowering.algorithms.stages import Problem
+from loopcast.targets.devices import uncalibrated
 
 _PRODUCT, _SOFTMAX = (tirx.Add,), (tirx.Max, tirx.Add)
 # Element-wise steps that may stand between two sums, or before or after them.
@@ -145,6 +146,8 @@ class _Fuser:
 
 
 def with_algorithms(module: tvm.IRModule, target: Target, algorithms: Algorithms) -> tvm.IRModule:
+    # A model's kernels must not change with a reading, or its folder's records would not fit them.
+    algorithms = algorithms._replace(device=uncalibrated(algorithms.device))
     for name, function in relax_functions(module) if target.kind.name == "llvm" else ():
         fuser = _Fuser(Flow(module, function), target, algorithms)
         fuser.fuse()

@@ -8,6 +8,7 @@ from tvm import te, topi
 
 from loopcast.graph.bindings import sizes_of
 from loopcast.graph.extrema import EXTREMA
+from loopcast.workloads.fused_operators import softmax_of
 
 # Below this, three terms of the series of log(1 + x) are nearer than the logarithm of the sum.
 _SERIES_BELOW = {"float32": 2e-2, "float64": 1e-4}
@@ -57,13 +58,6 @@ def _conv2d(builder: Any, call: Any) -> Any:
     return builder.call_te(define, *call.args, primfunc_name_hint=name)
 
 
-def _softmax_of(x: te.Tensor, axis: int) -> te.Tensor:
-    """With one division for each row, and not for each element."""
-    shifted = topi.exp(topi.subtract(x, topi.max(x, axis, keepdims=True)))
-    share = topi.divide(tvm.tirx.const(1, x.dtype), topi.sum(shifted, axis, keepdims=True))
-    return topi.multiply(shifted, share)
-
-
 def _log_softmax_of(x: te.Tensor, axis: int) -> te.Tensor:
     """The largest term's 1 is kept out of the sum, where it would hide a near certainty."""
 
@@ -96,7 +90,7 @@ def _log_softmax(builder: Any, call: Any) -> Any:
 def _softmax(builder: Any, call: Any) -> Any:
     if str(call.ty.dtype) != "float32":
         return call.op.get_attr("FLegalize")(builder, call)
-    return builder.call_te(_softmax_of, call.args[0], call.attrs.axis, primfunc_name_hint="softmax")
+    return builder.call_te(softmax_of, call.args[0], call.attrs.axis, primfunc_name_hint="softmax")
 
 
 DEFINITIONS = EXTREMA | {

@@ -1,7 +1,6 @@
 """The attributes that tell the search what lowering will do. src/tvm/read_buffer.c reads them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 from tvm import tirx
@@ -25,9 +24,8 @@ def marked(module: tvm.IRModule, approximate: bool, constants: Sequence[int] = (
     return tvm.IRModule({"main": function})
 
 
-def constants_of(function: tirx.PrimFunc) -> list[Any]:
-    """Its parameters that are marked as such."""
-    return [function.params[int(each)] for each in function.attrs.get(_CONSTANTS, ())]
+def constant_places(function: tirx.PrimFunc) -> list[int]:
+    return [*map(int, function.attrs.get(_CONSTANTS, ()))]
 
 
 def has_constants(module: tvm.IRModule) -> bool:

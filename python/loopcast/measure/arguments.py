@@ -10,9 +10,12 @@ import numpy as np
 import tvm
 
 from loopcast.base.native import library
+from loopcast.targets.hardware import describe_local
 
 # A [dtype, shape] pair for each argument.
 Signature = Sequence[Sequence[Any]]
+
+_LARGEST_POOL = 128 << 20
 
 
 def address_of(array: np.ndarray) -> ctypes.c_void_p:
@@ -43,6 +46,11 @@ def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
         actual, expected = actual.astype("float32"), expected.astype("float32")
     arrays = address_of(actual), address_of(expected)
     return library.relative_error(expected.dtype.name, *arrays, expected.size, least)
+
+
+def cold_pool() -> np.ndarray:
+    """Twice the last cache. As bytes, and as floats of any width, it holds ordinary values."""
+    return np.full(min(2 * describe_local()["l3_bytes"], _LARGEST_POOL), 0x3C, "uint8")
 
 
 class SharedArguments:

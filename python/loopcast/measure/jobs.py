@@ -21,7 +21,7 @@ from loopcast.lowering.module import as_entry, lowered, packing_symbol
 from loopcast.lowering.safety import C_LIBRARIES, ENTRY, PIPELINE
 from loopcast.measure import board as slots
 from loopcast.measure import outputs
-from loopcast.measure.arguments import SharedArguments
+from loopcast.measure.arguments import SharedArguments, cold_pool
 from loopcast.measure.bundle_jobs import BUNDLE_JOBS
 from loopcast.measure.export_jobs import EXPORT_JOBS
 from loopcast.measure.link import Link, linked
@@ -141,7 +141,9 @@ def _race(job: Job, link: Link, board: np.ndarray) -> Job:
     rounds = job["effort"][0]
     samples, seconds = np.zeros(len(functions) * rounds), np.zeros(len(functions))
     settings = (job["reference"], *job["effort"], job["best_gauge"])
-    best_gauge = library.race(functions, arguments, *settings, board[:-1], samples, seconds)
+    constants = [each["constants"] for each in job["kernels"]]
+    cold = constants, cold_pool() if any(constants) else None
+    best_gauge = library.race(functions, arguments, *settings, board[:-1], samples, seconds, *cold)
     rows = samples.reshape(-1, rounds)
     kept = [row[~np.isnan(row)].tolist() for row in rows]
     return {"seconds": seconds.tolist(), "samples": kept, "best_gauge": best_gauge}

@@ -14,6 +14,7 @@ from loopcast.measure.executor import LOCAL_CPU, Executor
 from loopcast.measure.standalone import library_runner
 from loopcast.measure.tracker import Tracker, parse_tracker
 from loopcast.measure.trials import require_toolchain
+from loopcast.targets.calibration import calibrated_local
 from loopcast.targets.cross import architecture_of, compiler_for, is_cross
 from loopcast.targets.devices import Description, Device, describe_device, gpu_table, nearest_gpu
 from loopcast.targets.emulator import emulator_for
@@ -127,7 +128,8 @@ def _cpu(
             device = device or _local_with_vectors_of(targets[0])
             hardware = {**device, "mcpu": _mcpu_of(targets[0])}
             return Machine(targets, device, hardware, None, absence)
-        return Machine(targets, device, describe_local(), LOCAL_CPU)
+        here = calibrated_local()
+        return Machine(targets, device or here, here, LOCAL_CPU)
     if device is None:
         raise InputError(
             "An RPC server does not tell its CPU's clock and caches. Describe the CPU in a YAML "
@@ -208,14 +210,14 @@ def find_distant_machine(
     if machine.targets[0].kind.name == "cuda":
         _refuse_threads(threads)
         return machine
-    described = machine.device
+    described = describe_device(device) if device else machine.device if machine.absence else None
     target = target or (described or {}).get("target")
     fitted = (foreign_cpu(target, described, 1) if described else machine).targets[0]
     cores = target_settings(target or "llvm").get("num-cores", usable_cores())
     mcpu = str(fitted.attrs.get("mcpu", machine.hardware["mcpu"]))
     settings = target_settings(fitted) | {"num-cores": cores}
     targets = [cpu_target(settings, count, {"mcpu": mcpu, "cores": cores}) for count in threads]
-    hardware = {**(described or machine.hardware), "mcpu": mcpu}
+    hardware = {**(described or describe_local()), "mcpu": mcpu}
     if absence := why_not_here(targets[0]):
         return Machine(targets, described, hardware, None, absence)
     return Machine(targets, described, hardware, LOCAL_CPU)

@@ -53,6 +53,7 @@ class Kernel:
     probe: float = 0.0  # The time of a call, if one is known.
     packed: int | None = None  # The argument that the library's packing makes of a constant.
     scalars: Sequence[tuple[int, float]] = ()  # Arguments, by position, that only a check passes.
+    constants: Sequence[int] = ()  # Arguments that are timed as a model meets them: in no cache.
     symbol: str = "main"  # Its own name in the library, where `main` also calls it.
 
 

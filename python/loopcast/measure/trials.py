@@ -10,6 +10,7 @@ from tvm.s_tir import meta_schedule as ms
 
 from loopcast.base.errors import ToolchainError
 from loopcast.formats.outcome import Outcome
+from loopcast.lowering.marks import constant_places
 from loopcast.lowering.prepacking import split_packing
 from loopcast.lowering.stock_rules import default_schedule
 from loopcast.measure.artifacts import remove_artifact
@@ -35,7 +36,14 @@ class Built:
             packed = packing.position
         bound = Program(self.candidate).counts().index_bound
         signature = signature_of(arguments)
-        return Kernel(self.build.path, signature, bound, packed=packed, symbol=self.symbol)
+        # Other integers may be indices, which need values of their own.
+        constants = [
+            place
+            for place in constant_places(self.candidate.sch.mod["main"])
+            if place == packed or "float" in signature[place][0]
+        ]
+        facts = {"packed": packed, "constants": constants, "symbol": self.symbol}
+        return Kernel(self.build.path, signature, bound, **facts)
 
 
 def build_candidates(

@@ -14,6 +14,27 @@ from loopcast.base.settings import normal_key, read_yaml, settings_from
 Description = dict[str, Any]
 Device = str | os.PathLike[str] | Description | None
 
+# The key of a CPU's measured costs, in nanoseconds.
+CALIBRATION = "calibration"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Costs:
+    """See lc_cpu_costs. One that is 0 has its nominal value."""
+
+    cycle: float
+    multiply_add: float = 0
+    dependent_sum: float = 0
+    division: float = 0
+    math_call: float = 0
+    shuffle: float = 0
+    load: float = 0
+    store: float = 0
+    l2_line: float = 0
+    l3_line: float = 0
+    memory_line: float = 0
+    launch: float = 0
+
 
 @dataclasses.dataclass(frozen=True)
 class _Cpu:
@@ -46,6 +67,22 @@ class _Gpu:
     l1_bytes: int
     l2_bytes: int
     memory_bytes_per_second: float
+
+
+def _described_cpu(values: dict[str, Any]) -> Description:
+    costs = values.pop(CALIBRATION, None)
+    description = {**vars(settings_from(_Cpu, values))}
+    if costs is None:
+        return description
+    if not isinstance(costs, dict):
+        raise InputError(f"'{CALIBRATION}' takes a cost on each line below it, not {costs}.")
+    named = {normal_key(str(name)): cost for name, cost in costs.items()}
+    return description | {CALIBRATION: vars(settings_from(_Costs, named))}
+
+
+def uncalibrated(device: Device) -> Description | None:
+    described = describe_device(device)
+    return described and {key: value for key, value in described.items() if key != CALIBRATION}
 
 
 def _described_gpu(values: Any) -> Description:
@@ -96,7 +133,7 @@ def _from_file(path: Path) -> Description:
     if kind not in ("cpu", "gpu"):
         raise unknown_name("kind of device", kind, ["cpu", "gpu"])
     target = values.pop("target", None) if kind == "cpu" else None
-    description = _described_gpu(values) if kind == "gpu" else vars(settings_from(_Cpu, values))
+    description = _described_gpu(values) if kind == "gpu" else _described_cpu(values)
     if target is not None:
         if not isinstance(target, str):
             raise InputError(f"{path}: write the target as for --target, as JSON within quotes.")

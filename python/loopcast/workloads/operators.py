@@ -7,6 +7,7 @@ from typing import Any
 from tvm import te, tirx
 
 from loopcast.base.errors import InputError
+from loopcast.workloads.fused_operators import attention, bottleneck
 from loopcast.workloads.spec import Spec
 
 Tensors = list[te.Tensor]
@@ -266,6 +267,8 @@ _DEFINITIONS: dict[str, Callable[[Spec], Tensors]] = {
     "layernorm": _layernorm,
     "rmsnorm": _rmsnorm,
     "softmax": _softmax,
+    "attention": attention,
+    "bottleneck": bottleneck,
     "reduce": _reduce,
     "transpose": _transpose,
 }

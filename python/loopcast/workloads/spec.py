@@ -9,7 +9,7 @@ from loopcast.base.settings import convert, normal_key, require_at_least
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _DTYPES = (*_FLOATS, "int8", "uint8", "int16", "int32", "int64")
-_FLOAT_ONLY = {"layernorm", "rmsnorm", "softmax", "pool2d"}
+_FLOAT_ONLY = {"layernorm", "rmsnorm", "softmax", "pool2d", "attention", "bottleneck"}
 
 # An integer is a size's default. A tuple lists a choice's values, the default first.
 _EPILOGUE = {"epilogue": ("none", "relu", "bias", "bias_relu", "bias_gelu")}
@@ -32,6 +32,16 @@ OPERATORS: dict[str, dict[str, Any]] = {
     "layernorm": {"rows": 192, "width": 768},
     "rmsnorm": {"rows": 192, "width": 768},
     "softmax": {"rows": 384, "width": 896},
+    "attention": {"heads": 8, "queries": 160, "keys": 160, "width": 64},
+    "bottleneck": {
+        "in": 24,
+        "channels": 96,
+        "out": 24,
+        "side": 40,
+        "kernel": 3,
+        "stride": 1,
+        "batch": 1,
+    },
     "reduce": {"rows": 256, "width": 1024, "over": ("width", "rows"), "kind": ("sum", "max")},
     "transpose": {"rows": 512, "width": 512},
 }

@@ -11,6 +11,34 @@ static const char *const block_names[] = {LC_TERMS(LC_TERM_TEXT) LC_BLOCK_FEATUR
 static const char *const loop_names[] = {LC_LOOP_FEATURES(LC_COLUMN_TEXT)};
 static const char *const buffer_names[] = {LC_BUFFER_FEATURES(LC_COLUMN_TEXT)};
 
+// A parallel loop of TVM's costs about so many hand-overs between two threads.
+static const double kHandOversInLaunch = 4;
+
+double lc_cycle_seconds(const lc_cpu *cpu) {
+  return cpu->costs.cycle > 0 ? cpu->costs.cycle : 1 / cpu->clock_hz;
+}
+
+double lc_unit_seconds(const lc_cpu *cpu, int term) {
+  const lc_cpu_costs *costs = &cpu->costs;
+  // A lane's move is a shuffle and a share of a load or a store.
+  const double measured[LC_TERM_COUNT] = {
+      [LC_TERM_ARITHMETIC] = costs->multiply_add,
+      [LC_TERM_DIVISIONS] = costs->division,
+      [LC_TERM_MATH_CALLS] = costs->math_call,
+      [LC_TERM_LATENCY] = costs->dependent_sum,
+      [LC_TERM_LOADS] = costs->load,
+      [LC_TERM_STORES] = costs->store,
+      [LC_TERM_LANE_MOVES] = costs->shuffle > 0 ? costs->shuffle + costs->load / 2 : 0,
+      [LC_TERM_SPILLS] = costs->store,
+      [LC_TERM_L2_LINES] = costs->l2_line,
+      [LC_TERM_WRITE_BACKS] = costs->l2_line,
+      [LC_TERM_L3_LINES] = costs->l3_line,
+      [LC_TERM_MEMORY_LINES] = costs->memory_line,
+      [LC_TERM_COLD_LINES] = costs->memory_line,
+      [LC_TERM_LAUNCHES] = kHandOversInLaunch * costs->launch};
+  return measured[term] > 0 ? measured[term] : lc_nominal_cycles[term] * lc_cycle_seconds(cpu);
+}
+
 lc_analysis lc_cpu_analyse(const lc_nest *nest, const lc_cpu *device, lc_arena *arena) {
   lc_analysis analysis = {.arena = arena,
                           .nest = nest,
@@ -34,6 +62,10 @@ static void describe(const lc_nest *nest, const lc_device *device, lc_graph *gra
     return;
   }
   lc_encode_nodes(&analysis, graph);
+  for (int term = 0; term < LC_TERM_COUNT; term++) {
+    graph->calibration[term] = (float)(lc_unit_seconds(&device->cpu, term) * device->cpu.clock_hz /
+                                       lc_nominal_cycles[term]);
+  }
   for (int b = 0; b < nest->blocks.count; b++) {
     graph->groups[b] = b;
     for (int term = 0; term < LC_TERM_COUNT; term++) {

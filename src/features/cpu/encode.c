@@ -170,6 +170,7 @@ static void encode_block(const lc_analysis *analysis, const lc_node *node, lc_bl
   LC_FOR_ENCLOSING(loop, node) {
     parallel_loops += lc_runs_in_parallel(loop);
   }
+  row->is_calibrated = analysis->device->costs.cycle > 0;
   row->is_parallel = parallel_loops > 0;
   row->parallel_loops = lc_capped(parallel_loops, 8);
   row->is_threaded = block->busy_threads > 1;

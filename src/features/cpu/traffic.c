@@ -189,6 +189,11 @@ void lc_analyse_traffic(lc_analysis *analysis) {
     add_misses(block, LC_TERM_L2_LINES, item->access, item->misses[kL1Lines]);
     add_misses(block, LC_TERM_L3_LINES, item->access, item->misses[kL2Lines]);
     add_misses(block, LC_TERM_MEMORY_LINES, item->access, item->misses[kL3Lines]);
+    if (item->access->buffer->is_constant) {
+      const buffer_use *use = &state.uses[item->access->buffer->id];
+      block->work[LC_TERM_COLD_LINES] +=
+          item->touched.lines * use->largest.lines / use->summed_lines;
+    }
     add_misses(block, LC_TERM_PAGE_WALKS, item->access, item->misses[kPages]);
     block->l1_jumps += item->misses[kL1Runs];
     block->l2_jumps += item->misses[kL2Runs];

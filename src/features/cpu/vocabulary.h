@@ -3,6 +3,7 @@
 #define LOOPCAST_FEATURES_CPU_VOCABULARY_H
 
 #include "features/vocabulary.h"
+#include "loopcast/device.h"
 
 // Name, text, nominal cycles for one unit. Training starts from the nominal costs.
 // A core overlaps the terms before LAUNCHES with each other; the rest add up.
@@ -25,6 +26,7 @@
   X(WRITE_BACKS, "write_backs", 2)  /* of lines from L1 */                                   \
   X(L3_LINES, "l3_lines", 4)                                                                 \
   X(MEMORY_LINES, "memory_lines", 12)                                                        \
+  X(COLD_LINES, "cold_lines", 12) /* of constants, which a model's other layers evict */     \
   X(PAGE_WALKS, "page_walks", 2)                                                             \
   X(FORWARDING_STALLS, "forwarding_stalls", 30) /* loads that wait for the store queue */    \
   X(LAUNCHES, "launches", 1500)                 /* of parallel loops */                      \
@@ -110,7 +112,8 @@ enum { LC_TERMS(LC_DECLARE_TERM) LC_TERM_COUNT };
   X(cycles)                  \
   X(program_code)            \
   X(program_to_l2)           \
-  X(program_to_l3)
+  X(program_to_l3)           \
+  X(is_calibrated)
 
 #define LC_LOOP_FEATURES(X) \
   X(extent)                 \
@@ -157,5 +160,9 @@ typedef struct lc_buffer_row {
 } lc_buffer_row;
 
 extern const double lc_nominal_cycles[LC_TERM_COUNT];
+
+// As measured, if the CPU is calibrated; and else from its nominal clock.
+double lc_cycle_seconds(const lc_cpu *cpu);
+double lc_unit_seconds(const lc_cpu *cpu, int term);
 
 #endif

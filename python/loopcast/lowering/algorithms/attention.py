@@ -28,7 +28,7 @@ def _is_exp(value: Any) -> bool:
 
 
 def _softmax(stages: Stages) -> tuple[Any, Any]:
-    """Its operand and its result, if it is spelled as graph/operators.py does, along the last axis."""
+    """Its operand and its result, if it is spelled as `softmax_of` does, along the last axis."""
     first = next(n for n, each in enumerate(stages.blocks) if each.same_as(stages.sums[1]))
     require(len(blocks := stages.blocks[first : first + 6]) == 6)
     largest, shifted, power, total, share, scaled = (each.body.value for each in blocks)

@@ -14,7 +14,7 @@ from loopcast.base.native import library
 from loopcast.lowering.algorithms.attention import attention_problem
 from loopcast.lowering.algorithms.convolutions import convolution_problem
 from loopcast.lowering.algorithms.stages import Problem, Stages, Unfit
-from loopcast.lowering.marks import constants_of
+from loopcast.lowering.marks import constant_places
 from loopcast.lowering.prefetching import prefetch
 from loopcast.targets.devices import Device, describe_device
 
@@ -48,11 +48,11 @@ class Plans(NamedTuple):
 def problem_of(function: tirx.PrimFunc, constants: Any = None) -> Problem | None:
     """`constants` are the parameters whose values are known, if the function has no such mark."""
     with contextlib.suppress(Unfit):
-        stages = Stages(function)
+        stages, marked = Stages(function), [function.params[n] for n in constant_places(function)]
         if any(isinstance(each.body.value, tirx.Max) for each in stages.sums):
             problem = attention_problem(stages)
         else:
-            problem = convolution_problem(stages, constants or constants_of(function))
+            problem = convolution_problem(stages, marked if constants is None else constants)
         problem.ports["index"] = lambda number: tirx.const(number, stages.index_type)
         return problem
     return None
@@ -72,7 +72,7 @@ def plans_for(problem: Problem | None, target: Target, algorithms: Algorithms) -
 def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:
     """With the function's own parameters and marks."""
     # A database does not tell which parameters were constants. Unless they are, it packs each time.
-    problem = problem_of(function, constants_of(function) or [*function.params])
+    problem = problem_of(function, None if constant_places(function) else [*function.params])
     if problem is None or problem.algorithm != plan["algorithm"]:
         raise ValueError(f"It is no kernel for {plan['algorithm']}.")
     source = str(library.write_algorithm(problem.algorithm, problem.sizes, plan))

@@ -1,0 +1,68 @@
+# Kernels as a model has them, in data/cpu-train.parquet: channels last, with constant weights that
+# come from memory. No shape is a layer of a benchmark's network. docs/collecting.md lists the
+# passes that were made over it.
+in_model: true
+random: 0
+mapped: 7
+guided: 6
+neighbours: 4
+planned: 8
+build_timeout: 5
+run_timeout: 1
+workloads:
+  - gemm:m=96,n=512,k=512,epilogue=bias
+  - conv2d:in=48,out=48,side=60,kernel=3,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=640,out=160,side=9,layout=nhwc,epilogue=bias_relu
+  - attention:heads=4,queries=200,keys=200,width=48
+  - bottleneck:in=16,channels=64,out=16,side=80
+  - gemm:m=197,n=1280,k=320,epilogue=bias_gelu
+  - conv2d:in=3,out=48,side=192,kernel=5,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=320,out=320,side=8,kernel=3,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=80,out=480,side=16,layout=nhwc,epilogue=bias_relu
+  - depthwise:channels=240,side=20,layout=nhwc,epilogue=bias_relu
+  - gemm:m=77,n=512,k=2048,epilogue=bias
+  - conv2d:in=96,out=192,side=40,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=96,out=320,side=48,layout=nhwc,epilogue=bias_relu
+  - gemm:m=1,n=1200,k=768,epilogue=bias
+  - bottleneck:in=40,channels=240,out=40,side=24,kernel=5
+  - conv2d:in=384,out=1536,side=6,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=160,out=160,side=18,kernel=3,layout=nhwc,epilogue=bias_relu
+  - gemm:m=600,n=640,k=256,epilogue=bias
+  - conv2d:in=192,out=48,side=40,layout=nhwc,epilogue=bias_relu
+  - attention:heads=2,queries=640,keys=900,width=64
+  - conv2d:in=3,out=24,side=160,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=768,out=320,side=12,layout=nhwc,epilogue=bias_relu
+  - gemm:m=16,n=1024,k=640
+  - conv2d:in=320,out=448,side=12,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu
+  - depthwise:channels=72,side=48,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=320,out=640,side=24,stride=2,layout=nhwc,epilogue=bias_relu
+  - gemm:m=50,n=768,k=768,epilogue=bias
+  - conv2d:in=24,out=16,side=100,kernel=3,layout=nhwc,epilogue=bias_relu
+  - bottleneck:in=24,channels=120,out=48,side=60,stride=2
+  - conv2d:in=1280,out=448,side=5,layout=nhwc,epilogue=bias_relu
+  - gemm:m=300,n=256,k=1024,epilogue=bias_relu
+  - conv2d:in=4,out=96,side=140,kernel=7,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=40,out=120,side=30,layout=nhwc,epilogue=bias_relu
+  - attention:heads=16,queries=49,keys=49,width=32
+  - conv2d:in=112,out=672,side=13,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=448,out=448,side=6,kernel=3,layout=nhwc,epilogue=bias_relu
+  - gemm:m=1000,n=320,k=1280,epilogue=bias
+  - conv2d:in=480,out=112,side=15,layout=nhwc,epilogue=bias_relu
+  - depthwise:channels=672,side=10,kernel=5,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=64,out=96,side=26,kernel=5,layout=nhwc,epilogue=bias_relu
+  - gemm:m=160,n=2304,k=576
+  - conv2d:in=48,out=24,side=80,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=192,out=1152,side=7,layout=nhwc,epilogue=bias_relu
+  - conv1d:in=192,out=256,length=400,kernel=3,epilogue=bias_gelu
+  - conv2d:in=8,out=40,side=96,kernel=3,layout=nhwc,epilogue=bias_relu
+  - bottleneck:in=80,channels=320,out=80,side=15
+  - conv2d:in=1152,out=192,side=7,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=80,out=112,side=33,kernel=3,layout=nhwc,epilogue=bias_relu
+  - gemm:m=33,n=448,k=1792,epilogue=bias
+  - conv2d:in=3,out=320,side=192,kernel=16,stride=16,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=160,out=640,side=26,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=96,out=96,side=24,kernel=3,dilation=2,layout=nhwc,epilogue=bias_relu
+  - attention:heads=8,queries=77,keys=320,width=40
+  - conv2d:in=640,out=96,side=30,layout=nhwc,epilogue=bias_relu
+  - layernorm:rows=200,width=512
+  - pool2d:channels=48,side=90,stride=2,layout=nhwc
