@@ -48,7 +48,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def convert(name: str, value: Any, kind: Any) -> Any:
-    """`value` as a str, int, float, list of one of them, or Any. One item stands for a list."""
+    """`value` as a str, bool, number, list of one of them, or Any. One item stands for a list."""
     if typing.get_origin(kind) is list:
         items = value if isinstance(value, list) else [value]
         return [convert(name, item, typing.get_args(kind)[0]) for item in items]
@@ -58,6 +58,10 @@ def convert(name: str, value: Any, kind: Any) -> Any:
         raise InputError(f"'{name}' takes one value, not {value}.")
     if kind is str:
         return str(value).strip()
+    if kind is bool:
+        if (word := str(value).strip().lower()) not in ("true", "yes", "false", "no"):
+            raise InputError(f"'{name}' must be true or false, not '{value}'.")
+        return word in ("true", "yes")
     try:
         number = float(value)
     except ValueError:
