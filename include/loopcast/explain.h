@@ -33,7 +33,7 @@ typedef struct lc_nest_line {
   double seconds;  // With all that is inside it.
 } lc_nest_line;
 
-// The roofs are nominal, from the device's numbers.
+// The roofs are from the device's numbers: measured if it is calibrated, and else nominal.
 typedef struct lc_roofline {
   double operations;
   double bytes;  // Of the parameters, each touched once.
@@ -44,6 +44,7 @@ typedef struct lc_roofline {
 
 typedef struct lc_explanation {
   double seconds;
+  double deviation;  // Of the logarithm of that; see lc_interval_around.
   lc_cause *causes;  // The largest first.
   int cause_count;
   lc_nest_line *lines;  // In program order.

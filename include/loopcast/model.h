@@ -47,6 +47,20 @@ LC_CHECKED lc_status lc_model_use_kernels(lc_model *model, lc_kernel_choice choi
 LC_CHECKED lc_status lc_model_load(const char *path, lc_model **model, lc_error *error);
 LC_CHECKED lc_status lc_model_save(const lc_model *model, const char *path, lc_error *error);
 
+// The measured time lies within it in four cases of five.
+typedef struct lc_interval_seconds {
+  double low;
+  double high;
+} lc_interval_seconds;
+
+// Of a time whose logarithm has this standard deviation.
+lc_interval_seconds lc_interval_around(double seconds, double deviation);
+
+// The standard deviation of the logarithm of the workspace's last prediction, which this model has
+// made from a graph that still exists. It is larger for a program or a device unlike its
+// training's.
+double lc_model_deviation(const lc_model *model, const lc_workspace *workspace);
+
 // `seconds` is finite and positive. `causes`, unless NULL, gets blocks x lc_term_count shares of
 // it, which add up to it. Refuses a graph for the other kind of device.
 LC_CHECKED lc_status lc_model_predict(const lc_model *model, lc_workspace *workspace,

@@ -57,6 +57,10 @@ int lc_trainer_steps_done(const lc_trainer *trainer);
 // Accepts NULL.
 void lc_trainer_destroy(lc_trainer *trainer);
 
+// After training: notes in the model what its data is like and how well it fits that, from which it
+// tells how far off a prediction may be.
+LC_CHECKED lc_status lc_model_review(lc_model *model, const lc_dataset *dataset, lc_error *error);
+
 // Fits the device's part of a trained model to a few measurements, with the model as the prior, and
 // leaves the network alone. On failure the model may have changed.
 LC_CHECKED lc_status lc_model_adapt(lc_model *model, const lc_dataset *dataset, lc_error *error);

@@ -125,6 +125,7 @@ lc_status lc_explain(const lc_model *model, const lc_nest *nest, const lc_device
     lc_pass pass;
     lc_network_forward(model, graph, NULL, &pass, &scratch);
     if (!scratch.failed) {
+      made->explanation.deviation = lc_deviation(model, &pass);
       fill(made, nest, device, &pass, &scratch);
     }
     status = scratch.failed || made->arena.failed ? LC_OUT_OF_MEMORY(error) : LC_OK;

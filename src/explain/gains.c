@@ -18,7 +18,7 @@ static const char *const kTermsOf[LC_REMEDY_COUNT] = {
     [LC_REMEDY_PARALLELISM] =
         " idle_cores low_occupancy waves serial_issue serial_products barriers ",
     [LC_REMEDY_LAUNCHES] = " launches call allocations block_starts cold_code ",
-    [LC_REMEDY_PREFETCHING] = " global_waits pipeline_waits ",
+    [LC_REMEDY_PREFETCHING] = " cold_lines global_waits pipeline_waits ",
 };
 
 static bool is_listed(const char *word, const char *list) {
@@ -62,12 +62,13 @@ static void divide_by_causes(lc_tally *site, const lc_explanation *kernel, doubl
 
 void lc_find_gains(lc_tally *site, const lc_explanation *kernel, double weight_seconds,
                    double cold_seconds, int weight_bits) {
-  // The roofs are nominal, and a kernel may pass them.
+  // The roofs are estimates, and a kernel may pass them.
   const double roof = lc_fmin(site->roof_seconds, site->seconds);
   const double foreseen = lc_fmax(lc_fmin(site->predicted_seconds, site->seconds) - roof, 0);
   const double unforeseen = lc_fmax(site->seconds - roof - foreseen, 0);
   divide_by_causes(site, kernel, foreseen);
-  // A prediction is for a kernel that runs alone. Where memory is the roof, that has the cold time.
+  // Cold weights may take longer than was predicted. Where memory is the roof, that has the cold
+  // time.
   const bool could_hide = site->compute_seconds >= site->memory_seconds;
   const double waiting = could_hide ? lc_fmin(unforeseen, cold_seconds) : 0;
   site->gains[LC_REMEDY_PREFETCHING] += waiting;

@@ -39,11 +39,13 @@ static lc_tally tally_site(const lc_model_view *model, const lc_site *site, doub
   const double operations = kernel->defined_operations > 0
                                 ? lc_fmin(kernel->defined_operations, roofs->operations)
                                 : roofs->operations;
-  lc_tally own = {.calls = site->calls,
-                  .predicted_seconds = site->calls * kernel->explanation->seconds,
-                  .operations = site->calls * operations,
-                  .bytes = site->calls * roofs->bytes,
-                  .weight_bytes = site->calls * weight_bytes_of(model, site)};
+  lc_tally own = {
+      .calls = site->calls,
+      .predicted_seconds = site->calls * kernel->explanation->seconds,
+      .doubt_seconds = site->calls * kernel->explanation->seconds * kernel->explanation->deviation,
+      .operations = site->calls * operations,
+      .bytes = site->calls * roofs->bytes,
+      .weight_bytes = site->calls * weight_bytes_of(model, site)};
   own.seconds = model->measured_seconds > 0 ? site->measured_seconds : own.predicted_seconds;
   // Its values were just made, and in a loop only the first call finds the weights cold.
   const double warm_seconds = own.weight_bytes / roofs->bytes_per_second;
@@ -80,6 +82,7 @@ static void add_site(lc_tally *sum, const lc_tally *site, const lc_explanation *
   sum->calls += site->calls;
   sum->seconds += site->seconds;
   sum->predicted_seconds += site->predicted_seconds;
+  sum->doubt_seconds += site->doubt_seconds;
   sum->operations += site->operations;
   sum->bytes += site->bytes;
   sum->weight_bytes += site->weight_bytes;

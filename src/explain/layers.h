@@ -74,6 +74,8 @@ typedef struct lc_tally {
   double calls;
   double seconds;
   double predicted_seconds;
+  // Each prediction times its deviation. They add up, as one model's errors are alike.
+  double doubt_seconds;
   double operations;
   double bytes;
   double weight_bytes;

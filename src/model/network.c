@@ -7,6 +7,7 @@
 
 struct lc_workspace {
   lc_arena arena;
+  lc_pass last;
 };
 
 lc_status lc_model_accepts(const lc_model *model, const lc_graph *graph, lc_error *error) {
@@ -45,6 +46,10 @@ void lc_workspace_destroy(lc_workspace *workspace) {
   }
 }
 
+double lc_model_deviation(const lc_model *model, const lc_workspace *workspace) {
+  return lc_deviation(model, &workspace->last);
+}
+
 lc_status lc_model_predict(const lc_model *model, lc_workspace *workspace, const lc_graph *graph,
                            double *seconds, double *causes, lc_error *error) {
   LC_TRY(lc_model_accepts(model, graph, error));
@@ -54,6 +59,7 @@ lc_status lc_model_predict(const lc_model *model, lc_workspace *workspace, const
   if (workspace->arena.failed) {
     return LC_OUT_OF_MEMORY(error);
   }
+  workspace->last = pass;
   *seconds = pass.seconds;
   if (causes) {
     memcpy(causes, pass.causes, sizeof *causes * graph->counts[LC_NODE_BLOCK] * model->terms);

@@ -86,6 +86,14 @@ float *lc_head_backward(const lc_backward *backward, const lc_pass *pass, double
 // between terms that always come together.
 double lc_head_penalty(const lc_pass *pass);
 
+// experience.c. The blocks' embeddings, by their shares of the time; zeros without a network.
+void lc_pool_embedding(const lc_pass *pass, float *pooled);
+bool lc_graph_is_calibrated(const lc_graph *graph);
+// The factor on the error of a program that is unlike those of the training data; 1 for the others.
+double lc_strangeness(const lc_model *model, const lc_pass *pass);
+// The standard deviation of the logarithm of the time.
+double lc_deviation(const lc_model *model, const lc_pass *pass);
+
 // Refuses a graph for the other kind of device, which the passes must not be given.
 LC_CHECKED lc_status lc_model_accepts(const lc_model *model, const lc_graph *graph,
                                       lc_error *error);

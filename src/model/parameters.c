@@ -45,6 +45,11 @@ static void lay_out(lc_model *model) {
   lc_layout *layout = &model->layout;
   const dimension terms = {model->terms, LC_ALONG_TERMS};
   layout->log_unit_cost = add_tensor(layout, "log_unit_cost", "", units(0), terms);
+  const dimension embedding = units(LC_EMBEDDING_WIDTH);
+  layout->seen_embedding = add_tensor(layout, "seen", ".mean", units(0), embedding);
+  layout->seen_spread = add_tensor(layout, "seen", ".spread", units(0), embedding);
+  layout->seen_calibration = add_tensor(layout, "seen", ".costs", units(0), terms);
+  layout->seen_error = add_tensor(layout, "seen", ".error", units(0), units(1));
   if (model->encoder == LC_ENCODER_TERMS) {
     return;
   }

@@ -12,7 +12,7 @@ enum {
   LC_ROUNDS = 2,  // Of attention.
   // What a node offers to one relation: a message, and for each head a key and a query.
   LC_SLOT_WIDTH = LC_NODE_WIDTH + 2 * LC_HEADS,
-  LC_MAX_TENSORS = 32,
+  LC_MAX_TENSORS = 40,
 };
 
 // A dense layer. Matrices are row-major and tight.
@@ -54,6 +54,12 @@ typedef struct lc_layout {
   // block's costs moves with its embedding. Only adaptation sets the second.
   size_t log_unit_cost;
   size_t context_cost;
+  // What it was trained on: the mean and the spread of the programs' embeddings, the mean logarithm
+  // of the devices' calibration, and its error. Files may lack these, and then the error is 0.
+  size_t seen_embedding;
+  size_t seen_spread;
+  size_t seen_calibration;
+  size_t seen_error;
   size_t floats;  // Alignment leaves gaps, which stay zero.
   int tensor_count;
   lc_tensor_layout tensors[LC_MAX_TENSORS];

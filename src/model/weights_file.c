@@ -153,7 +153,7 @@ static const char *read_tensor(const lc_tensor_layout *tensor, const lc_axis_map
   const int64_t stored_columns = lc_stored_position(column_map, tensor->columns);
   const int64_t stored = lc_stored_position(row_map, rows) * stored_columns;
   if (entry.begin == entry.end) {
-    return "is missing";
+    return strncmp(tensor->name, "seen.", strlen("seen.")) == 0 ? NULL : "is missing";
   }
   if (!lc_json_is_string(lc_json_member(entry, "dtype"), "F32") ||
       lc_json_count(lc_json_item(shape, tensor->rows > 0)) != stored_columns || first < 0 ||

@@ -136,9 +136,17 @@ static double gain_of(const task *own, const arm *each, bool has_prospects) {
                ? -INFINITY
                : lc_expected_improvement(0, kUnknownDeviation / lc_fmax(sqrt(own->trials), 1));
   }
-  return isinf(own->best) ? -each->prospect.seconds
-                          : lc_expected_improvement(log(own->best / each->prospect.seconds),
-                                                    each->prospect.deviation);
+  if (isinf(own->best)) {
+    return -each->prospect.seconds;
+  }
+  const double deviation = each->prospect.deviation;
+  const double gain = lc_expected_improvement(log(own->best / each->prospect.seconds), deviation);
+  // What lies past the peak cannot be had. A best that is past it already shows the bound wrong.
+  const double least = own->given.least_seconds;
+  const bool is_bounded = gain > 0 && least > 0 && least < own->best;
+  const double past =
+      is_bounded ? lc_expected_improvement(log(least / each->prospect.seconds), deviation) : 0;
+  return gain - lc_fmax(past, 0);
 }
 
 // The open arm that gains most, or -1.
@@ -161,8 +169,10 @@ static int best_arm(const task *own, double *gain) {
 static lc_turn turn_by_gain(const lc_allocator *allocator) {
   lc_turn turn = {.task = -1};
   double most[2] = {0};
+  double total = 0;
   for (int i = 0; i < allocator->count; i++) {
     const task *each = &allocator->tasks[i];
+    total += each->given.weight * (isinf(each->best) ? 0 : each->best);
     double gain = 0;
     const int chosen = best_arm(each, &gain);
     if (chosen < 0) {
@@ -181,12 +191,13 @@ static lc_turn turn_by_gain(const lc_allocator *allocator) {
                             each->given.weight * seconds *
                                 (is_untimed ? 1 / pow(1 + each->trials, 2) : lc_fmax(gain, 0))};
     if (turn.task < 0 || merit[0] > most[0] || (merit[0] == most[0] && merit[1] > most[1])) {
-      turn =
-          (lc_turn){i, chosen, merit[0] > 0 && allocator->count > 1 ? 1 : allocator->batch, true};
+      turn = (lc_turn){i, chosen, merit[0] > 0 && allocator->count > 1 ? 1 : allocator->batch, true,
+                       is_untimed};
       most[0] = merit[0];
       most[1] = merit[1];
     }
   }
+  turn.gain = turn.gain > 0 || !(total > 0) ? 1 : most[1] / total;
   return turn;
 }
 
@@ -293,7 +304,7 @@ static lc_turn turn_by_visits(lc_allocator *allocator) {
   const int chosen = least_tried_arm(own, is_gta);
   own->arms[chosen].turns++;
   own->arms[chosen].is_due = false;
-  return (lc_turn){(int)(own - allocator->tasks), chosen, allocator->batch, false};
+  return (lc_turn){(int)(own - allocator->tasks), chosen, allocator->batch, false, 1};
 }
 
 lc_turn lc_allocator_next(lc_allocator *allocator) {

@@ -26,6 +26,7 @@ typedef struct lc_task {
   double weight;
   double operations;
   int arm_count;
+  double least_seconds;  // That no program can beat, by the device's peak; or 0.
 } lc_task;
 
 typedef struct lc_turn {
@@ -35,6 +36,8 @@ typedef struct lc_turn {
   // The search need not keep to `arm`, which is only the best for the first trial. It may choose
   // again for each trial, by the same expected improvement.
   bool is_free;
+  // The share of all tasks' time that the trial is expected to save; 1 if that is not known.
+  double gain;
 } lc_turn;
 
 // `batch` is the most trials of a turn.

@@ -15,7 +15,8 @@ typedef struct lc_candidate {
   int sketch;
   int decision_count;
   uint64_t fingerprint;
-  double predicted;  // The logarithm of the model's time.
+  double predicted;    // The logarithm of the model's time.
+  double strangeness;  // How many times the usual error to expect of that.
   double build_seconds;
   // Where it spends its time: the features of its blocks and of their inner loops, by their shares.
   // Programs that are close in these tend to share the model's error.

@@ -88,6 +88,7 @@ lc_status lc_score_graph(lc_scorer *scorer, const lc_model *model, const lc_grap
     parents[graph->edges[i].target] = graph->edges[i].source;
   }
   candidate->predicted = log(pass.seconds);
+  candidate->strangeness = lc_strangeness(model, &pass);
   find_descriptor(&pass, parents, candidate->descriptor);
   return LC_OK;
 }

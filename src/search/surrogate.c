@@ -27,7 +27,8 @@ static double covariance(const lc_surrogate *surrogate, const lc_candidate *a,
                          const lc_candidate *b) {
   const double linear = surrogate->linear_deviation * surrogate->linear_deviation *
                         (a->predicted - surrogate->centre) * (b->predicted - surrogate->centre);
-  const double shared = surrogate->amplitude * surrogate->amplitude * similarity(a, b);
+  const double shared = surrogate->amplitude * surrogate->amplitude * similarity(a, b) *
+                        lc_fmax(a->strangeness, 1) * lc_fmax(b->strangeness, 1);
   return kOffsetDeviation * kOffsetDeviation + linear + shared;
 }
 

@@ -1,6 +1,7 @@
 // The surrogate of Bayesian optimization: a Gaussian process that learns the cost model's error in
 // log-time from one task's measurements. Its kernel has three parts: a constant, a linear term in
-// the model's own prediction, and an exponential kernel on the distance between descriptors.
+// the model's own prediction, and an exponential kernel on the distance between descriptors. That
+// one is wider for a program that the model finds strange, which so is more worth a trial.
 #ifndef LOOPCAST_SEARCH_SURROGATE_H
 #define LOOPCAST_SEARCH_SURROGATE_H
 

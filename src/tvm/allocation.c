@@ -10,7 +10,8 @@ static int integer_at(const TVMFFIAny *args, int i) {
   return (int)lc_ffi_as_number(&args[i]);
 }
 
-// (policy, [weight, operations, arms] for each task, budget, batch, seed) -> allocator
+// (policy, [weight, operations, arms, least seconds] for each task, budget, batch, seed) ->
+// allocator
 LC_EXPORT(create_allocator, 5) {
   const lc_ffi_list_view rows = lc_ffi_as_list(&args[1]);
   lc_task *tasks = calloc((size_t)rows.count + 1, sizeof *tasks);
@@ -19,9 +20,9 @@ LC_EXPORT(create_allocator, 5) {
   }
   for (int i = 0; i < rows.count; i++) {
     const lc_ffi_list_view row = lc_ffi_as_list(&rows.items[i]);
-    if (row.count == 3) {
+    if (row.count == 4) {
       tasks[i] = (lc_task){lc_ffi_as_number(&row.items[0]), lc_ffi_as_number(&row.items[1]),
-                           integer_at(row.items, 2)};
+                           integer_at(row.items, 2), lc_ffi_as_number(&row.items[3])};
     }
   }
   lc_allocator *allocator = NULL;
@@ -62,6 +63,6 @@ LC_EXPORT(charge, 4) {
 LC_EXPORT(next_turn, 1) {
   const lc_turn turn = lc_allocator_next(args[0].v_ptr);
   TVMFFIAny items[] = {lc_ffi_int(turn.task), lc_ffi_int(turn.arm), lc_ffi_int(turn.count),
-                       lc_ffi_int(turn.is_free)};
+                       lc_ffi_int(turn.is_free), lc_ffi_float(turn.gain)};
   return lc_ffi_make_list(items, LC_COUNT_OF(items), result, error);
 }

@@ -19,7 +19,9 @@ static void write_roofline(const lc_roofline *roofline, lc_text *text) {
 }
 
 static void write_explanation(const lc_explanation *made, lc_text *text) {
-  lc_text_add(text, "{\"predicted_seconds\":%.17g,\"causes\":[", made->seconds);
+  const lc_interval_seconds interval = lc_interval_around(made->seconds, made->deviation);
+  lc_text_add(text, "{\"predicted_seconds\":%.17g,\"interval_seconds\":[%.6g,%.6g],\"causes\":[",
+              made->seconds, interval.low, interval.high);
   for (const lc_cause *each = made->causes; each < made->causes + made->cause_count; each++) {
     add_member(text, each == made->causes ? "{" : ",{", "block", each->block);
     add_member(text, ",", "term", each->term);
@@ -45,7 +47,8 @@ static void write_explanation(const lc_explanation *made, lc_text *text) {
   lc_text_add(text, "}");
 }
 
-// (model, nest, target, device description) -> {predicted_seconds, causes, nest, buffers, roofline}
+// (model, nest, target, device description) -> {predicted_seconds, interval_seconds, causes, nest,
+// buffers, roofline}
 LC_EXPORT(explain, 4) {
   lc_device_source devices;
   LC_TRY(lc_device_source_init(&devices, args[3], error));
@@ -105,6 +108,9 @@ static void write_tally(const lc_tally *tally, double total, bool is_measured, l
   for (int i = 0; i < LC_COUNT_OF(numbers); i++) {
     lc_text_add(text, "\"%s\":%.17g,", numbers[i].key, numbers[i].value);
   }
+  const lc_interval_seconds interval = lc_interval_around(
+      tally->predicted_seconds, share(tally->doubt_seconds, tally->predicted_seconds));
+  lc_text_add(text, "\"interval_seconds\":[%.6g,%.6g],", interval.low, interval.high);
   if (is_measured) {
     lc_text_add(text, "\"measured_seconds\":%.17g", tally->seconds);
   } else {

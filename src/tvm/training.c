@@ -131,6 +131,7 @@ LC_EXPORT(train, 6) {
   if (status == LC_OK) {
     status = run_reporting(trainer, options.steps, lc_ffi_as_bytes(&args[4]), args[5], error);
   }
+  status = status == LC_OK ? lc_model_review(args[0].v_ptr, dataset, error) : status;
   lc_trainer_destroy(trainer);
   lc_dataset_destroy(dataset);
   return status;
@@ -145,11 +146,13 @@ LC_EXPORT(adapt, 3) {
   return status;
 }
 
-// (model, corpus, numbers, seconds out)
-LC_EXPORT(predict, 4) {
+// (model, corpus, numbers, seconds out, deviations out)
+LC_EXPORT(predict, 5) {
   const lc_ffi_list_view numbers = lc_ffi_as_list(&args[2]);
   double *seconds = NULL;
   LC_TRY(lc_ffi_as_doubles(&args[3], numbers.count, &seconds, error));
+  double *deviations = NULL;
+  LC_TRY(lc_ffi_as_doubles(&args[4], numbers.count, &deviations, error));
   lc_workspace *workspace = lc_workspace_create();
   lc_status status = workspace ? LC_OK : LC_OUT_OF_MEMORY(error);
   for (int i = 0; status == LC_OK && i < numbers.count; i++) {
@@ -158,6 +161,7 @@ LC_EXPORT(predict, 4) {
     if (status == LC_OK) {
       status = lc_model_predict(args[0].v_ptr, workspace, item.graph, &seconds[i], NULL, error);
     }
+    deviations[i] = status == LC_OK ? lc_model_deviation(args[0].v_ptr, workspace) : 0;
   }
   lc_workspace_destroy(workspace);
   return status;

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from loopcast.base.errors import InputError
 from loopcast.base.progress import Progress
 from loopcast.base.versions import require_tvm
 from loopcast.cli.options import AsJson, show
@@ -80,8 +81,16 @@ def prune(
     show(report, words.writing(report), as_json)
 
 
-def doctor(as_json: AsJson = False) -> None:
-    """Check the versions, the device, the compilers and the timing noise."""
-    report = examination.examine()
+def doctor(
+    save_device: Annotated[
+        Path | None,
+        typer.Option(help="Write this CPU, as calibrated, to a YAML file for --device."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the versions, the compilers and the timing noise, and calibrate the CPU."""
+    if save_device and save_device.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"A device's file ends in .yaml, and {save_device} does not.")
+    report = examination.examine(save_device)
     show(report, examination.words(report), as_json)
     raise typer.Exit(0 if report["healthy"] else 1)

@@ -79,9 +79,13 @@ class Record:
         return self.workload.identity, target_key(self.target)
 
     @property
+    def plan(self) -> str | None:
+        return plan_text_in(self.steps[0])
+
+    @property
     def needs_loopcast(self) -> bool:
         """Stock TVM cannot replay our intrinsics, and would take a plan for no schedule at all."""
-        return bool(named_in(self.steps[0]) or plan_text_in(self.steps[0]))
+        return bool(named_in(self.steps[0]) or self.plan)
 
     @functools.cached_property
     def schedule_text(self) -> str:
@@ -115,11 +119,12 @@ class Database:
     def admit(self, workload: Stored) -> Stored:
         return self.workloads.setdefault(workload.identity, workload)
 
-    def fastest(self, target: tvm.target.Target) -> dict[object, Record]:
+    def fastest(self, target: tvm.target.Target, with_plans: bool = True) -> dict[object, Record]:
         """Each workload's fastest record for this target, by identity. Stock ignores targets."""
         wanted = target_key(json.loads(str(target)))
         own = [each for each in self.records if each.task[1] == wanted and not each.has_failed]
-        ranked = sorted(own, key=lambda each: each.seconds)
+        own = [each for each in own if with_plans or not each.plan]
+        ranked = sorted(own, key=lambda each: (each.seconds, not each.plan))
         return {each.workload.identity: each for each in reversed(ranked)}
 
     def file(

@@ -21,6 +21,8 @@ from loopcast.search.searcher import batch_size
 
 # With no limit given.
 _LONE_TRIALS, _TRIALS_A_TASK = 32, 8
+# A turn is idle if it is expected to save less of the whole time. Its trials may still find leads.
+_LEAST_GAIN, _MOST_IDLE_TURNS = 5e-4, 3
 _UNLIMITED = 2**40
 # The last publishing also times the result, and the machine may be busier by then.
 _PUBLISHING_MARGIN = 1.5
@@ -54,6 +56,7 @@ class Engine:
         self.tasks = [kind(each, run, history, stack) for each in demands]
         self._open = [each for each in self.tasks if not each.is_closed]
         self._is_lone = any(each.is_lone for each in demands)
+        self._may_stop_early = budget.trials is None  # A number that was asked for is kept to.
         if budget.trials is None and budget.seconds is None:
             budget.trials = _LONE_TRIALS if self._is_lone else _TRIALS_A_TASK * len(self._open)
         # A run with trials needs each task's search and reference anyway.
@@ -93,7 +96,10 @@ class Engine:
         self._open = [each for each in self._open if not each.is_closed]
 
     def _allocator(self, tasks: Sequence[Task]) -> Allocator:
-        shares = [Share(t.demand.calls, t.original.operations, len(t.prospects)) for t in tasks]
+        shares = [
+            Share(t.demand.calls, t.original.operations, len(t.prospects), t.least_seconds)
+            for t in tasks
+        ]
         allocator = Allocator(self._run.policy, shares, _UNLIMITED, self._batch(), self._run.seed)
         for number, task in enumerate(tasks):
             allocator.offer(number, task.prospects)
@@ -124,8 +130,13 @@ class Engine:
             return
         allocator = self._allocator(tasks)
         budget.start_trials()
+        idle = 0
         while budget.trials_left >= 1 and not _is_hopeless(tasks):
             if not (turn := allocator.next_turn()):
+                break
+            idle = idle + 1 if self._may_stop_early and turn.gain < _LEAST_GAIN else 0
+            if idle > _MOST_IDLE_TURNS:
+                self._run.progress.line("No further trial is likely to gain, so the search stops.")
                 break
             self._run.progress.stage("Measuring", budget.done, budget.trials)
             task = tasks[turn.task]

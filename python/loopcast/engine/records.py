@@ -14,8 +14,13 @@ from loopcast.lowering.schedules import trace_text
 from loopcast.lowering.stock_rules import default_schedule
 
 
-def file_choices(database: Database, tasks: Sequence[Task], target: Target) -> None:
-    """One record for each of a model's tasks that has a schedule, in place of its earlier ones."""
+def file_choices(
+    database: Database, tasks: Sequence[Task], target: Target, for_stock: bool = False
+) -> None:
+    """One record for each of a model's tasks that has a schedule, in place of its earlier ones.
+
+    Stock TVM cannot use an algorithm's plan, so `for_stock` each gets a schedule beside it.
+    """
     # Tasks that differ only in which arguments are constant are one workload to the database.
     earlier = set(database.records)
     for task in tasks:
@@ -24,6 +29,8 @@ def file_choices(database: Database, tasks: Sequence[Task], target: Target) -> N
             seconds = task.verdict.seconds if task.verdict and task.is_measured else None
             arguments = task.original.describe_arguments()
             entries = [(task.choice.trace, arguments, seconds or UNMEASURED_SECONDS)]
+            if for_stock and (plain := task.plain_choice()):
+                entries.append((plain.trace, arguments, UNMEASURED_SECONDS))
         if not task.demand.obstacle:
             module = unmarked(task.variant.workload.module)
             database.file(module, target, entries, lambda record: record not in earlier)

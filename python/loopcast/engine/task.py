@@ -26,6 +26,7 @@ from loopcast.measure.evidence import uses_stack
 from loopcast.measure.executor import Executor
 from loopcast.measure.timing import Stopwatch
 from loopcast.search.searcher import ANY_ARM
+from loopcast.targets.devices import CALIBRATION
 from loopcast.workloads.values import unknowns
 from loopcast.workloads.workload import Workload
 
@@ -181,7 +182,7 @@ class Task:
             ranked = sorted(own, key=lambda each: each.predicted_seconds or 0)
             spilling = [each for each in ranked if uses_stack(each.kernel.path)]
             for trial in [each for each in ranked if each not in spilling] + spilling * bool(count):
-                if trial.passes(self.verifier) if self.verifier else not trial.outcome.failure:
+                if self._is_sound(trial):
                     self.choice = trial
                     return
         if self._favourite is not (definition := self.variants[0]):
@@ -342,6 +343,31 @@ class Task:
     @property
     def prospects(self) -> list[list[float]]:
         return [arm for each in self.variants for arm in each.prospects]
+
+    @property
+    def least_seconds(self) -> float:
+        """Of its float32 operations at the measured peak. 0 if unknown, or if an algorithm may save some."""
+        hardware = self._run.machine.hardware
+        if self.variants[1:] or CALIBRATION not in hardware:
+            return 0.0
+        at_once = 2 * hardware["vector_bytes"] / 4 * self._run.threads
+        operations = self.original.counts.operations.get("float32", 0)
+        return 1e-9 * hardware[CALIBRATION]["multiply_add"] * operations / at_once
+
+    def plain_choice(self) -> Trial | None:
+        """If its choice is an algorithm's plan, then the best schedule of its definition."""
+        if not (self.choice and PLAN in self.choice.trace):
+            return None
+        with contextlib.suppress(Untunable, InputError):
+            if self._run.checker and not self.verifier:
+                self._run_original(self._run.checker)
+            for trial in self.variants[0].propose(2, None, ANY_ARM, True):
+                if self._is_sound(trial):
+                    return trial
+        return None
+
+    def _is_sound(self, trial: Trial) -> bool:
+        return trial.passes(self.verifier) if self.verifier else not trial.outcome.failure
 
     @property
     def closing_trials(self) -> float:

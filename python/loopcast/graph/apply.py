@@ -1,6 +1,7 @@
 """Puts a database's schedules into a prepared model, and packs its constants."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -12,6 +13,7 @@ from loopcast.database.contents import Database, Record
 from loopcast.formats.modules import identity_of
 from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import callee_of, kernel_of
+from loopcast.lowering.algorithms.programs import Algorithms, plans_for, problem_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prefetching import with_prefetching
@@ -48,30 +50,46 @@ class _Scheduled:
 @relax.expr_functor.mutator
 class _Applier(relax.PyExprMutator):
     def __init__(
-        self, module: tvm.IRModule, records: dict[object, Record], approximate: bool
+        self, module: tvm.IRModule, database: Database, target: Target, libm: bool
     ) -> None:
         super().__init__(module)
-        self._module, self._records, self._approximate = module, records, approximate
-        self.kernels: dict[object, _Scheduled | None] = {}
+        self._module, self._target, self._libm = module, target, libm
+        self._records, self._schedules = (database.fastest(target, each) for each in (True, False))
+        self.kernels: dict[tuple[object, Sequence[int]], _Scheduled | None] = {}
 
-    def _scheduled(self, kernel: tvm.IRModule) -> _Scheduled | None:
-        key = identity_of(kernel)
-        if self.kernels.setdefault(key) is None and key in self._records:
-            record = self._records[key]
-            try:
-                with data_errors():
-                    schedule = apply_steps(marked(kernel, self._approximate), record.steps)
-            except DataError as error:
-                raise InputError(
-                    f"TVM cannot replay {record.place}. Mend the database with loopcast db repair."
-                ) from error
-            self.kernels[key] = _Scheduled(expand_approximations(schedule.mod["main"]))
+    def _record(self, kernel: tvm.IRModule, constants: Sequence[int]) -> Record | None:
+        """A plan may need constant weights, and leave to approximate."""
+        record = self._records.get(key := identity_of(kernel))
+        if record is None or not record.plan:
+            return record
+        problem = problem_of(marked(kernel, False, constants)["main"])
+        fits = plans_for(problem, self._target, Algorithms(may_approximate=not self._libm))
+        return record if fits else self._schedules.get(key)
+
+    def _replayed(self, kernel: tvm.IRModule, record: Record) -> _Scheduled:
+        approximate = not self._libm and self._target.kind.name == "llvm"
+        try:
+            with data_errors():
+                schedule = apply_steps(marked(kernel, approximate), record.steps)
+        except DataError as error:
+            raise InputError(
+                f"TVM cannot replay {record.place}. Mend the database with loopcast db repair."
+            ) from error
+        return _Scheduled(expand_approximations(schedule.mod["main"]))
+
+    def _scheduled(self, kernel: tvm.IRModule, constants: Sequence[int]) -> _Scheduled | None:
+        if (key := (identity_of(kernel), constants)) not in self.kernels:
+            record = self._record(kernel, constants)
+            self.kernels[key] = record and self._replayed(kernel, record)
         return self.kernels[key]
 
     def visit_call_(self, call: Any) -> Any:
         call = self.visit_expr_post_order(call)
         kernel = kernel_of(self._module, call)
-        if kernel is None or (scheduled := self._scheduled(kernel)) is None:
+        if (
+            kernel is None
+            or (scheduled := self._scheduled(kernel, callee_of(call).constants)) is None
+        ):
             return call
         function, arguments = scheduled.function, [*call.args[1].fields]
         if (packing := scheduled.packing) and packing.position in callee_of(call).constants:
@@ -85,9 +103,9 @@ def apply_database(
     module: tvm.IRModule, database: Database, target: Target, approximate: bool
 ) -> Applied:
     """Takes each kernel's fastest record for the target."""
-    applier = _Applier(module, database.fastest(target), approximate and target.kind.name == "llvm")
+    applier = _Applier(module, database, target, not approximate)
     for name, function in relax_functions(module):
         applier.builder_.update_func(name, applier.visit_expr(function))
     module = relax.transform.DeadCodeElimination()(applier.builder_.get())
-    kernels = applier.kernels.values()
-    return Applied(module, sum(each is not None for each in kernels), len(kernels))
+    hits = {identity for (identity, _), each in applier.kernels.items() if each}
+    return Applied(module, len(hits), len({identity for identity, _ in applier.kernels}))

@@ -94,7 +94,11 @@ class Network:
         return copy
 
     def predict(self, corpus: "Corpus", group: "Group") -> np.ndarray:
-        seconds = np.zeros(len(group.numbers))
+        return self.predict_with_deviations(corpus, group)[0]
+
+    def predict_with_deviations(self, corpus: "Corpus", group: "Group") -> np.ndarray:
+        """Two rows: the seconds, and the standard deviations of their logarithms."""
+        rows = np.zeros((2, len(group.numbers)))
         with _refusals():
-            library.predict(self.handle, corpus.handle, group.numbers.tolist(), seconds)
-        return seconds
+            library.predict(self.handle, corpus.handle, group.numbers.tolist(), *rows)
+        return rows

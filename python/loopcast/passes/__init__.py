@@ -100,7 +100,7 @@ def Tune(
             engine = Engine(demands_of(kernels), run, stack, Path(reuse) if reuse else None)
             engine.tune()
             database = take_over(run.folder, progress)
-            file_choices(database, engine.tasks, run.target)
+            file_choices(database, engine.tasks, run.target, for_stock=True)
             write_database(run.folder, database)
             for line in [] if quiet else coverage_table(describe_tasks(engine.tasks)):
                 progress.line(line)

@@ -16,11 +16,15 @@ POLICIES = ("gain", "uniform", "gta")
 
 
 class Share(NamedTuple):
-    """A task's weight in the total time, its operation count, and its number of arms."""
+    """A task's weight in the total time, its operation count, and its number of arms.
+
+    No program of it takes under `least_seconds`.
+    """
 
     weight: float
     operations: float
     arms: int
+    least_seconds: float = 0.0
 
 
 class Turn(NamedTuple):
@@ -28,6 +32,7 @@ class Turn(NamedTuple):
     arm: int
     trials: int
     is_free: bool
+    gain: float  # The share of the whole time that its first trial is expected to save.
 
     @property
     def restriction(self) -> int:
@@ -79,5 +84,5 @@ class Allocator:
         library.charge(self._handle, task, arm, seconds or 0.0)
 
     def next_turn(self) -> Turn | None:
-        task, arm, trials, is_free = library.next_turn(self._handle)
-        return Turn(task, arm, trials, bool(is_free)) if task >= 0 else None
+        task, arm, trials, is_free, gain = library.next_turn(self._handle)
+        return Turn(task, arm, trials, bool(is_free), gain) if task >= 0 else None

@@ -13,7 +13,7 @@ from loopcast.base.errors import InputError
 from loopcast.base.files import cache_folder, write_text
 from loopcast.base.native import library
 from loopcast.targets.devices import CALIBRATION, Description
-from loopcast.targets.hardware import describe_local, usable_cores
+from loopcast.targets.hardware import cpu_target, describe_local, usable_cores
 
 _FORMAT = 1
 _SECONDS = 1.0
@@ -72,4 +72,10 @@ def calibrated_local(anew: bool = False) -> Description:
 
 def save_device(path: Path, description: Description) -> None:
     """As a file for `--device`."""
-    write_text(path, yaml.safe_dump(description, sort_keys=False))
+    facts = {key: value for key, value in description.items() if key != "mcpu"}
+    target = {
+        "kind": "llvm",
+        "mtriple": str(cpu_target().attrs["mtriple"]),
+        "mcpu": description["mcpu"],
+    }
+    write_text(path, yaml.safe_dump({"target": json.dumps(target)} | facts, sort_keys=False))

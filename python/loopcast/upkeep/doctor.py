@@ -43,6 +43,24 @@ def _device() -> Finding:
     return "ok", f"{cpu['name']} ({cpu['mcpu']}), {usable_cores()} cores, {vectors}, {caches}"
 
 
+def _calibration(device_file: Path | None) -> Finding:
+    from loopcast.targets.calibration import calibrated_local, save_device
+    from loopcast.targets.devices import CALIBRATION
+
+    cpu = calibrated_local(anew=True)
+    costs, line = cpu[CALIBRATION], cpu["line_bytes"]
+    if device_file:
+        save_device(device_file, cpu)
+    peak = 2 * cpu["vector_bytes"] / 4 / costs["multiply_add"]
+    levels = {"L2": "l2_line", "L3": "l3_line", "memory": "memory_line"}
+    rates = ", ".join(f"{name} {line / costs[key]:.0f}" for name, key in levels.items())
+    others = ("dependent_sum", "load", "store", "shuffle", "division", "math_call", "launch")
+    times = ", ".join(f"{key.replace('_', ' ')} {costs[key]:g}" for key in others if costs[key])
+    speeds = f"one core has {1 / costs['cycle']:.2f} GHz and {peak:.0f} GFLOP/s"
+    saved = f"; saved in {device_file}" if device_file else ""
+    return "ok", f"{speeds}; GB/s from {rates}; ns for a {times}{saved}"
+
+
 def _version_line(program: str) -> str:
     told = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace")
     return next(iter(told.stdout.splitlines()), "version unknown")
@@ -131,11 +149,12 @@ class _Trial:
         return "warning", f"{text}. Close schedules may be ranked wrongly: stop other work."
 
 
-def examine() -> dict[str, Any]:
+def examine(device_file: Path | None = None) -> dict[str, Any]:
     trial, checks = _Trial(), []
     steps: dict[str, Callable[[], Finding]] = {
         "versions": _versions,
         "device": _device,
+        "calibration": lambda: _calibration(device_file),
         "compiler": _compiler,
         "cuda": _cuda,
         "other CPUs": _other_cpus,

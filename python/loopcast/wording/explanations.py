@@ -24,9 +24,14 @@ def _obstacle(entry: Result) -> str:
     return f"; unverified: {entry['unverified_reason']}" if entry["unverified_reason"] else ""
 
 
+def prediction(entry: Result) -> str:
+    text = f"{duration(entry['predicted_seconds'])} predicted"
+    low, high = entry.get("interval_seconds") or (0, 0)
+    return f"{text} (80% within {duration(low)} to {duration(high)})" if high else text
+
+
 def times(entry: Result) -> str:
-    predicted, measured = entry["predicted_seconds"], entry["measured_seconds"]
-    text = f"{duration(predicted)} predicted"
+    text, measured = prediction(entry), entry["measured_seconds"]
     return text + (f", {duration(measured)} measured" if measured else "") + _obstacle(entry)
 
 

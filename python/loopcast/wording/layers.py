@@ -2,7 +2,7 @@
 
 from loopcast.base.progress import duration
 from loopcast.base.terminal import printable, table
-from loopcast.wording.explanations import Result, advice_lines, machine, times
+from loopcast.wording.explanations import Result, advice_lines, machine, prediction, times
 
 # A terminal gets the heaviest rows. The page and the JSON have all.
 _MOST_ROWS, _MOST_CAUSES, _MOST_OPERATORS = 25, 8, 5
@@ -38,7 +38,7 @@ def operators(layer: Result) -> str:
 def headline(result: Result) -> list[str]:
     model, roofs = result["model"], result["model"]["roofline"]
     measured, seconds = model["measured_seconds"], seconds_of(model)
-    times = f"{duration(model['predicted_seconds'])} predicted"
+    times = prediction(model)
     if measured:
         times += f", {duration(measured)} measured ({duration(model['kernel_seconds'])} in kernels)"
     counts = " and ".join(_counted(len(model[f"{each}s"]), each) for each in ("layer", "kernel"))

@@ -2,7 +2,7 @@
 #include "search/allocation.h"
 
 static lc_allocator *create(lc_policy policy, int64_t budget) {
-  const lc_task tasks[] = {{1, 1e6, 2}, {10, 1e6, 3}, {0, 0, 1}};
+  const lc_task tasks[] = {{1, 1e6, 2, 0}, {10, 1e6, 3, 0}, {0, 0, 1, 0}};
   lc_allocator *allocator = NULL;
   CHECK_OK(lc_allocator_create(policy, tasks, 3, budget, 4, 1, &allocator, NULL));
   return allocator;
@@ -56,7 +56,22 @@ static void test_gain_weighs_a_sure_small_step_against_a_doubtful_one(void) {
   lc_allocator_destroy(allocator);
 }
 
+static void test_a_task_near_the_peak_is_left_alone(void) {
+  const lc_task tasks[] = {{10, 1e6, 1, 0.999}, {1, 1e6, 1, 0.5}};
+  lc_allocator *allocator = NULL;
+  CHECK_OK(lc_allocator_create(LC_POLICY_GAIN, tasks, 2, 100, 4, 1, &allocator, NULL));
+  for (int task = 0; task < 2; task++) {
+    CHECK_OK(lc_allocator_charge(allocator, task, 0, 1, NULL));
+    CHECK_OK(lc_allocator_offer(allocator, task, 0, (lc_prospect){1, 0.1}, NULL));
+  }
+  const lc_turn turn = lc_allocator_next(allocator);
+  CHECK_EQUAL(turn.task, 1);
+  CHECK_NEAR(turn.gain, 0.04 / 11, 1e-4);
+  lc_allocator_destroy(allocator);
+}
+
 int main(void) {
+  test_a_task_near_the_peak_is_left_alone();
   for (lc_policy policy = 0; policy < LC_POLICY_COUNT; policy++) {
     test_any_times_spend_just_the_budget(policy);
     test_what_is_closed_gets_no_turn(policy);

@@ -41,6 +41,17 @@ def test_what_tvm_imports_wrongly_is_right(name):
     assert_right(*CASES[name]())
 
 
+@pytest.mark.parametrize(
+    ("kernel", "strides", "dilations"),
+    [([3, 3], [2, 2], [1, 1]), ([2, 5], [3, 2], [2, 3]), ([3, 2], [4, 3], [2, 1])],
+)
+def test_a_nan_in_a_transposed_convolution_reaches_only_its_own_window(kernel, strides, dilations):
+    x = noise(2, 4, 5, 4)
+    x[1, 2, 2, 1] = np.nan
+    window = {"strides": strides, "dilations": dilations, "pads": [1, 0, 0, 1], "group": 2}
+    assert_right(*single(17, "ConvTranspose", x, noise(4, 3, *kernel), noise(6), **window))
+
+
 @pytest.mark.parametrize("name", QUICK.values())
 def test_a_node_test_passes(name):
     outcome = onnx_nodes.ours("linked", NODE_TESTS[name])

@@ -22,6 +22,7 @@ from loopcast.graph.converters import (
     sequences,
     signals,
     stock,
+    transposed,
 )
 from loopcast.graph.converters.node import CONVERTERS
 
@@ -44,4 +45,5 @@ __all__ = [
     "sequences",
     "signals",
     "stock",
+    "transposed",
 ]

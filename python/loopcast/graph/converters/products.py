@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 from tvm import te
 
-from loopcast.graph.converters.indexing import take
 from loopcast.graph.converters.node import Node, converts
 from loopcast.graph.converters.values import (
     Value,
     compute,
-    concat,
-    constant,
     emit,
     filled,
     require,
     unless_empty,
 )
-from loopcast.graph.converters.windows import sliding_window, stated_window
+from loopcast.graph.converters.windows import sliding_window
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -116,11 +113,11 @@ def _einsum(node: Node, *operands: Value) -> Value:
     return _contract(rest, inputs, output)
 
 
-def _biased(x: Value, bias: Value | None) -> Value:
+def biased(x: Value, bias: Value | None) -> Value:
     return x + bias.along(1, x.rank) if bias else x
 
 
-def _kernel(node: Node, weight: Value) -> list[int]:
+def kernel_of(node: Node, weight: Value) -> list[int]:
     kernel = [*map(int, weight.shape)][2:]  # None of its sizes can be in a range.
     require(node.get("kernel_shape", kernel) == kernel, "its kernel_shape is not its weight's")
     return kernel
@@ -128,69 +125,12 @@ def _kernel(node: Node, weight: Value) -> list[int]:
 
 @converts("Conv")
 def convolve(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    window, groups = sliding_window(node, x.shape[2:], _kernel(node, weight)), node["group"]
+    window, groups = sliding_window(node, x.shape[2:], kernel_of(node, weight)), node["group"]
     fits = x.shape[1] == weight.shape[1] * groups and weight.shape[0] % groups == 0
     require(fits, f"a weight of {weight.shape} in {groups} groups does not fit {x.shape}")
     require((window.room >= 0).all(), "its window is larger than its input")
     if x.is_empty or weight.is_empty:
         shape = [x.shape[0], weight.shape[0], *(window.room // window.strides + 1).tolist()]
-        return _biased(filled(shape, 0, x.dtype), bias)
+        return biased(filled(shape, 0, x.dtype), bias)
     geometry = window.strides.tolist(), window.pads, window.dilations.tolist(), groups
-    return _biased(emit(f"nn.conv{x.rank - 2}d", x, weight, *geometry), bias)
-
-
-@converts("ConvTranspose")
-def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = None) -> Value:
-    """A convolution for each phase of the stride, all as one with more channels, and a shuffle.
-
-    So no product is with an inserted zero, and it is tuned as any other convolution.
-    """
-    require(3 <= x.rank <= 5, "only 1 to 3 spatial axes are supported")
-    window, groups = stated_window(node, x.shape[2:], _kernel(node, weight)), node["group"]
-    fits = x.shape[1] == weight.shape[0] and x.shape[1] % groups == 0
-    require(fits, f"a weight of {weight.shape} in {groups} groups does not fit {x.shape}")
-    rank, mode, strides = x.rank - 2, node["auto_pad"], window.strides
-    reach = (window.sizes - 1) * strides + window.span
-    whole = reach + (node.get("output_padding") or 0)
-    if wanted := node.get("output_shape"):
-        # What is wanted beyond the whole goes at the end.
-        window.share_out(np.maximum(whole - wanted[-rank:], 0), mode == "SAME_UPPER")
-        window.after = whole - window.before - wanted[-rank:]
-    elif mode.startswith("SAME"):
-        window.share_out(np.maximum(whole - window.sizes * strides, 0), mode == "SAME_UPPER")
-    first, end = window.before, whole - window.after
-    require((first < end).all(), "its pads leave no output")
-    taps = -(-window.span // strides)
-    # So many steps of the stride reach the last wanted position.
-    high = -(-end // strides)
-    pads = [*(taps - 1).tolist(), *np.maximum(high - window.sizes, 0).tolist()]
-    phases = _phases(weight, window.dilations, strides, taps, groups)
-    result = emit(f"nn.conv{rank}d", x, phases, padding=pads, groups=groups)
-    steps = result.shape[2:]
-    result = result.reshape(x.shape[0], -1, *strides.tolist(), *steps)
-    result = result.transpose(0, 1, *(a for n in range(2, x.rank) for a in (n + rank, n)))
-    result = result.reshape(*result.shape[:2], *(strides * steps).tolist())
-    for axis, bounds in enumerate(zip(first.tolist(), end.tolist(), strict=True), 2):
-        result = result.slice(axis, *bounds)
-    return _biased(result, bias)
-
-
-def _phases(weight: Value, dilations: Any, strides: Any, taps: Any, groups: int) -> Value:
-    """[in, out / groups, *kernel] becomes [out x phases, in / groups, *taps]."""
-    inputs, outputs, *kernel = weight.shape
-    rank = len(kernel)
-    for axis, size in enumerate(kernel):
-        places = (
-            np.arange(taps[axis])[::-1] * strides[axis] + np.arange(strides[axis])[:, None]
-        ).ravel()
-        sources, rest = np.divmod(places, dilations[axis])
-        sources = np.where((rest == 0) & (sources < size), sources, size)
-        zero = filled(
-            [1 if a == axis + 2 else n for a, n in enumerate(weight.shape)], 0, weight.dtype
-        )
-        extended = concat([weight, zero], axis + 2) if size in sources else weight
-        weight = take(extended, constant(sources, "int64"), axis + 2)
-    sizes = [int(n) for pair in zip(strides, taps, strict=True) for n in pair]
-    weight = weight.reshape(groups, inputs // groups, outputs, *sizes)
-    weight = weight.transpose(0, 2, *range(3, 3 + 2 * rank, 2), 1, *range(4, 4 + 2 * rank, 2))
-    return weight.reshape(-1, inputs // groups, *taps.tolist())
+    return biased(emit(f"nn.conv{x.rank - 2}d", x, weight, *geometry), bias)
