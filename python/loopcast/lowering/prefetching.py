@@ -10,7 +10,6 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, sym, tirx
 
-from loopcast.formats.modules import nodes_of
 from loopcast.lowering.nests import substituted
 
 _LINE_BYTES, _LEAST_DISTANCE_BYTES = 64, 4096
@@ -97,8 +96,8 @@ def with_prefetching(function: tirx.PrimFunc, position: int) -> tirx.PrimFunc:
     if (path := _path(function.body.block.body, packed)) is None:
         return function
     *around, realize = path
-    if nodes_of(offset := _offset(realize, packed), tirx.Var) == []:
-        return function
+    units = {each.loop_var: each.min for each in around if int(each.extent) == 1}
+    offset = substituted(_offset(realize, packed), units)
     loops = _strides(around, offset)
     rolled = [
         n for n, each in enumerate(loops) if each.loop.kind == tirx.ForKind.SERIAL and each.stride

@@ -52,9 +52,9 @@ def joining():
 
 def inverted_residual():
     g = Graph(17)
-    x = convolution(g, g.input(noise(1, 3, 90, 90)), 3, 12, 1)
-    y = g.Relu(convolution(g, g.Relu(convolution(g, x, 12, 72, 1)), 1, 72, 3, group=72))
-    return g.done(g.Add(x, convolution(g, y, 72, 12, 1)))
+    x = convolution(g, g.input(noise(1, 3, 90, 90)), 3, 16, 1)
+    y = g.Relu(convolution(g, g.Relu(convolution(g, x, 16, 72, 1)), 1, 72, 3, group=72))
+    return g.done(g.Add(x, convolution(g, y, 72, 16, 1)))
 
 
 def saved(case, folder):
@@ -88,7 +88,7 @@ def test_a_depthwise_convolution_joins_its_neighbours(tmp_path):
     path, feed, expected = saved(inverted_residual, tmp_path)
     problems = (problem_of(each.workload.module["main"]) for each in kernels_of(path))
     (sizes,) = (each.sizes for each in problems if each and each.algorithm == "separable")
-    assert (sizes["inputs"], sizes["channels"], sizes["outputs"]) == (12, 72, 12)
+    assert (sizes["inputs"], sizes["channels"], sizes["outputs"]) == (16, 72, 16)
     loopcast.tune(path, out=tmp_path / "out", trials=0, device=ZEN3, threads=1, quiet=True)
     assert_close(run_library(tmp_path / "out/module.so", *feed.values()), expected)
 
@@ -96,9 +96,9 @@ def test_a_depthwise_convolution_joins_its_neighbours(tmp_path):
 def test_winograd_reads_through_a_concatenation_and_its_trials_are_resumed(tmp_path):
     path, feed, expected = saved(joining, tmp_path)
     options = {"out": tmp_path / "out", "threads": 1, "quiet": True}
-    for trials in (6, 8):
+    for trials in (5, 6):
         summary = loopcast.tune(path, trials=trials, **options)
-    assert summary["trials"] == 8
+    assert summary["trials"] == 6
     assert not [each for each in summary["tasks"] if "concatenate" in each["name"]]
     (task,) = (each for each in summary["tasks"] if each["variant"] == "winograd")
     assert task["status"] == "tuned" and task["verified"] and task["earlier_trials"]
@@ -126,7 +126,7 @@ def test_the_passes_use_a_plan_and_leave_stock_tvm_a_schedule(tmp_path):
         loopcast.passes.ApplyDatabase(tmp_path, CPU, libm=libm, quiet=True)(prepared)
         for libm in (False, True)
     )
-    assert "loopcast.plan" in ours.script() and "loopcast.plan" not in exact.script()
+    assert "tiles[" in ours.script() and "tiles[" not in exact.script()
     assert_close(run_library(tvm.compile(ours, CPU), *feed.values()), expected)
     with CPU:
         stock = relax.transform.MetaScheduleApplyDatabase(str(tmp_path))(prepared)

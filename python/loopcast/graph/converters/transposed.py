@@ -3,7 +3,6 @@
 So no product is with an inserted zero, and they are tuned as any other convolution.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -47,9 +46,13 @@ class _Axis(NamedTuple):
         both = _Phases(range(longer), fewest + 1), _Phases(range(longer, self.period), fewest)
         return [each for each in both if each.first_taps and each.taps]
 
-    def first_tap(self, place: Any) -> Any:
+    def locate(self, phases: _Phases, place: Any, steps: int) -> tuple[Any, Any, list[Any]]:
+        """Which of the phases a place is in, and at which step; if all the tests hold."""
         inverse = pow(self.dilation // self.common, -1, self.period)
-        return place // self.common * inverse % self.period
+        first, taps = place // self.common * inverse % self.period, phases.first_taps
+        step = place // self.stride - first * self.dilation // self.stride
+        tests = [first >= taps.start, first < taps.stop, step >= 0, step < steps]
+        return first - taps.start, step, [*tests, place % self.common < 1]
 
 
 def _convolved(
@@ -91,19 +94,17 @@ def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = No
 
     def element(index: list[Any], *sums: Any) -> Any:
         value, channel = tirx.const(0, x.dtype), index[1]
-        places = [i + before for i, before in zip(index[2:], window.before.tolist(), strict=True)]
+        group = channel // outputs if groups > 1 else 0
         for own, tensor in zip(kinds, sums, strict=True):
-            slot, steps, tests = channel // outputs, [], []
-            for axis, phases, place, size in zip(
-                axes, own, places, [*tensor.shape][2:], strict=True
-            ):
-                first, taps = axis.first_tap(place), phases.first_taps
-                slot = slot * len(taps) + first - taps.start
-                steps.append(step := (place - first * axis.dilation) // axis.stride)
-                tests += [first >= taps.start, first < taps.stop, step >= 0, step < size]
-                tests.append(place % axis.common == 0)
-            own_sum = tensor(index[0], slot * outputs + channel % outputs, *steps)
-            value = tirx.if_then_else(functools.reduce(tirx.all, tests), own_sum, value)
+            slot, steps, tests = group, [], []
+            for number, (axis, phases) in enumerate(zip(axes, own, strict=True)):
+                before, count = int(window.before[number]), int(tensor.shape[number + 2])
+                phase, step, asked = axis.locate(phases, index[number + 2] + before, count)
+                *_, answers = axis.locate(phases, np.arange(sizes[number]) + before, count)
+                tests += [test for test, holds in zip(asked, answers, strict=True) if not holds.all()]
+                slot, steps = slot * len(phases.first_taps) + phase, [*steps, step]
+            own_sum = tensor(index[0], (slot - group) * outputs + channel, *steps)
+            value = tirx.if_then_else(tirx.all(*tests), own_sum, value) if tests else own_sum
         return value
 
     sums = [_convolved(x, weight, axes, own, groups) for own in kinds]

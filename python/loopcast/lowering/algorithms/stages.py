@@ -87,9 +87,8 @@ class Port(NamedTuple):
         lane, analyzer = self.parameters[-1], sym.Analyzer()
 
         def is_along(load: Any) -> bool:
-            *others, last = load.indices
-            rest = analyzer.simplify(last - lane) if lane in variables_of(last) else last
-            return lane not in variables_of(*others, rest)
+            place = _flattened(load.indices, shape_of(load.source))
+            return any(lane not in variables_of(analyzer.simplify(place - step)) for step in (0, lane))
 
         calls = (str(each.op.name) for each in nodes_of(self.result, tvm.ir.Call))
         is_cheap = all(each.endswith(".if_then_else") for each in calls)
