@@ -83,7 +83,9 @@ static bool advance(lc_writer *writer, lc_cut *cut, lc_phrase *first) {
   cut->length = left < cut->size ? left : cut->size;
   const lc_phrase counter = lc_phrase_of("%s_piece", cut->name);
   (cut->unrolls ? lc_unrolled : lc_serial)(writer, counter.text, left / cut->length);
-  *first = lc_phrase_of("%d + %s * %d", cut->covered, counter.text, cut->length);
+  *first = left < 2 * cut->length
+               ? lc_phrase_of("index(%d)", cut->covered)
+               : lc_phrase_of("%d + %s * %d", cut->covered, counter.text, cut->length);
   cut->covered += left / cut->length * cut->length;
   return true;
 }

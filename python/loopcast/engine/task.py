@@ -188,7 +188,7 @@ class Task:
         if self._favourite is not (definition := self.variants[0]):
             self._favourite.is_dormant, definition.is_dormant = True, False
             self._favourite = definition
-            self._waiting += self._propose(1, None)
+            self._waiting = self._propose(1, None)
             return self._choose_untimed()
         fault = _first_fault(self._waiting + self.trials)
         self.reason = NO_CHOICE + fault

@@ -17,6 +17,7 @@ from loopcast.graph.bindings import is_constant, relax_functions
 from loopcast.graph.merging import Flow, Merged, Step, merged, with_merged
 from loopcast.lowering.algorithms.programs import Algorithms, Plans, plans_for, problem_of
 from loopcast.lowering.algorithms.stages import Problem
+from loopcast.lowering.algorithms.vectors import moves_vectors
 from loopcast.targets.devices import uncalibrated
 
 _PRODUCT, _SOFTMAX = (tirx.Add,), (tirx.Max, tirx.Add)
@@ -136,7 +137,8 @@ class _Fuser:
     def convolution(self, step: Step) -> None:
         plans = self._plans([step], "winograd")
         if plans and plans.gain > 1:
-            self._take(self._fed([step], lambda problem: problem.ports["image"].moves_vectors))
+            lanes = plans.ranked[0][0]["lanes"]
+            self._take(self._fed([step], lambda each: moves_vectors(each.ports["image"], lanes)))
 
     def fuse(self) -> None:
         rules = (_SOFTMAX, self.attention), (_PRODUCT, self.separable), (_PRODUCT, self.convolution)

@@ -128,26 +128,19 @@ def _approximated(root: tirx.Stmt, lanes: Expr = 1, lane: Expr = 0) -> tirx.Stmt
         is_fixed = _contains(original, tirx.Let) or _contains(original, tvm.ir.Call, _is_guard)
         before: list[tirx.Stmt] = []
 
-        def held(value: Expr) -> Expr:
-            buffer = tirx.decl_buffer((lanes,), value.ty.dtype, "operand")
-            allocations.append(tirx.AllocBuffer(buffer))
-            before.append(tirx.BufferStore(buffer, value, [lane]))
-            return buffer[lane]
-
         def approximation(call: tvm.ir.Call) -> Expr:
             if not (function := _function_of(call)):
                 return call
             if _contains(operand := call.args[0], tirx.Let):
                 if is_fixed:
                     return call
-                operand = held(operand)
+                held = tirx.decl_buffer((lanes,), "float32", "operand")
+                allocations.append(tirx.AllocBuffer(held))
+                before.append(tirx.BufferStore(held, operand, [lane]))
+                operand = held[lane]
             return _let(operand, function)
 
-        expanded = tvm_ffi.structural_map(original, (tvm.ir.Call, approximation))
-        # TVM's simplifier fails on a Let within a Bind, once that has been unrolled.
-        if isinstance(expanded, tirx.Bind) and _contains(expanded, tirx.Let):
-            expanded = tirx.Bind(expanded.var, held(expanded.value))
-        return _sequence(before, expanded)
+        return _sequence(before, tvm_ffi.structural_map(original, (tvm.ir.Call, approximation)))
 
     return _sequence(allocations, tvm_ffi.structural_map(root, (_STATEMENTS, statement)))
 

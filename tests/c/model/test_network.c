@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "check.h"
 #include "model/network.h"
 #include "programs.h"
@@ -85,7 +87,8 @@ static void gradients_match_finite_differences(lc_device_kind kind, lc_encoder e
                       kRestraint);
   for (int t = 0; t < layout->tensor_count; t++) {
     const lc_tensor_layout *tensor = &layout->tensors[t];
-    if (t > 0 && tensor->offset == layout->context_cost) {  // Training leaves it alone.
+    const bool is_note = strncmp(tensor->name, "seen.", strlen("seen.")) == 0;
+    if (is_note || (t > 0 && tensor->offset == layout->context_cost)) {  // No step changes these.
       continue;
     }
     const size_t count = lc_tensor_floats(tensor);

@@ -101,7 +101,9 @@ def _conv_transpose(node: Node, x: Value, weight: Value, bias: Value | None = No
                 before, count = int(window.before[number]), int(tensor.shape[number + 2])
                 phase, step, asked = axis.locate(phases, index[number + 2] + before, count)
                 *_, answers = axis.locate(phases, np.arange(sizes[number]) + before, count)
-                tests += [test for test, holds in zip(asked, answers, strict=True) if not holds.all()]
+                tests += [
+                    test for test, holds in zip(asked, answers, strict=True) if not holds.all()
+                ]
                 slot, steps = slot * len(phases.first_taps) + phase, [*steps, step]
             own_sum = tensor(index[0], (slot - group) * outputs + channel, *steps)
             value = tirx.if_then_else(tirx.all(*tests), own_sum, value) if tests else own_sum

@@ -14,6 +14,7 @@ from loopcast.base.native import library
 from loopcast.lowering.algorithms.attention import attention_problem
 from loopcast.lowering.algorithms.convolutions import convolution_problem
 from loopcast.lowering.algorithms.stages import Problem, Stages, Unfit
+from loopcast.lowering.algorithms.vectors import with_safe_vectors
 from loopcast.lowering.marks import constant_places
 from loopcast.lowering.prefetching import prefetch
 from loopcast.targets.devices import Device, describe_device
@@ -79,7 +80,7 @@ def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:
     names = {"T": T, "prefetch": _prefetch, **problem.ports}
     with _parsing:
         program = tvm.script.from_source(source, names, check_well_formed=False)
-    return function.with_body(program.body)
+    return function.with_body(with_safe_vectors(program.body))
 
 
 def _prefetch(buffer: Any, offset: Any) -> None:

@@ -48,7 +48,7 @@ def unflattened(flat: Any, shape: Sequence[int]) -> list[Any]:
     return [flat // math.prod(shape[n + 1 :]) % size for n, size in enumerate(shape)]
 
 
-def _flattened(indices: Sequence[Any], shape: Sequence[int]) -> Any:
+def flattened(indices: Sequence[Any], shape: Sequence[int]) -> Any:
     return sum(index * math.prod(shape[n + 1 :]) for n, index in enumerate(indices))
 
 
@@ -80,19 +80,6 @@ class Port(NamedTuple):
     @property
     def loads(self) -> list[Any]:
         return nodes_of(self.result, tvm.ir.TensorLoad)
-
-    @property
-    def moves_vectors(self) -> bool:
-        """Whether it is cheap, and its last parameter runs along all that it reads."""
-        lane, analyzer = self.parameters[-1], sym.Analyzer()
-
-        def is_along(load: Any) -> bool:
-            place = _flattened(load.indices, shape_of(load.source))
-            return any(lane not in variables_of(analyzer.simplify(place - step)) for step in (0, lane))
-
-        calls = (str(each.op.name) for each in nodes_of(self.result, tvm.ir.Call))
-        is_cheap = all(each.endswith(".if_then_else") for each in calls)
-        return is_cheap and not nodes_of(self.result, tirx.Div) and all(map(is_along, self.loads))
 
     def __call__(self, *arguments: Any) -> Any:
         values = dict(zip(self.parameters, arguments, strict=True))
@@ -190,8 +177,8 @@ class Stages:
         # Then it has to be a reshape.
         place, own_shape = [*block.body.indices], shape_of(block.body.buffer)
         require(not reduced_axes(block) and math.prod(own_shape) == math.prod(shape))
-        require(self.are_equal(_flattened(load.indices, shape), _flattened(place, own_shape)))
-        indices = unflattened(_flattened(element.indices, shape), own_shape)
+        require(self.are_equal(flattened(load.indices, shape), flattened(place, own_shape)))
+        indices = unflattened(flattened(element.indices, shape), own_shape)
         return dict(zip(place, map(self.simplified, indices), strict=True))
 
     def carried(self, start: Element, end: Any) -> tuple[Element, list[Any]]:
