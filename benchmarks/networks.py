@@ -1,6 +1,7 @@
 """The networks that whole-model tuning is measured on, as ONNX files."""
 
 import hashlib
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +153,13 @@ _GENERATED = {
 }
 
 
-def network_file(name: str) -> Path:
+def network_file(name: str, python_with_torch: str | None = None) -> Path:
+    if name == "dinov2":
+        if not (path := FOLDER.with_name("dinov2.onnx")).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            script = Path(__file__).with_name("dinov2_export.py")
+            subprocess.run([python_with_torch, script, path], check=True)
+        return path
     if name in _PUBLISHED:
         from huggingface_hub import hf_hub_download
 

@@ -17,37 +17,19 @@ import numpy as np  # noqa: E402
 import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 import tvm  # noqa: E402
+from peak import bare_multiply_adds  # noqa: E402
 from slots import time_slot  # noqa: E402
 
-from loopcast.targets.hardware import cpu_target, describe_local  # noqa: E402
 from loopcast.workloads.spec import parse_spec  # noqa: E402
 from loopcast.workloads.workload import load_workload  # noqa: E402
 
 ROUNDS = 15
-PEAK_SUMS, PEAK_STEPS = 12, 1 << 17
 
 
 def aligned(shape, dtype) -> np.ndarray:
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
-
-
-def bare_multiply_adds():
-    """A call that runs bare multiply-adds, and its operation count."""
-    lanes = describe_local()["vector_bytes"] // 4
-    kernel = tvm.script.from_source(f"""
-@T.prim_func(s_tir=True)
-def main(out: T.Buffer(({THREADS}, {PEAK_SUMS}, {lanes}), "float32")):
-    for thread in T.parallel({THREADS}):
-        for step in range({PEAK_STEPS}):
-            for i in T.unroll({PEAK_SUMS}):
-                for j in T.vectorized({lanes}):
-                    out[thread, i, j] = out[thread, i, j] * T.float32(0.5) + T.float32(1)
-""")
-    function = tvm.tirx.build(kernel, cpu_target(threads=THREADS))["main"]
-    out = tvm.runtime.tensor(np.ones((THREADS, PEAK_SUMS, lanes), "float32"))
-    return lambda: function(out), 2 * THREADS * PEAK_SUMS * lanes * PEAK_STEPS
 
 
 def onnxruntime_call(spec, x, weight, out):
@@ -119,7 +101,7 @@ def race(workload: str, libraries: list[str], peak) -> list:
 
 
 def main() -> None:
-    peak, operations = bare_multiply_adds()
+    peak, operations = bare_multiply_adds(THREADS)
     for line in sys.stdin:
         vendor, bare, *ours = race(*json.loads(line), peak)
         rates = [operations / seconds for seconds in bare]

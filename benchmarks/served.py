@@ -16,7 +16,7 @@ from common import our_runs, spread, with_empty_cache
 
 def tuned(benchmark: str, model: Path, shapes: Sequence[str], threads: int, seconds: int) -> Path:
     """With no seconds, there are no trials. Only a missing run is made."""
-    out = our_runs(benchmark) / "-".join([*shapes, str(threads), str(seconds)])
+    out = our_runs(benchmark) / "-".join([model.stem, *shapes, str(threads), str(seconds)])
     if not (out / "summary.json").exists() or not summary_of(out)["finished"]:
         shutil.rmtree(out, ignore_errors=True)  # Resuming would add to the budget.
         command = [

@@ -25,8 +25,10 @@ typedef struct lc_slide {
   int results;
 } lc_slide;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a field's name is also its key.
 #define LC_SLIDE_FIELDS(X, side) \
   X(side.size) X(side.taps) X(side.stride) X(side.dilation) X(side.pad) X(side.results)
+// NOLINTEND(bugprone-macro-parentheses)
 #define LC_PROBLEM_FIELDS(X) \
   X(batch)                   \
   X(inputs)                  \

@@ -72,8 +72,7 @@ static bool is_whole(const lc_problem *problem) {
 static void list(const lc_problem *problem, const lc_cpu *cpu, lc_plan plan, lc_planner *planner) {
   while (is_whole(problem) && lc_next_tile(&plan, cpu)) {
     plan.band = 0;
-    while ((plan.band = lc_next_band(plan.band, problem->queries, plan.rows, plan.threads)) &&
-           plan.band <= kLargestBand) {
+    while (lc_next_band(&plan, problem->queries) && plan.band <= kLargestBand) {
       plan.seconds = seconds_of(problem, cpu, &plan);
       lc_offer_plan(planner, plan);
     }

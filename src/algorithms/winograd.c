@@ -118,8 +118,7 @@ static void list_bands(layout *state, const lc_cpu *cpu, lc_plan *plan, lc_plann
                                 transform_work(&state->down.results, &state->across.results)};
   while (lc_next_tile(plan, cpu)) {
     plan->band = 0;
-    while ((plan->band = lc_next_band(plan->band, state->tiles, plan->rows, plan->threads)) &&
-           band_elements(state) <= kMostBandElements) {
+    while (lc_next_band(plan, state->tiles) && band_elements(state) <= kMostBandElements) {
       plan->seconds = seconds_of(state, cpu, transforms);
       lc_offer_plan(planner, *plan);
     }

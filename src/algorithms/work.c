@@ -108,14 +108,16 @@ bool lc_next_tile(lc_plan *plan, const lc_cpu *cpu) {
   }
 }
 
-int lc_next_band(int band, int extent, int unit, int threads) {
-  const int units = lc_pieces_in(extent, unit);
-  if (!band || band >= extent) {
-    return band ? 0 : unit;
+// Sizes grow by about a quarter, and stop at those that give each thread as many bands.
+bool lc_next_band(lc_plan *plan, int extent) {
+  if (plan->band >= extent) {
+    return false;
   }
-  // Sizes grow by about a quarter, and stop at those that give each thread as many bands.
-  const int now = lc_pieces_in(units, band / unit);
-  int bands = (int)lc_min(now - 1, now * 4 / 5);
-  bands = bands > threads ? bands / threads * threads : (int)lc_min(threads, now - 1);
-  return lc_pieces_in(units, bands) * unit;
+  const int tiles = lc_pieces_in(extent, plan->rows);
+  const int before = lc_pieces_in(tiles, plan->band / plan->rows);
+  const int fewer = (int)lc_min(before - 1, (int64_t)before * 4 / 5);
+  const int threads = plan->threads;
+  const int bands = fewer > threads ? fewer / threads * threads : (int)lc_min(threads, before - 1);
+  plan->band = plan->rows * (plan->band ? lc_pieces_in(tiles, bands) : 1);
+  return true;
 }

@@ -36,8 +36,7 @@ double lc_in_parallel(const lc_cpu *cpu, double seconds, double tasks);
 // Steps through the tiles that fit the registers. The plan starts undecided; false after the last.
 bool lc_next_tile(lc_plan *plan, const lc_cpu *cpu);
 
-// The next size of a band, in multiples of `unit`, that covers `extent` with fewer or evener bands.
-// Start from 0. It gives 0 after the band that covers all.
-int lc_next_band(int band, int extent, int unit, int threads);
+// Steps through bands of whole tiles, from a band of 0; false after the one that covers `extent`.
+bool lc_next_band(lc_plan *plan, int extent);
 
 #endif

@@ -71,7 +71,7 @@ bool lc_next_vector(lc_writer *writer, lc_cut *cut);
 
 // For sizes that are known to be small.
 static inline int lc_pieces_in(int extent, int size) {
-  return (extent + size - 1) / size;
+  return size > 0 ? (extent + size - 1) / size : 0;
 }
 
 static inline int lc_round_up(int extent, int size) {

@@ -16,6 +16,8 @@ from loopcast.base.errors import InputError
 from loopcast.base.native import library
 from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
+from loopcast.formats.modules import parse_plan, plan_text_in
+from loopcast.lowering.algorithms.programs import packing_of
 from loopcast.lowering.marks import SHARES_PACKING, marked
 from loopcast.lowering.piece_tables import Ladder
 from loopcast.lowering.pieces import Axis, Pieces
@@ -75,6 +77,8 @@ def _layout(choice: Trial) -> Any:
     """Of its packed constant, if it has one."""
     if (position := choice.kernel.packed) is None:
         return None
+    if plan := plan_text_in(choice.steps[0]):
+        return position, packing_of(parse_plan(plan))
     factors = (choice.mapping or {}).get("factors", ())
     layouts = [each["layout"] for each in factors if each["site"] == "compiled"]
     return position, choice.kernel.signature[position][0], layouts or choice

@@ -19,7 +19,7 @@ from loopcast.engine.variant import Variant
 from loopcast.engine.verify import Check, Untunable, Verifier
 from loopcast.formats.measurements import Measurement
 from loopcast.formats.modules import PLAN, identity_digest
-from loopcast.lowering.algorithms.programs import plans_for, problem_of
+from loopcast.lowering.algorithms.programs import plans_for, plans_for_piece, problem_of
 from loopcast.lowering.marks import SHARES_PACKING
 from loopcast.lowering.widening import has_narrow_sums, widened
 from loopcast.measure.evidence import uses_stack
@@ -99,9 +99,11 @@ class Task:
         workload, rows = dataclasses.replace(definition.workload), definition.rows
         planned = {trace: rows.pop(trace) for trace in [*rows] if PLAN in trace}
         function = workload.module["main"]
-        # The pieces of one kernel have to agree on how its constant is packed.
-        problem = None if SHARES_PACKING in function.attrs else problem_of(function)
-        plans = plans_for(problem, run.target, run.algorithms)
+        problem, find = (
+            problem_of(function),
+            plans_for_piece if SHARES_PACKING in function.attrs else plans_for,
+        )
+        plans = find(problem, run.target, run.algorithms)
         if not (problem and plans) or (plans.gain < 1 / _CLEAR_GAIN and not problem.is_fused):
             return
         variant = Variant(problem.algorithm, workload, self.demand.symbol, run, self._stack, plans)
@@ -346,7 +348,7 @@ class Task:
 
     @property
     def least_seconds(self) -> float:
-        """Of its float32 operations at the measured peak. 0 if unknown, or if an algorithm may save some."""
+        """Of its float32 operations at the measured peak; 0 if an algorithm may save some."""
         hardware = self._run.machine.hardware
         if self.variants[1:] or CALIBRATION not in hardware:
             return 0.0

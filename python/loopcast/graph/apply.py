@@ -80,7 +80,7 @@ class _Applier(relax.PyExprMutator):
     def _scheduled(self, kernel: tvm.IRModule, constants: Sequence[int]) -> _Scheduled | None:
         if (key := (identity_of(kernel), constants)) not in self.kernels:
             record = self._record(kernel, constants)
-            self.kernels[key] = record and self._replayed(kernel, record)
+            self.kernels[key] = self._replayed(kernel, record) if record else None
         return self.kernels[key]
 
     def visit_call_(self, call: Any) -> Any:

@@ -15,6 +15,7 @@ from tvm.target import Target
 
 from loopcast.graph.bindings import is_constant, relax_functions
 from loopcast.graph.merging import Flow, Merged, Step, merged, with_merged
+from loopcast.graph.rewriting import tidied
 from loopcast.lowering.algorithms.programs import Algorithms, Plans, plans_for, problem_of
 from loopcast.lowering.algorithms.stages import Problem
 from loopcast.lowering.algorithms.vectors import moves_vectors
@@ -63,7 +64,7 @@ class _Fuser:
         return step is not None and step.variable not in self._taken
 
     def _back(self, step: Step, sums: tuple[type, ...], room: int = _MOST_BETWEEN) -> list[Step]:
-        """From a free step with such sums up to this one, without it, if nothing else uses those."""
+        """The steps from one with such sums to just before this, if nothing else uses them."""
         for each in self._flow.producers(step):
             if not (self._is_free(each) and self._flow.only_user(each)):
                 continue
@@ -122,7 +123,7 @@ class _Fuser:
             self._take(steps)
 
     def separable(self, depthwise: Step) -> None:
-        if not (alone := self._plans([depthwise], "separable")):
+        if not self._plans([depthwise], "separable"):
             return
         before = self._back(depthwise, _PRODUCT)
         after = self._forth(depthwise)
@@ -153,5 +154,5 @@ def with_algorithms(module: tvm.IRModule, target: Target, algorithms: Algorithms
     for name, function in relax_functions(module) if target.kind.name == "llvm" else ():
         fuser = _Fuser(Flow(module, function), target, algorithms)
         fuser.fuse()
-        module = with_merged(module, name, fuser.groups) if fuser.groups else module
+        module = tidied(with_merged(module, name, fuser.groups)) if fuser.groups else module
     return module

@@ -83,10 +83,10 @@ def _sums_of(function: Any) -> tuple[type, ...] | None:
 
 
 def merged(steps: Sequence[Step], flow: Flow) -> Merged:
-    """The steps are in an order in which they can run. Only the model's results may need them too."""
+    """The steps are in their order. Only the last is used elsewhere, except as a model's result."""
     results = [e.variable for e in steps if e is steps[-1] or flow.is_result(e.variable)]
     buffers: dict[Any, Any] = {}
-    parameters, operands, scratch, statements = [], [], [], []
+    parameters, operands, scratch, statements = [], [], list[Any](), []
     names = collections.Counter[str]()
 
     def renamed(block: Any) -> Any:

@@ -133,7 +133,6 @@ def prepare(
         _without_rules,
         _with_wide_sums,
         functools.partial(with_algorithms, target=target, algorithms=algorithms or Algorithms()),
-        transform.DeadCodeElimination(),
     ]
     for each in passes:  # One by one, or this frame would keep the first weights alive.
         if tracer:

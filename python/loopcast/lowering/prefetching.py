@@ -25,7 +25,7 @@ class _Loop(NamedTuple):
 
 
 def prefetch(element: Any, offset: Any) -> Any:
-    """Of what lies so many bytes on. That may be past the end, where the next kernel's weights are."""
+    """Of what lies so many bytes on. Past the end, those are the next kernel's weights."""
     ahead = tirx.handle_add_byte_offset(tirx.address_of(element), offset)
     return tirx.call_intrin("void", "tirx.prefetch", ahead, *_HINTS)
 
@@ -72,7 +72,7 @@ def _requests(loops: list[_Loop], step: int, offset: Any) -> list[Any]:
     # From the inside out: the loops over a stretch, those that use it again, and the next one's.
     end = next((n + 1 for n in range(step, -1, -1) if not loops[n].stride), 0)
     start = next((n + 1 for n in range(end - 1, -1, -1) if loops[n].stride), 0)
-    run, contiguous = step_bytes, []
+    run, contiguous = step_bytes, list[_Loop]()
     for each in loops[end : step + 1][::-1]:
         if each.stride == run:
             run, contiguous = run * each.extent, [*contiguous, each]

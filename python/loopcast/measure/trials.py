@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import tvm
 from tvm.s_tir import meta_schedule as ms
@@ -42,7 +43,7 @@ class Built:
             for place in constant_places(self.candidate.sch.mod["main"])
             if place == packed or "float" in signature[place][0]
         ]
-        facts = {"packed": packed, "constants": constants, "symbol": self.symbol}
+        facts: dict[str, Any] = {"packed": packed, "constants": constants, "symbol": self.symbol}
         return Kernel(self.build.path, signature, bound, **facts)
 
 

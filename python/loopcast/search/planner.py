@@ -29,7 +29,14 @@ def _mapping(plan: Plan, target: Target) -> dict[str, Any] | None:
         return None
     rows = plan["rows"] if plan["rows"] > 1 else plan["run"]
     tile = [rows, plan["vectors"] * plan["lanes"]]
-    return {"intrinsic": intrinsic.name, "tile": tile, "plan": plan}
+    return {
+        "intrinsic": intrinsic.name,
+        "rows": [],
+        "lanes": [],
+        "depth": [],
+        "tile": tile,
+        "plan": plan,
+    }
 
 
 class Planner:

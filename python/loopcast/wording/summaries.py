@@ -62,7 +62,7 @@ def _tensorization(summary: dict[str, Any]) -> str:
     if not summary["tensorized"]:
         return f"tensorized: no, because {summary['untensorized_reason']}."
     mapping = summary["mapping"]
-    sides = [side for side in ("rows", "lanes", "depth") if mapping.get(side)]
+    sides = [side for side in ("rows", "lanes", "depth") if mapping[side]]
     groups = [f"{side} {'*'.join(mapping[side])}" for side in sides]
     groups += [f"the algorithm {mapping['plan']['algorithm']}"] if "plan" in mapping else []
     tile = "x".join(map(str, mapping["tile"]))

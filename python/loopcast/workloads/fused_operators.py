@@ -44,7 +44,7 @@ def bottleneck(spec: Spec) -> list[te.Tensor]:
 
     def pointwise(x: te.Tensor, outputs: int, name: str) -> te.Tensor:
         matrix, c = weight(f"{name}_weight", x.shape[3], outputs), te.reduce_axis((0, x.shape[3]))
-        shape = [*x.shape][:3] + [outputs]
+        shape = [*[*x.shape][:3], outputs]
         return te.compute(shape, lambda n, y, z, k: te.sum(x[n, y, z, c] * matrix[c, k], c), name)
 
     pads = [0, taps // 2, taps // 2, 0]

@@ -110,6 +110,21 @@ def lone_convolution():
     return g.done(convolution(g, g.input(noise(1, 24, 20, 20)), 24, 24, 3))
 
 
+def test_a_batch_in_a_range_keeps_winograd(tmp_path):
+    model, _ = lone_convolution()
+    for each in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        each.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.save(model, path := tmp_path / "model.onnx")
+    shapes = {"x0": "1..3x24x20x20"}
+    summary = loopcast.tune(path, out=tmp_path / "out", shapes=shapes, trials=0, quiet=True)
+    assert {each["variant"] for each in summary["tasks"] if "conv" in each["name"]} == {"winograd"}
+    for batch in (1, 2, 3):
+        feed = {"x0": noise(batch, 24, 20, 20)}
+        assert_close(
+            run_library(tmp_path / "out/module.so", feed["x0"]), run_onnxruntime(model, feed)
+        )
+
+
 def test_with_libm_an_infinity_reaches_only_the_results_under_its_window(tmp_path):
     path, feed, _ = saved(lone_convolution, tmp_path)
     loopcast.tune(path, out=tmp_path / "out", trials=0, libm=True, quiet=True)

@@ -36,7 +36,8 @@ def depthwise(draw, layout, strides):
 
 KERNELS = {
     "winograd": lambda d: (
-        f"conv2d:{sizes(d, 'in', 'out', most=80)},{window(d, [3, 3, 4, 5])},layout=nhwc,epilogue=bias_gelu"
+        f"conv2d:{sizes(d, 'in', 'out', most=80)},{window(d, [3, 3, 4, 5])},"
+        "layout=nhwc,epilogue=bias_gelu"
     ),
     "attention": lambda d: (
         f"attention:heads={d.randint(1, 3)},{sizes(d, 'queries', 'keys', 'width')}"

@@ -39,6 +39,7 @@ def named_axes(metadata):
     terms, block, loop, buffer = ([(key, n) for n in metadata[key].split()] for key in LISTS)
     return {
         "log_unit_cost": (0, terms),
+        "seen.costs": (0, terms),
         "factor.weight": (1, terms),
         "factor.bias": (0, terms),
         "block.weight": (0, terms + block),

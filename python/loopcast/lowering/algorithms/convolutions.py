@@ -92,7 +92,7 @@ class _Convolution:
         return _Slide(size, self._extent(side), stride, dilation, pad, self._extents[axis], spread)
 
     def _unpadded(self, buffer: Any) -> tuple[Any, list[tuple[int, int]]]:
-        """If a stage only puts zeros around an image, then that, with each side's pad and spread."""
+        """The image that a stage only puts zeros around, with each side's pad and spread."""
         block, as_it_is = self._stages.producer(buffer), (buffer, [(0, 1), (0, 1)])
         value = block and block.body.value
         if not (isinstance(value, tvm.ir.Call) and str(value.op.name).endswith(".if_then_else")):

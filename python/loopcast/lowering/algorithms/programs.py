@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import threading
 from typing import Any, NamedTuple
 
@@ -68,6 +69,27 @@ def plans_for(problem: Problem | None, target: Target, algorithms: Algorithms) -
     text = library.rank_plans(problem.algorithm, problem.sizes, device, target)
     found = json.loads(str(text))
     return Plans([*map(tuple, found["plans"])], found["plain_seconds"]) if found["plans"] else None
+
+
+def packing_of(plan: Plan) -> list[int]:
+    """Plans of one kernel that agree in this pack its constant alike."""
+    return [plan[each] for each in ("lanes", "vectors", "step_down", "step_across")]
+
+
+def plans_for_piece(
+    problem: Problem | None, target: Target, algorithms: Algorithms
+) -> Plans | None:
+    """For any size of a batch that is in a range. All share one packed constant, so it is decided
+    by one image.
+    """
+    if problem is None or problem.algorithm != "winograd":
+        return None
+    alone = plans_for(problem._replace(sizes=problem.sizes | {"batch": 1}), target, algorithms)
+    if alone is None or alone.gain <= 1:
+        return None
+    batch, shared = problem.sizes["batch"], packing_of(alone.ranked[0][0])
+    ranked = [(plan, batch * time) for plan, time in alone.ranked if packing_of(plan) == shared]
+    return Plans(ranked, math.inf)
 
 
 def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:

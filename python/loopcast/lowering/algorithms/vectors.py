@@ -28,7 +28,7 @@ def _is_branch(call: Any) -> bool:
 
 
 def _decided_once(root: Any, lane: Any, width: int) -> Any:
-    """Where all lanes agree on a comparison, as within a concatenation's part, the first decides."""
+    """Where all lanes agree on a comparison, as in a concatenation's part, the first decides."""
     analyzer = sym.Analyzer()
 
     def comparison(test: Any) -> Any:
