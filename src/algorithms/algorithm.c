@@ -106,7 +106,7 @@ lc_status lc_write_algorithm(const lc_algorithm *algorithm, const lc_problem *pr
   lc_line(&writer, "@T.prim_func(s_tir=True)");
   lc_open(&writer, "def main()");
   lc_open(&writer, "with T.sblock(\"root\")");
-  if (!fits || !algorithm->write(problem, plan, &writer)) {
+  if (!fits || !algorithm->write(problem, plan, &writer) || writer.is_cut) {
     return LC_FAIL(error, LC_INVALID, "this plan for %s does not fit the kernel", algorithm->name);
   }
   return text->failed ? LC_OUT_OF_MEMORY(error) : LC_OK;

@@ -21,7 +21,7 @@ typedef struct lc_slide {
   int taps;
   int stride;
   int dilation;
-  int pad;  // Before the image. Of a transposed convolution, the results that are dropped there.
+  int pad;  // The zeros before the image.
   int results;
 } lc_slide;
 

@@ -5,8 +5,8 @@
 // products, so that the scores never leave the cache. The softmax's division is left for the
 // result, unless the kernel `reweighs`: it then changes the softmax's result, or hands it out too.
 //
-// Ports: query(head, row, k), key(head, column, k), value(head, k, column), result(head, row,
-// column, value); and score and weight, which give what the stages before and after the softmax
+// Ports: query(head, row, k), key(head, column, k), value(head, column, output), result(head, row,
+// output, value); and score and weight, which give what the stages before and after the softmax
 // make of (head, row, column, value). expect_weight(head, row, column) prefetches where that is
 // handed out.
 #include "algorithms/products.h"

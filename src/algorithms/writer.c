@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LC_FORMAT_INTO(phrase, format)                                 \
@@ -19,6 +20,8 @@ lc_phrase lc_phrase_of(const char *format, ...) {
 
 void lc_line(lc_writer *writer, const char *format, ...) {
   LC_FORMAT_INTO(line, format);
+  // A phrase that was cut fills each one that holds it.
+  writer->is_cut |= strlen(line.text) == sizeof line.text - 1;
   lc_text_add(writer->text, "%*s%s\n", 2 * writer->depth, "", line.text);
 }
 

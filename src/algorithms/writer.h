@@ -14,11 +14,12 @@ typedef struct lc_writer {
   int depth;
   int lanes;
   int threads;
+  bool is_cut;  // A line was too long.
 } lc_writer;
 
 // An expression or a statement. It is a value, so that it can be made where it is passed.
 typedef struct lc_phrase {
-  char text[320];
+  char text[512];
 } lc_phrase;
 
 lc_phrase lc_phrase_of(const char *format, ...) LC_PRINTS(1);

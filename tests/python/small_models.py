@@ -62,12 +62,15 @@ def image_model(path):
 
 
 def named_model(path, names):
-    """A product with its bias, a softmax, and the same product again. `names` are its nodes'."""
+    """A product with its bias, a softmax down the columns, and the same product again.
+
+    Along the rows, the three would be one attention. `names` are the nodes'.
+    """
     graph = Graph()
     x = graph.input("x", [16, 32])
     for _ in range(2):
         x = graph("Add", graph("MatMul", x, graph.weight(32, 32)), graph.weight(32))
-        x = graph("Softmax", x) if len(graph.nodes) == 2 else x
+        x = graph("Softmax", x, axis=0) if len(graph.nodes) == 2 else x
     for node, name in zip(graph.nodes, names, strict=True):
         node.name = name
     return graph.save(path, x)

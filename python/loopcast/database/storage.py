@@ -91,7 +91,7 @@ def _write_part(folder: Path, database: Database, records: Sequence[Record]) -> 
 
 
 def write_database(folder: Path, database: Database) -> None:
-    """Records that name an intrinsic of ours go to the second database."""
+    """Records that name an intrinsic or a plan of ours go to the second database."""
     parts: tuple[list[Record], list[Record]] = ([], [])
     for record in database.records:
         parts[record.needs_loopcast].append(record)

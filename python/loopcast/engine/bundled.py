@@ -100,7 +100,7 @@ class BundledTask(Task):
             if not self.choice:
                 self.original.check = self._device_check(original, self.original.kernel)
             return
-        self._waiting = self._propose(1, None)
+        self._waiting = self._first_proposals(1, None)
         if not (self._waiting or self.rows):
             raise Untunable("TVM's post-processors reject every schedule of it")
         self._choose_untimed()

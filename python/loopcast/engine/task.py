@@ -167,10 +167,27 @@ class Task:
             if arm < len(variant.prospects):
                 return variant.propose(count, spent, arm, is_needed)
             arm -= len(variant.prospects)
-        best = self._favourite
-        if self.best_seconds and self.variants[1:]:
-            best = min(self.variants, key=lambda each: _least(each.prospects))
+        rivals = self.variants if self.best_seconds else []
+        best = min([self._favourite, *rivals], key=lambda each: _least(each.prospects))
         return best.propose(count, spent, ANY_ARM, is_needed)
+
+    def _fall_back(self) -> bool:
+        """Lets the definition take an algorithm's place, if one had taken its own."""
+        if self._favourite is (definition := self.variants[0]):
+            return False
+        self._favourite.is_dormant, definition.is_dormant = True, False
+        self._favourite = definition
+        return True
+
+    def _first_proposals(self, count: int, spent: float | None) -> list[Trial]:
+        """A race is not spent on an algorithm whose best plans are all wrong."""
+        if self._favourite is not self.variants[0] and not self.best_seconds:
+            with contextlib.suppress(Untunable, InputError):
+                trials = self._propose(count, spent)
+                if any(not self._is_raced or self._is_sound(each) for each in trials):
+                    return trials
+            self._fall_back()
+        return self._propose(count, spent)
 
     def _choose_untimed(self) -> None:
         """The cost model's best that builds, and passes the check if there can be one.
@@ -187,9 +204,7 @@ class Task:
                 if self._is_sound(trial):
                     self.choice = trial
                     return
-        if self._favourite is not (definition := self.variants[0]):
-            self._favourite.is_dormant, definition.is_dormant = True, False
-            self._favourite = definition
+        if self._fall_back():
             self._waiting = self._propose(1, None)
             return self._choose_untimed()
         fault = _first_fault(self._waiting + self.trials)
@@ -210,7 +225,7 @@ class Task:
         if executor := self._run.executor:
             self._take_up_rows(executor)
         if (count and self._is_raced) or not self._incumbents:
-            self._waiting = self._propose(max(count, 1), spent)
+            self._waiting = self._first_proposals(max(count, 1), spent)
             if not (self._waiting or self.rows):
                 raise Untunable("TVM's post-processors reject every schedule of it")
         # Predictions of two variants compare only once each has a time.

@@ -37,7 +37,7 @@ from loopcast.lowering.piece_tables import SIZE_CHECK, compile_tables, size_chec
 from loopcast.lowering.runnable import as_runnable
 from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
 from loopcast.lowering.widening import has_narrow_sums, widened
-from loopcast.targets.cross import compiler_for
+from loopcast.lowering.runtime import c_compiler, link_shared
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # On a GPU that makes a window's rows plain copies, which can be asynchronous.
@@ -222,7 +222,8 @@ def export(
             str(path),
             addons=[*map(str, [*extras, *check])],
             workspace_dir=objects,
-            cc=compiler_for(target),
+            fcompile=link_shared,
+            cc=c_compiler(target),
             fpack_imports=(lambda *_: str(imports)) if imports else None,
             options=["-Wl,--build-id=none"],  # It would hash all the weights.
         )

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import tvm
 from tvm import tirx
-from tvm.support.cc import create_shared
 from tvm.target import Target
 
 from loopcast.base.native import library_path
 from loopcast.lowering.pieces import Operand
 from loopcast.lowering.safety import ENTRY
-from loopcast.targets.cross import compiler_for
+from loopcast.lowering.runtime import c_compiler, run_tool
 from loopcast.workloads.sizes import Size, bounds_of, named_range
 
 SIZE_CHECK = "loopcast_require_sizes"
@@ -156,6 +155,5 @@ def compile_tables(definitions: Sequence[str], target: Target, folder: Path) -> 
     home = library_path().resolve().with_name("pieces_source")
     includes = [f'#include "pieces/{each.name}"' for each in sorted(home.glob("pieces/*.c"))]
     (source := folder / "pieces.c").write_text("\n".join([*includes, _START, *definitions, ""]))
-    options = [*_OPTIONS, f"-I{home}"]
-    create_shared(str(folder / "pieces.o"), [str(source)], options, compiler_for(target))
+    run_tool(c_compiler(target), *_OPTIONS, f"-I{home}", source.name, folder=folder)
     return folder / "pieces.o"

@@ -1,12 +1,14 @@
 """Compiles src/runtime, which runs a tuned library without TVM."""
 
+import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from tvm.support.cc import get_cc
 from tvm.target import Target
 
-from loopcast.base.cleanup import require_room
+from loopcast.base.cleanup import require_room, scratch_folder
 from loopcast.base.errors import ToolchainError
 from loopcast.base.native import library_path
 from loopcast.targets.cross import compiler_for
@@ -37,14 +39,23 @@ def runtime_source(name: str) -> str:
 
 def run_tool(*command: str | Path, folder: Path) -> str:
     """Gives what it prints."""
+    # A compiler that is killed leaves its temporary files, and only our own folder is swept.
+    environment = os.environ | {"TMPDIR": str(scratch_folder())}
     try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, errors="replace"
+        )
     except FileNotFoundError:
         raise ToolchainError(f"{command[0]} is not on the PATH.") from None
     if done.returncode:
         require_room()
         raise ToolchainError(f"{Path(command[0]).name} fails: {done.stderr.strip()[-600:]}")
     return done.stdout.strip()
+
+
+def link_shared(output: str, parts: Sequence[str], options: Sequence[str], cc: str) -> None:
+    """With the parameters that TVM gives a linker."""
+    run_tool(cc, "-shared", "-fPIC", "-o", output, *parts, *options, folder=Path())
 
 
 def compile_unit(lines: list[str], path: Path, target: Target, optimization: int = 0) -> Path:

@@ -7,13 +7,12 @@ from typing import Any
 import tvm
 import tvm_ffi
 from tvm import tirx
-from tvm.support.cc import create_shared
 from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
 from loopcast.lowering.rounding import with_fused_rounding
+from loopcast.lowering.runtime import c_compiler, link_shared
 from loopcast.targets.arm import HWCAPS, arm_features_of
-from loopcast.targets.cross import compiler_for
 from loopcast.targets.x86 import FEATURES, features_of
 
 # For `tirx.build`.
@@ -92,7 +91,7 @@ def link_guarded(objects: Sequence[Path], target: Target, folder: Path) -> Path:
     """A lone kernel's library as it is published."""
     source = write_cpu_check(target, folder, is_kernel=True)
     parts = [str(source), *map(str, objects), *C_LIBRARIES]
-    create_shared(str(folder / "module.so"), parts, cc=compiler_for(target))
+    link_shared(str(folder / "module.so"), parts, [], c_compiler(target))
     return folder / "module.so"
 
 

@@ -22,6 +22,7 @@ from loopcast.engine.run import Run
 from loopcast.graph.apply import apply_database
 from loopcast.graph.prepare import prepare
 from loopcast.graph.tasks import extract_kernels
+from loopcast.lowering.algorithms.programs import Algorithms
 from loopcast.measure.machine import find_machine
 from loopcast.model.hooks import CostModel
 from loopcast.search.scheduler import TaskScheduler
@@ -56,9 +57,13 @@ def _require_tasks(module: tvm.IRModule) -> None:
         raise InputError("The module calls no TIR function. Run loopcast.passes.Prepare first.")
 
 
-def Prepare(target: Any = None) -> Pass:
-    """Folds batch norms and constants, chooses layouts, lowers and fuses."""
-    return _pass("Prepare", lambda module: prepare(module, _target(target)))
+def Prepare(target: Any = None, *, algorithms: bool = True) -> Pass:
+    """Folds batch norms and constants, chooses layouts, lowers and fuses.
+
+    With `algorithms`, it also merges the kernels that one of ours computes together.
+    """
+    allowed = Algorithms(are_allowed=algorithms)
+    return _pass("Prepare", lambda module: prepare(module, _target(target), None, allowed))
 
 
 def Tune(
@@ -140,4 +145,5 @@ def pipeline(
     """The three in turn, ready for `tvm.compile`. `options` are those of `Tune`."""
     tune = Tune(work_dir, target, libm=libm, quiet=quiet, **options)
     apply = ApplyDatabase(work_dir, target, libm=libm, quiet=quiet)
-    return tvm.transform.Sequential([Prepare(target), tune, apply], name="loopcast.pipeline")
+    first = Prepare(target, algorithms=(options.get("search") or Search())._tensorize)
+    return tvm.transform.Sequential([first, tune, apply], name="loopcast.pipeline")

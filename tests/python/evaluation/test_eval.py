@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from scipy import stats
 
 from logs import ansor_lines, imported, write_log
@@ -130,7 +131,9 @@ def test_training_takes_cached_nests_and_replays_the_others(data, tmp_path):
 def test_fine_tuning_starts_from_the_shipped_weights(data, tmp_path):
     recipe = Recipe([str(data)], str(tmp_path / "w"), "shipped", steps=1, learning_rate=0)
     train(recipe, QUIET)
-    assert (tmp_path / "w").read_bytes() == SHIPPED_WEIGHTS["gpu"].read_bytes()
+    own, shipped = map(safetensors.numpy.load_file, (tmp_path / "w", SHIPPED_WEIGHTS["gpu"]))
+    changed = {name for name in shipped if (own[name] != shipped[name]).any()}
+    assert changed == {"seen.mean", "seen.spread", "seen.error"}
     corpus = Corpus().add(read_measurements([data]))
     group = corpus.groups()[0]
     before = compare(group.seconds, Network.load(tmp_path / "w").predict(corpus, group))

@@ -120,6 +120,7 @@ def test_requests_run_side_by_side_but_never_beside_a_timing():
     kernel = vars(timing.Kernel(built.artifact_path, [("float32", [8])]))
     job = {"kind": "race", "threads": 1, "gpu": False, "tracker": None, "timeout": 60}
     job |= {"effort": [1, 1e-3, 0, 0, 0], "reference": -1, "best_gauge": 0, "kernels": [kernel]}
+    job["emulator"] = []
 
     def ending(exclusive):
         assert "value" in shared_worker().run([job], 60, 8, exclusive)[0]

@@ -14,6 +14,8 @@ from loopcast.workloads.spec import OPERATORS
 from support import CPU, GPU, case, context_for, module_of
 
 FOUR_CORES = Target({"kind": "llvm", "num-cores": 4})
+# Each has several sums. An algorithm takes them, and TVM itself replays their schedules.
+WITH_PLANS = {"attention", "bottleneck"}
 VARIANTS = [
     "vecadd:n=1000",
     "gemm:m=1,n=64,k=1,epilogue=bias",
@@ -42,7 +44,7 @@ def assert_agreement(sketches, sketch, decisions, program):
         assert program.fingerprint == Program(schedule).fingerprint
 
 
-@pytest.mark.parametrize("workload", [*OPERATORS, *VARIANTS])
+@pytest.mark.parametrize("workload", [*sorted(OPERATORS.keys() - WITH_PLANS), *VARIANTS])
 @pytest.mark.parametrize(("target", "draws"), [(FOUR_CORES, 18), (GPU, 4)])
 def test_every_operator_gets_the_nest_that_tvm_makes(workload, target, draws):
     sketches = sketches_of(module_of(workload), target)

@@ -42,6 +42,13 @@ REFERENCES = {
     "softmax:rows=3,width=8": lambda x: softmax(x, 1),
     "reduce:rows=3,width=8,over=rows,kind=max": lambda x: x.max(0),
     "transpose:rows=3,width=8": np.transpose,
+    "attention:heads=2,queries=3,keys=5,width=4": lambda q, k, v: (
+        softmax(q @ k.swapaxes(1, 2) / 2, 2) @ v
+    ),
+    "bottleneck:in=2,channels=4,out=3,side=5,stride=2": lambda x, up, w, down: (
+        np.einsum("ncyxij,ijc->nyxc", windows(np.moveaxis(x @ up, 3, 1).clip(0), 3, 2), w).clip(0)
+        @ down
+    ),
 }
 
 

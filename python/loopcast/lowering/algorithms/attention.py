@@ -23,25 +23,47 @@ from loopcast.lowering.nests import loads_of, reduced_axes, spatial_axes
 from loopcast.lowering.prefetching import prefetch
 
 
-def _is_exp(value: Any) -> bool:
-    return isinstance(value, tvm.ir.Call) and str(value.op.name) == "tirx.exp"
-
-
 def _softmax(stages: Stages) -> tuple[Any, Any]:
-    """Its operand and its result, if it is spelled as `softmax_of` does, along the last axis."""
+    """Its operand and its last block, if it is spelled as `softmax_of` does, on the last axis."""
     first = next(n for n, each in enumerate(stages.blocks) if each.same_as(stages.sums[1]))
     require(len(blocks := stages.blocks[first : first + 6]) == 6)
-    largest, shifted, power, total, share, scaled = (each.body.value for each in blocks)
-    kinds = (largest, tirx.Max), (shifted, tirx.Sub), (total, tirx.Add), (share, tirx.Div)
-    require(all(isinstance(*each) for each in (*kinds, (scaled, tirx.Mul))) and _is_exp(power))
-    made = [each.body.buffer for each in blocks]
-    read = [[load.source for load in loads_of(each)] for each in blocks]
-    operand = read[0][-1]
-    flow = [[made[0], operand], [operand, made[0]], [made[1]], [made[3], made[2]], [made[3]]]
-    require([*map(set, read)] == [*map(set, [*flow, [made[2], made[4]]])])
-    rows = [*shape_of(operand)[:-1], 1]
-    require(shape_of(made[0]) == shape_of(made[3]) == rows and isinstance(share.a, tirx.FloatImm))
-    return operand, blocks[-1]
+    largest, shifted, power, total, share, scaled = blocks
+    operand = loads_of(largest)[-1].source
+    shape = shape_of(operand)
+
+    def element(buffer: Any, block: Any, column: Any = None) -> Any:
+        *row, own = block.body.indices
+        return buffer, [*row, own if column is None else column]
+
+    def summed(block: Any) -> Any:
+        require(extents_of(axes := reduced_axes(block)) == shape[-1:])
+        return axes[0].var
+
+    def matches(value: Any, wanted: Any) -> bool:
+        if isinstance(wanted, float):
+            return isinstance(value, tirx.FloatImm) and value.value == wanted
+        return stages.is_load(value, *wanted)
+
+    def require_step(block: Any, kind: type, *operands: Any) -> None:
+        value = block.body.value
+        require(isinstance(value, kind) and all(map(matches, (value.a, value.b), operands)))
+
+    most, less, powers, sums, shares, _ = made = [each.body.buffer for each in blocks]
+    rows = [*shape[:-1], 1]
+    require([*map(shape_of, made)] == [rows, shape, shape, rows, rows, shape])
+    require_step(
+        largest, tirx.Max, element(most, largest), element(operand, largest, summed(largest))
+    )
+    require_step(shifted, tirx.Sub, element(operand, shifted), element(most, shifted, 0))
+    call = power.body.value
+    require(isinstance(call, tvm.ir.Call) and str(call.op.name) == "tirx.exp")
+    require(matches(call.args[0], element(less, power)))
+    require_step(total, tirx.Add, element(sums, total), element(powers, total, summed(total)))
+    require_step(share, tirx.Div, 1.0, element(sums, share))
+    require_step(scaled, tirx.Mul, element(powers, scaled), element(shares, scaled, 0))
+    lowest, zero = (getattr(each.init, "value", None) for each in (largest, total))
+    require(isinstance(lowest, tirx.FloatImm) and lowest.value < -3e38 and matches(zero, 0.0))
+    return operand, scaled
 
 
 def attention_problem(stages: Stages) -> Problem:

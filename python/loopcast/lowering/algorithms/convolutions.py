@@ -42,6 +42,12 @@ def _only_load(factor: Any) -> Any:
     return loads[0]
 
 
+def _conjuncts(condition: Any) -> list[Any]:
+    if isinstance(condition, tirx.And):
+        return _conjuncts(condition.a) + _conjuncts(condition.b)
+    return [condition]
+
+
 class _Convolution:
     """Its axes and its image's dimensions are listed as image, row, column and channel."""
 
@@ -58,7 +64,8 @@ class _Convolution:
         self._extents = {each.var: int(each.dom.extent) for each in block.iter_vars}
         summed = [each.var for each in reduced_axes(block) if self._extents[each.var] > 1]
         self._summed = [self._summed_in(each, summed) for each in indices[1:]]
-        require({*summed} <= {*self._summed})
+        used = [each for each in self._summed if each is not None]
+        require({*summed} == {*used} and len(summed) == len(used))
         self.is_depthwise = self._summed[2] is None and stages.are_equal(indices[3], self._axes[3])
         channel = 0 if self._summed[2] is None else self._summed[2]
         require(self.is_depthwise or stages.are_equal(indices[3], channel))
@@ -109,13 +116,14 @@ class _Convolution:
         if not (keeps_others and variables_of(is_inside) <= {*place[1:3]}):
             return as_it_is
         spacings = [self._spacing(indices[n], place[n]) for n in (1, 2)]
+        # With a condition for each side, one line of places along each tells all.
+        require(all(len(variables_of(each)) <= 1 for each in _conjuncts(is_inside)))
         corner = {place[n + 1]: pad for n, (pad, _) in enumerate(spacings)}
         for n, (pad, spread) in enumerate(spacings):
             pixels = range(pad, pad + shape[n + 1] * spread, spread)
-            for edge in {max(pad - 1, 0), pad, pad + 1, pixels[-1], pixels[-1] + spread}:
-                if edge < shape_of(buffer)[self._order[n + 1]]:
-                    is_pixel = self._number(is_inside, corner | {place[n + 1]: edge})
-                    require(is_pixel == (edge in pixels))
+            for each in range(shape_of(buffer)[self._order[n + 1]]):
+                is_pixel = self._number(is_inside, corner | {place[n + 1]: each})
+                require(is_pixel == (each in pixels))
         return load.source, spacings
 
     def _spacing(self, index: Any, axis: Any) -> tuple[int, int]:

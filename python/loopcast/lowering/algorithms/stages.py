@@ -136,13 +136,15 @@ class Stages:
     def are_equal(self, a: Any, b: Any) -> bool:
         return is_number(self.simplified(a - _as(b, a)), 0)
 
+    def is_load(self, value: Any, buffer: Any, indices: Sequence[Any]) -> bool:
+        is_of_buffer = isinstance(value, tvm.ir.TensorLoad) and value.source.same_as(buffer)
+        return is_of_buffer and all(map(self.are_equal, value.indices, indices))
+
     def factors(self, block: Any) -> tuple[Any, Any]:
         """Of a float32 sum of products that starts from 0."""
         total, start = block.body.value, getattr(block.init, "value", None)
         require(isinstance(total, tirx.Add) and isinstance(total.b, tirx.Mul))
-        require(
-            isinstance(total.a, tvm.ir.TensorLoad) and total.a.source.same_as(block.body.buffer)
-        )
+        require(self.is_load(total.a, block.body.buffer, block.body.indices))
         require(isinstance(start, tirx.FloatImm) and start.value == 0)
         require(str(total.ty.dtype) == "float32")
         return total.b.a, total.b.b
