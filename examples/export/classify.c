@@ -1,5 +1,6 @@
 // Runs an exported model that has one input and one output, both float32 and of fixed sizes, and
 // prints its best class. The input is a file of raw floats, as NumPy's `tofile` writes it.
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
