@@ -42,6 +42,7 @@ def onnxruntime_call(spec, x, weight, out):
         strides=[spec["stride"]] * rank,
         dilations=[spec.values.get("dilation", 1)] * rank,
         pads=[half] * 2 * rank,
+        group=x.shape[1] if spec.operator == "depthwise" else 1,
     )
     ends = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, array.shape)]

@@ -93,6 +93,7 @@ def rows_for(threads: int, python: str, budgets: list[int]) -> tuple[list, list]
         speeds.append([name, threads, *rivals, *cells, *shares])
         walls = [f"{each['wall_seconds']:.0f}" for each in summaries]
         facts = [f"{ratio(times['onnxruntime'], ours[0]):.2f}", f"{max(result['errors']):.1e}"]
+        facts.append(f"{summaries[-1]['predicted_seconds'] / statistics.median(ours[-1]):.2f}")
         efforts.append([name, threads, summaries[0]["trials"], *walls, *facts, len(ours[0])])
     means = [f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*leads, strict=True)]
     return [
@@ -108,6 +109,7 @@ def main(python: str, seconds: str = "120") -> None:
     header = ["Model", "Threads", *(f"{each}, ms" for each in (*RIVALS, "Ours"))]
     header += [*(f"Against the best, {each}" for each in names), "Of the peak", "As if direct"]
     costs = ["Model", "Threads", "Trials", *(f"Seconds {each}" for each in names)]
+    costs += ["Against onnxruntime", "Difference"]
     publish(
         "runtimes",
         "Networks against onnxruntime, OpenVINO and ncnn",
@@ -115,8 +117,9 @@ def main(python: str, seconds: str = "120") -> None:
         "FMA peak counts the operations that our library does; the last column counts those of "
         "the model as it is defined.",
         table(header, speeds + more),
-        "The difference is the largest from onnxruntime's first output, over the largest of that.",
-        table([*costs, "Against onnxruntime", "Difference", "Rounds"], efforts + more_efforts),
+        "The difference is the largest from onnxruntime's first output, over the largest of that. "
+        "The prediction is for the library with no trials.",
+        table([*costs, "Predicted over measured", "Rounds"], efforts + more_efforts),
         for_each_cpu=True,
     )
 

@@ -11,6 +11,9 @@ static const double kNorm = 3;
 static const double kUsableCache = 0.5;
 // Nominal operations of an epilogue, which the plans never see: a bias and an activation.
 static const double kEpilogueOperations = 2;
+// Multiply-adds that could run while one tile's sums drain and the next one's start. It decides
+// for shallow sums, and was fitted to the first layers of networks in the training data.
+static const double kTurnoverOperations = 48;
 
 enum { kFewestSums = 8, kMostRows = 8, kMostVectors = 4, kUnrolledSteps = 4 };
 
@@ -54,7 +57,7 @@ static void count_tiles(lc_work *work, double tiles, int rows, int vectors, doub
   const int sums = rows * vectors;
   tiles = sums ? tiles : 0;
   lc_count_vectors(work, tiles * depth, rows + vectors, lc_fmax(sums, kFewestSums), 0);
-  lc_count_vectors(work, tiles * sums, 0, kEpilogueOperations, 1);
+  lc_count_vectors(work, tiles, 0, sums * kEpilogueOperations + kTurnoverOperations, sums);
   work->of[LC_TERM_LOOP_STEPS] += tiles * depth / kUnrolledSteps;
 }
 

@@ -35,9 +35,9 @@ from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.llvm import compiled_by
 from loopcast.lowering.piece_tables import SIZE_CHECK, compile_tables, size_check
 from loopcast.lowering.runnable import as_runnable
+from loopcast.lowering.runtime import c_compiler, link_shared
 from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
 from loopcast.lowering.widening import has_narrow_sums, widened
-from loopcast.lowering.runtime import c_compiler, link_shared
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
 # On a GPU that makes a window's rows plain copies, which can be asynchronous.

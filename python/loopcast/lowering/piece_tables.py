@@ -10,8 +10,8 @@ from tvm.target import Target
 
 from loopcast.base.native import library_path
 from loopcast.lowering.pieces import Operand
-from loopcast.lowering.safety import ENTRY
 from loopcast.lowering.runtime import c_compiler, run_tool
+from loopcast.lowering.safety import ENTRY
 from loopcast.workloads.sizes import Size, bounds_of, named_range
 
 SIZE_CHECK = "loopcast_require_sizes"
