@@ -5,8 +5,8 @@
 #include "base/numbers.h"
 #include "model/network.h"
 
-// All are standard deviations of log-time, or factors on them. They were chosen on workloads that
-// were held out of the training data.
+// All are standard deviations of log-time, or factors on them. They are judgements, not fits;
+// benchmarks/accuracy.py tells how many unseen times the intervals hold.
 static const double kUnseenWorkload = 1.5;  // Over the error on the training data itself.
 static const double kStrangeness = 0.5;     // The power of it by which the error grows.
 static const double kStrangest = 4;

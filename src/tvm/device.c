@@ -34,9 +34,11 @@ static lc_device read_description(TVMFFIAny description) {
 
 lc_status lc_device_source_init(lc_device_source *source, TVMFFIAny description, lc_error *error) {
   LC_TRY(lc_reflect_init(error));
-  const bool is_described = description.type_index == kTVMFFIMap;
+  const bool is_given = description.type_index == kTVMFFIMap;
   const lc_device hardware =
-      is_described ? read_description(description) : (lc_device){.cpu = lc_cpu_local()};
+      is_given ? read_description(description) : (lc_device){.cpu = lc_cpu_local()};
+  // The kind "local" is this machine's CPU, which still gives way to a GPU's target.
+  const bool is_described = is_given && !has_text(description, "kind", "local");
   *source = (lc_device_source){is_described, hardware, {0}, hardware};
   return lc_device_check(&hardware, error);
 }

@@ -38,8 +38,12 @@ def test_from_a_slow_kernel_to_its_explanation(tmp_path):
     assert (tmp_path / "runs/report.html").exists()
 
 
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
 def anchors_of(page):
-    text = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    text = prose_of(page)
     titles = (re.sub(r"\]\(.*?\)", "", each) for each in re.findall(r"(?m)^#+ (.*)", text))
     return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles}
 
@@ -47,7 +51,7 @@ def anchors_of(page):
 def test_every_link_leads_somewhere():
     broken = []
     for page in PAGES:
-        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text()):
+        for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose_of(page)):
             name, _, anchor = link.partition("#")
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors_of(target)):

@@ -93,7 +93,8 @@ def tuned_kernels(
         database.records = [r for r in own if not chosen or schedule_digest(r.steps) == chosen]
         if (record := database.fastest(target).get(identity)) is None:
             raise InputError(f"The database in {folder} has lost the chosen schedule. Tune again.")
-        schedule = apply_steps(marked(origin, summary["approximations"]), record.steps)
+        module = marked(origin, summary["approximations"], entry.get("constants", ()))
+        schedule = apply_steps(module, record.steps)
         return Subject(name, schedule.mod, origin, folder, summary)
 
     return [*map(subject_of, entries)]

@@ -8,6 +8,7 @@ from tvm.s_tir import meta_schedule as ms
 from loopcast.base.errors import InputError
 from loopcast.base.native import library
 from loopcast.model.network import SHIPPED_WEIGHTS
+from loopcast.targets.calibration import calibrated_local
 from loopcast.targets.devices import Device, describe_device
 from loopcast.targets.hardware import usable_cores
 
@@ -28,13 +29,14 @@ class CostModel(ms.CostModel):
         weights: str | os.PathLike[str] | None = None,
         threads: int | None = None,
     ) -> None:
-        arguments = (describe_device(device), threads or usable_cores())
+        described = describe_device(device)
+        arguments = (described or calibrated_local() | {"kind": "local"}, threads or usable_cores())
         paths = [os.fspath(path) for path in ([weights] if weights else SHIPPED_WEIGHTS.values())]
         try:
             self.__init_handle_by_constructor__(library.cost_model, paths, *arguments)
         except ValueError as error:
             raise InputError(str(error)) from None
-        self._device, self._weights = arguments[0], weights
+        self._device, self._weights = described, weights
         _LIVING[self.__chandle__()] = self
 
     def load(self, path: str | os.PathLike[str]) -> None:

@@ -15,6 +15,7 @@ from loopcast.model.hooks import CostModel, find_cost_model
 from loopcast.model.network import Network
 from loopcast.search.searcher import ANY_ARM, Proposal, Searcher, Settings, batch_size
 from loopcast.search.sketches import Breadth, Task
+from loopcast.targets.calibration import calibrated_local
 from loopcast.targets.devices import Device, describe_device
 from loopcast.tensorize.intrinsics import register_usable
 from loopcast.workloads.program import Program
@@ -82,7 +83,10 @@ class Search(ms.search_strategy.PySearchStrategy):
         cost_model: ms.CostModel | None = None,
     ) -> None:
         ours = find_cost_model(cost_model)
-        settings = self._settings(self._task.target, ours, self._device_under(ours))
+        device, target = self._device_under(ours), self._task.target
+        if device is None and target.kind.name == "llvm":
+            device = calibrated_local()
+        settings = self._settings(target, ours, device)
         self._searcher = Searcher(self._task, design_spaces, self._seed, settings)
         self._budget, self._trials = max_trials, 0
         self._batch = min(num_trials_per_iter, batch_size(max_trials))

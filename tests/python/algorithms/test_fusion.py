@@ -52,9 +52,9 @@ def joining():
 
 def inverted_residual():
     g = Graph(17)
-    x = convolution(g, g.input(noise(1, 3, 90, 90)), 3, 16, 1)
-    y = g.Relu(convolution(g, g.Relu(convolution(g, x, 16, 72, 1)), 1, 72, 3, group=72))
-    return g.done(g.Add(x, convolution(g, y, 72, 16, 1)))
+    x = convolution(g, g.input(noise(1, 3, 60, 60)), 3, 24, 1)
+    y = g.Relu(convolution(g, g.Relu(convolution(g, x, 24, 144, 1)), 1, 144, 3, group=144))
+    return g.done(g.Add(x, convolution(g, y, 144, 24, 1)))
 
 
 def saved(case, folder):
@@ -88,7 +88,7 @@ def test_a_depthwise_convolution_joins_its_neighbours(tmp_path):
     path, feed, expected = saved(inverted_residual, tmp_path)
     problems = (problem_of(each.workload.module["main"]) for each in kernels_of(path))
     (sizes,) = (each.sizes for each in problems if each and each.algorithm == "separable")
-    assert (sizes["inputs"], sizes["channels"], sizes["outputs"]) == (16, 72, 16)
+    assert (sizes["inputs"], sizes["channels"], sizes["outputs"]) == (24, 144, 24)
     loopcast.tune(path, out=tmp_path / "out", trials=0, device=ZEN3, threads=1, quiet=True)
     assert_close(run_library(tmp_path / "out/module.so", *feed.values()), expected)
 
@@ -115,7 +115,7 @@ def test_a_batch_in_a_range_keeps_winograd(tmp_path):
     for each in (*model.graph.input, *model.graph.output, *model.graph.value_info):
         each.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.save(model, path := tmp_path / "model.onnx")
-    shapes = {"x0": "1..3x24x20x20"}
+    shapes = {"x0": ["1..3", 24, 20, 20]}
     summary = loopcast.tune(path, out=tmp_path / "out", shapes=shapes, trials=0, quiet=True)
     assert {each["variant"] for each in summary["tasks"] if "conv" in each["name"]} == {"winograd"}
     for batch in (1, 2, 3):

@@ -119,6 +119,7 @@ def test_terms_that_the_file_lacks_cost_what_the_device_says(model, tmp_path):
 def test_format_1_has_the_columns_of_schema_4(model, tmp_path):
     kind, encoder = model
     tensors, named = with_columns(*random_weights(model, tmp_path), FORMAT_1[kind], filler=7)
+    del named["costs"]  # Format 1 is from before calibration.
     unnamed = {"loopcast.weights": "1", "schema": "4", "device": kind, "encoder": encoder}
     np.testing.assert_equal(
         reopened(tensors, unnamed, tmp_path), reopened(tensors, named, tmp_path)
