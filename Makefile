@@ -10,7 +10,7 @@ FUZZ_SECONDS := 600
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo release test test-c test-python test-threads test-install test-models test-emulated test-torch test-browser aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
+.PHONY: demo release test test-c test-python test-threads test-install test-models test-emulated test-torch test-browser test-tutorials aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -53,6 +53,9 @@ build/torch/installed: $(SOURCES) $(wildcard python/loopcast/*/__init__.py)
 	$(PYTHON) -m venv build/torch
 	build/torch/bin/pip install --quiet --disable-pip-version-check --editable '.[torch]' pytest transformers
 	touch $@
+
+test-tutorials: .venv/installed .venv/tools
+	$(BIN)/pytest -q tests/tutorials
 
 # Needs chromium, or Chrome.
 test-browser: .venv/installed .venv/tools

@@ -84,9 +84,10 @@ def test_targets_with_long_names_stay_apart(tmp_path):
 
 def test_tuning_into_a_damaged_folder_mends_it_and_keeps_a_copy(damaged):
     before = contents(damaged)
-    loopcast.tune(GEMM, out=damaged, trials=2, threads=1, quiet=True)
+    summary = loopcast.tune(GEMM, out=damaged, trials=2, threads=1, quiet=True)
     assert contents(damaged / "database-as-found-1") == before
-    assert stock_times(damaged, GEMM)[2:] == [1, 2, 1e10]
+    ours = 2 + (summary["status"] == "original")  # If it wins, it gets a record too.
+    assert stock_times(damaged, GEMM)[ours:] == [1, 2, 1e10]
 
 
 def test_no_command_writes_over_a_database(damaged, tmp_path):
