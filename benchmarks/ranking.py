@@ -1,5 +1,6 @@
 """How well the shipped weights rank random schedules of workloads that they have never seen."""
 
+import json
 import statistics
 from typing import Any
 
@@ -28,6 +29,8 @@ def main() -> None:
     rows = read_measurements([ROOT / "data" / "cpu-test.parquet"])
     if {row.workload_digest for row in rows} & {row.workload_digest for row in trained}:
         raise SystemExit("A test workload is in the training data.")
+    # accuracy.py scores the others.
+    rows = [row for row in rows if "calibration" not in json.loads(row.hardware)]
     corpus, network = Corpus().add(rows), Network.load(SHIPPED_WEIGHTS["cpu"])
     lines, seen, unseen = [], [], []
     for group in (each.timed() for each in corpus.groups()):

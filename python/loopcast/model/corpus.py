@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import hashlib
 import itertools
 import json
@@ -18,7 +19,7 @@ from loopcast.base.native import library
 from loopcast.base.progress import Progress
 from loopcast.formats.measurements import UNKNOWN_HARDWARE, Measurement, stream_measurements
 from loopcast.lowering.schedules import packed_nest, replay
-from loopcast.targets.devices import Description
+from loopcast.targets.devices import CALIBRATION, Description
 from loopcast.targets.hardware import usable_cores
 
 # Rows that are read and encoded at a time, which bounds the memory.
@@ -27,7 +28,7 @@ _BATCH = 2048
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Group:
-    """Programs whose times compare: one workload's, on one device and thread count.
+    """Programs whose times compare: one workload's, on one device, calibration and thread count.
 
     `split_hash`, from 0 to 1, decides whether the workload is held out. `numbers` are the programs'
     indices in the corpus, and `seconds` their times: NaN for a run that timed out.
@@ -67,6 +68,16 @@ def split_hash_of(module: str) -> float:
         sizes = [size for each in parameters for size in getattr(each.ty, "shape", ())]
     key = [size.value if isinstance(size, tvm.tirx.IntImm) else 0 for size in sizes]
     return int.from_bytes(hashlib.sha256(repr(key).encode()).digest()[:4], "big") / 2**32
+
+
+def _key_of(row: Measurement) -> object:
+    """Rows with another calibration are from another run, and are encoded with their own costs."""
+    return row.group, _costs_in(row.hardware)
+
+
+@functools.lru_cache
+def _costs_in(hardware: str) -> str:
+    return json.dumps(json.loads(hardware).get(CALIBRATION), sort_keys=True)
 
 
 def _replayed_nest(row: Measurement) -> bytes:
@@ -136,7 +147,7 @@ class Corpus:
         for done in itertools.count(0, _BATCH):
             groups = collections.defaultdict(list)
             for row in itertools.islice(usable, _BATCH):
-                groups[row.group].append(row)
+                groups[_key_of(row)].append(row)
             if not groups:
                 break
             replayed: dict[object, bytes] = {}
@@ -167,7 +178,7 @@ class Corpus:
     def numbered(self, rows: Iterable[Measurement]) -> Iterator[tuple[int, Measurement]]:
         """The given rows that the corpus holds, each with its program's index."""
         for row in rows:
-            if found := self._members.get(row.group, {}).get(hash(row.trace)):
+            if found := self._members.get(_key_of(row), {}).get(hash(row.trace)):
                 yield found[0], row
 
 

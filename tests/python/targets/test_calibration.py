@@ -4,8 +4,11 @@ import pytest
 
 import loopcast
 from loopcast.base.errors import InputError
+from loopcast.formats.measurements import read_measurements
+from loopcast.model.corpus import Corpus
 from loopcast.targets import calibration
 from loopcast.targets.devices import describe_device
+from support import ROOT
 
 
 @pytest.fixture
@@ -79,3 +82,11 @@ def test_wrong_costs_in_a_device_file_are_named(tmp_path, costs, words):
     (path := tmp_path / "cpu.yaml").write_text(f"clock_hz: 3e9\n{sizes}calibration: {costs}\n")
     with pytest.raises(InputError, match=words):
         describe_device(path)
+
+
+def test_rows_of_one_workload_are_grouped_by_their_calibration():
+    rows = read_measurements([ROOT / "data" / "cpu-test.parquet"])
+    rows = [r for r in rows if r.workload == "bmm:batch=8,size=96" and r.threads == 1 and r.seconds]
+    calibrated = sum("calibration" in each.hardware for each in rows)
+    sizes = sorted(len(each.numbers) for each in Corpus().add(rows).groups())
+    assert sizes == [calibrated, len(rows) - calibrated]

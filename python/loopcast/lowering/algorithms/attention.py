@@ -44,7 +44,7 @@ def _softmax(stages: Stages) -> tuple[Any, Any]:
             return isinstance(value, tirx.FloatImm) and value.value == wanted
         return stages.is_load(value, *wanted)
 
-    def require_step(block: Any, kind: type, *operands: Any) -> None:
+    def require_step(block: Any, kind: Any, *operands: Any) -> None:
         value = block.body.value
         require(isinstance(value, kind) and all(map(matches, (value.a, value.b), operands)))
 
