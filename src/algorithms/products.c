@@ -67,7 +67,7 @@ typedef struct group {
 // Start from a zeroed one.
 static bool next_group(group *own, int rows, int width) {
   own->first += own->rows;
-  own->rows = (int)lc_min(rows - own->first, lc_max(LC_STACK_FLOATS / width, 1));
+  own->rows = (int)lc_min(rows - own->first, lc_max(LC_STACK_FLOATS / lc_max(width, 1), 1));
   own->buffer = lc_phrase_of("sums%d", own->first);
   own->sum = lc_phrase_of("%s[i * %d + place]", own->buffer.text, width);
   return own->rows > 0;

@@ -4,7 +4,7 @@
 #include "sketches.h"
 
 lc_device test_device(int threads) {
-  return (lc_device){.cpu = {threads, 3e9, 32, 16, 64, 32 << 10, 512 << 10, 32 << 20}};
+  return (lc_device){.cpu = {threads, 3e9, 32, 16, 64, 32 << 10, 512 << 10, 32 << 20, {0}}};
 }
 
 lc_expr *open_loop(lc_nest *nest, lc_loop_kind kind, int64_t extent) {

@@ -54,9 +54,8 @@ static double loss(const lc_model *model, const lc_graph *graph, lc_pass *pass, 
 }
 
 // False where the step crosses a ReLU's kink, which shows as two different one-sided derivatives.
-static bool difference(lc_model *model, const lc_graph *graph, size_t parameter,
+static bool difference(lc_model *model, const lc_graph *graph, size_t parameter, float step,
                        double *derivative) {
-  const float step = 2e-3F;
   float *value = model->parameters + parameter;
   const float kept = *value;
   lc_arena arena = {0};
@@ -70,6 +69,10 @@ static bool difference(lc_model *model, const lc_graph *graph, size_t parameter,
   lc_arena_release(&arena);
   *derivative = (losses[2] - losses[0]) / (2 * step);
   return fabs(losses[2] - 2 * losses[1] + losses[0]) / step < 2e-3;
+}
+
+static double tolerance_at(double derivative) {
+  return 1.2e-3 + 0.01 * fabs(derivative);
 }
 
 static void gradients_match_finite_differences(lc_device_kind kind, lc_encoder encoder,
@@ -96,8 +99,12 @@ static void gradients_match_finite_differences(lc_device_kind kind, lc_encoder e
     for (size_t i = 0; i < count; i += count > 1000 ? 71 : 1) {
       const size_t parameter = tensor->offset + i;
       double derivative = 0;
-      if (difference(model, graph, parameter, &derivative)) {
-        CHECK_NEAR(gradient[parameter], derivative, 1.2e-3 + 0.01 * fabs(derivative));
+      if (difference(model, graph, parameter, 2e-3F, &derivative)) {
+        // A kink on either side can hide the other, and half the step stays between them.
+        if (fabs(gradient[parameter] - derivative) > tolerance_at(derivative)) {
+          CHECK(difference(model, graph, parameter, 1e-3F, &derivative));
+        }
+        CHECK_NEAR(gradient[parameter], derivative, tolerance_at(derivative));
         telling += fabs(derivative) > 0.004;
       }
     }
