@@ -7,10 +7,12 @@ JOBS := $(shell nproc)
 ADDRESS := address,undefined
 FUZZERS := weights packed nests schedules ptx
 FUZZ_SECONDS := 600
+# How far clang-tidy follows the paths through one function. This is clang's own default.
+ANALYZER_NODES := 225000
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: demo release test test-c test-python test-threads test-install test-models test-emulated test-torch test-browser test-tutorials aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
+.PHONY: demo release test test-c test-python test-long test-threads test-install test-models test-emulated test-torch test-browser test-tutorials aarch64 fuzz lint format weights gpu-data gpu-weights bench gpu-bench visit visit-kit visit-results clean
 
 demo: .venv/installed
 	$(BIN)/loopcast tune gemm:m=512,n=512,k=512 --out runs/demo
@@ -79,7 +81,10 @@ fuzz: .venv/tools
 
 # The tests of bundles need the runner, and the stand-in for NVIDIA's driver.
 test-python: .venv/installed release
-	$(BIN)/pytest -q --numprocesses $(JOBS) --dist worksteal
+	$(BIN)/pytest -q --numprocesses $(JOBS) --dist worksteal -m "not long"
+
+test-long: .venv/installed release
+	$(BIN)/pytest -q --numprocesses $(JOBS) -m long
 
 lint: .venv/installed .venv/tools
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -90,7 +95,8 @@ lint: .venv/installed .venv/tools
 	$(BIN)/cmake -S . -B build/lint $(UNOPTIMIZED) -DLOOPCAST_WERROR=ON -DLOOPCAST_TVM=ON \
 	  -DPython_EXECUTABLE=$(abspath $(BIN)/python) -Dtvm_ffi_ROOT="$$($(BIN)/tvm-ffi-config --cmakedir)"
 	$(BIN)/cmake --build build/lint --target loopcast_tvm --parallel $(JOBS)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet \
+	  $(addprefix --extra-arg=,-Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES))
 
 format: .venv/tools
 	$(BIN)/clang-format -i $(C_FILES)

@@ -81,12 +81,14 @@ def test_termination_while_a_kernel_hangs_leaves_no_process(tmp_path):
 
 
 @pytest.mark.parametrize("kind", [kills.Tune, kills.Collect])
+@pytest.mark.long
 def test_a_killed_run_resumes_with_nothing_lost_repeated_or_left(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(kills.Tune, "wanted_rows", 8)
     events = [*kills.ordeal(kind, tmp_path, 1, random.Random(kind.__name__))]
     assert events[-1] == "finished" and len(events) >= 2
 
 
+@pytest.mark.long
 def test_the_next_run_tidies_up_after_one_that_was_killed_with_all_its_helpers(tmp_path):
     job = LongTune(tmp_path)
     kills.kill(after_a_trial(job), "all")

@@ -79,8 +79,9 @@ def test_each_bad_kernel_costs_only_itself(tmp_path):
 def test_later_batches_are_timed_beside_the_first_ones_winner(bundle):
     measure(bundle.path)
     rows = bundle.rows()
-    # A sleep is at least as long as it is told, on any machine.
-    assert min(rows[0][1].samples) > 300e-6
+    # A sleep is at least as long as it is told, on any machine. A single sample may be less, as
+    # each is divided by its round's slowdown.
+    assert rows[0][1].seconds > 300e-6
     assert all(plain.seconds < sleeping.seconds for plain, sleeping in rows)
     reports = (bundle.path / "results").read_text().splitlines()
     assert ['"reference"' in each for each in reports] == [False, True, True]

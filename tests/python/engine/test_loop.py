@@ -35,6 +35,7 @@ from support import CPU, calling, cli
 GEMM = "gemm:m=32,n=64,k=48"
 
 
+@pytest.mark.long
 def test_a_model_whose_trials_all_fail_stops_early_with_its_first_choices(tmp_path, monkeypatch):
     failure = Outcome((), "run_crash", "killed by Bus error")
     monkeypatch.setattr(Stopwatch, "time", lambda _, kernels: [failure] * len(kernels))

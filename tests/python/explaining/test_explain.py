@@ -251,6 +251,7 @@ def test_what_cannot_be_compared_or_explained_is_refused(tmp_path):
         loopcast.explain(GEMM, html=tmp_path)
 
 
+@pytest.mark.long
 def test_the_example_of_manual_scheduling():
     example = ROOT / "examples" / "manual_matmul.py"
     run = python(example, "--size", 128, "--bench", 2)

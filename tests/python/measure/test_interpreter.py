@@ -150,6 +150,7 @@ def test_every_lax_wait_of_a_pipeline_is_caught(ahead, tmp_path):
         assert "races" in bench.failure(module, replacing(r"__syncthreads\(\);", ""))
 
 
+@pytest.mark.long
 def test_a_large_launch_is_sampled_with_its_edges(tmp_path):
     with Bench("gemm:m=1000,n=1024,k=1024", "a100", tmp_path) as bench:
         module = tiled(bench.workload.module).mod

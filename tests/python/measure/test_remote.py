@@ -117,6 +117,7 @@ def test_times_from_a_slower_server_are_scaled_by_the_reference(tmp_path):
     assert [each.seconds for each in outcomes] == pytest.approx([1, 2, 4, 5])
 
 
+@pytest.mark.long
 def test_a_server_that_dies_costs_no_trial_and_the_last_one_ends_the_run(cluster, tmp_path):
     first, second = cluster.add_servers("mortal", 2)
     options = {"device": DEVICE, "rpc": cluster.address, "rpc_key": "mortal"}

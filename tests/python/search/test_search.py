@@ -73,7 +73,7 @@ def spoiled(path, kind):
     tensors = safetensors.numpy.load_file(SHIPPED_WEIGHTS["cpu"])
     with safetensors.safe_open(SHIPPED_WEIGHTS["cpu"], "numpy") as file:
         metadata = file.metadata()
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(1)  # Not every draw makes a model that is worse than chance.
     if kind == "scrambled":
         for name, deviation in [("log_unit_cost", 4), ("context_cost", 3), ("factor.weight", 1)]:
             tensors[name] = generator.normal(0, deviation, tensors[name].shape).astype("f")

@@ -117,6 +117,7 @@ def test_features_that_a_hypervisor_hides_are_not_used(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(hardware.usable_cores() < 2, reason="needs two cores")
+@pytest.mark.long
 def test_a_cpu_with_two_kinds_of_core_tunes_on_both(tmp_path):
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("needs a mount namespace")

@@ -153,12 +153,14 @@ print(sum("tensorize" in str(each.trace) for each in database.get_all_tuning_rec
 
 
 @needs_intrinsics
+@pytest.mark.long
 def test_stock_tuning_can_run_again_in_a_folder_with_our_intrinsics(tmp_path):
     counts = [python("-c", AGAIN, tmp_path).stdout.split()[-1] for _ in range(2)]
     assert counts == ["1", "2"]
 
 
 @needs_intrinsics
+@pytest.mark.long
 def test_tuning_says_what_it_tensorized_and_files_those_records_apart(tmp_path):
     summary = loopcast.tune(f"gemm:m=61,n=96,k=83,{U8S8}", out=tmp_path, trials=4, quiet=True)
     assert summary["tensorized"] and summary["verified"] and summary["error"] == 0
