@@ -1,4 +1,5 @@
 # The sweep behind data/cpu-test.parquet: for benchmarks only, never for training or settings.
+# One pass had no flags. The calibrated one had --threads 1 --random 16 --seed 5.
 random: 48
 threads: [1, 2]
 build_timeout: 10

@@ -1,6 +1,8 @@
 # The sweep behind data/cpu-train.parquet. It shares no workload with collect-cpu-test.yaml,
 # and leaves out conv3d, gemv and rmsnorm, so that they can stand for unseen operators.
-# benchmarks/closing.py adds the programs that the search prefers.
+# benchmarks/closing.py adds the programs that the search prefers: on the Ice Lake, for each of
+# three shards, and in two more rounds for the depthwise convolutions.
+# One pass had no flags. The calibrated one had --threads 1 --random 12 --seed 5 --shard 1/9.
 random: 48
 threads: [1, 2]
 build_timeout: 4

@@ -1,6 +1,8 @@
 # Kernels as a model has them, in data/cpu-train.parquet: channels last, with constant weights that
-# come from memory. No shape is a layer of a benchmark's network. docs/collecting.md lists the
-# passes that were made over it.
+# come from memory. No shape is a layer of a benchmark's network.
+# Its passes had these flags:
+#   none
+#   --threads 2 --mapped 3 --guided 5 --neighbours 0 --planned 4 --shard 1/3
 in_model: true
 random: 0
 mapped: 7

@@ -1,5 +1,8 @@
 # The tensorized programs in data/cpu-train.parquet. No shape is one of the benchmarks', or a layer
-# of ResNet, MobileNet or MiniLM. docs/collecting.md lists the passes that were made over it.
+# of ResNet, MobileNet or MiniLM. Its passes had these flags, and the model was trained again before
+# each that has --guided:
+#   none; --guided 12; --guided 20 --seed 1; --threads 2 --mapped 5 --guided 11
+#   for "mcpu": "haswell": --mapped 12; --mapped 12 --guided 8
 random: 0
 mapped: 20
 build_timeout: 4

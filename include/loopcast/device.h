@@ -88,7 +88,7 @@ typedef struct lc_named_gpu {
   lc_gpu gpu;
 } lc_named_gpu;
 
-// docs/devices.md gives the source of each number.
+// src/features/gpu_table.md gives the source of each number.
 extern const lc_named_gpu lc_gpu_table[];
 extern const int lc_gpu_table_size;
 

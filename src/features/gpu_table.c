@@ -1,4 +1,4 @@
-// Published numbers of common GPUs. docs/devices.md gives the source of each: change both together.
+// Published numbers of common GPUs. gpu_table.md gives the source of each: change both together.
 #include "loopcast/device.h"
 
 #define KIB 1024.0

@@ -7,6 +7,10 @@
 // 2. deals those out to warps and threads, and places the sums and the stage that stores them;
 // 3. calls lc_fetch_factors, and once a step's statements are all there, lc_pipeline_block.
 // warp_tiles.c, warpgroup_tiles.c and thread_tiles.c are such families.
+//
+// Stock TVM builds these programs rightly with or without `tirx.use_async_copy`; without it, every
+// copy waits for its data. A copy is asynchronous only if it is a plain move of 4 to 16 aligned
+// bytes, which an NCHW window, a row of odd length and a padded integer factor are not.
 #ifndef LOOPCAST_TENSORIZE_BLOCK_TILES_H
 #define LOOPCAST_TENSORIZE_BLOCK_TILES_H
 

@@ -1,6 +1,9 @@
 // A program on the tensor cores of sm_90, within the pipeline of block_tiles.h. Four warps issue
 // each `wgmma` together. It reads both factors from shared memory, and runs on while they start the
 // next copies. To TVM each warp multiplies its own 16 rows by all the tile's lanes.
+//
+// Factors of 16 bits have the 128-byte swizzle, in either major order. Bytes have none, and lie in
+// columns of 16. There are no bulk tensor copies, and no warps that only load.
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -1,5 +1,9 @@
 // Asynchronous copies into shared memory, and how much of their latency a pipeline's stages hide.
 // It does not matter what the pipeline computes.
+//
+// The public logs have no pipelined or tensor-core kernel, so the learned factors say nothing of
+// one. Its time goes under the `pooled_` terms, which keep their nominal costs until such kernels
+// are trained on or adapted to. The latencies are round figures, and were not measured.
 #include "features/gpu/analysis.h"
 
 // From the start of a copy to its first byte's arrival from a busy L2. A miss about doubles that.

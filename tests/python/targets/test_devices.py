@@ -24,7 +24,7 @@ A100, LIMIT = "nvidia/nvidia-a100", "max_shared_memory_per_block"
 
 def test_the_manual_gives_each_number_of_the_table_with_a_source():
     rows = re.findall(
-        r"^\| `(.*)` \| (\w+) \| (.*) \|$", (ROOT / "docs" / "devices.md").read_text(), re.M
+        r"^\| `(.*)` \| (\w+) \| (.*) \|$", (ROOT / "src/features/gpu_table.md").read_text(), re.M
     )
     assert [row[0] for row in rows] == [*gpu_table()] and len(rows) == 19
     units = [1, 1e6, 1, 1, 1, 1, 1, 1, 1, 1024, 1024, 1024, 1e9]
