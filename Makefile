@@ -114,7 +114,7 @@ PUBLIC_LOGS := ansor/a100-bennu@a100 ansor/a100-mmperf@a100 ansor/k80-roller@k80
 gpu-data: .venv/installed
 	for log in $(PUBLIC_LOGS); do \
 	  folder=$${log%@*}; out=runs/gpu/$${folder#*/}.parquet; [ -e $$out ] || \
-	  $(BIN)/loopcast import "$${LOOPCAST_PUBLIC_DATA:?see docs/gpu-model.md}/$$folder" \
+	  $(BIN)/loopcast import "$${LOOPCAST_PUBLIC_DATA:?see docs/cost-model.md}/$$folder" \
 	    --device $${log#*@} --out $$out || exit 1; \
 	done
 	$(foreach own,$(wildcard data/gpu-*-train.parquet),cp $(own) runs/gpu;)
@@ -126,7 +126,7 @@ gpu-bench: gpu-data .venv/tools
 	for name in gpu_training gpu_ranking gpu_baseline gpu_fidelity ablation registers \
 	  gpu_execution gpu_tensorization gpu_models; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
-# A first visit to a GPU, as docs/bundles.md describes it.
+# A first visit to a GPU, as CONTRIBUTING.md describes it.
 VISIT ?= runs/visit
 VISIT_DEVICE ?= h100
 VISIT_CONFIGS ?= configs/visit

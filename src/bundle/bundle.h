@@ -1,5 +1,5 @@
 // The runner of bundles: a program that compiles, checks and times kernels where there is no TVM.
-// It works in the bundle's folder. docs/bundles.md has its use, and docs/formats.md the files.
+// It works in the bundle's folder. docs/measuring.md has its use, and docs/formats.md the files.
 //
 // Reading guide:
 // - This header is what a bundle says. read.c reads that, and results.c what has been measured.
@@ -7,6 +7,10 @@
 //   that may crash or hang: those of build.c compile, and one at a time measures (measure.c).
 // - device.h is what measuring needs of a device. gpu.c and cpu.c give it, and runtime.c stands in
 //   for what a CPU kernel calls of TVM.
+//
+// A kernel is checked against a sample of its reference's outputs. Its inputs must stay as they
+// were, and if the reference writes all of a float output, so must it. No final is held, so every
+// trial is timed as long as a finalist would be.
 #ifndef LOOPCAST_BUNDLE_BUNDLE_H
 #define LOOPCAST_BUNDLE_BUNDLE_H
 

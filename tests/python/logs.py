@@ -25,7 +25,7 @@ WORKLOADS = {
 
 
 def public_data():
-    """The folder that docs/gpu-model.md describes. Skips the test without it."""
+    """The folder that docs/cost-model.md describes. Skips the test without it."""
     folder = Path(os.environ.get("LOOPCAST_PUBLIC_DATA") or "missing")
     if not (folder / "ansor").is_dir():
         pytest.skip("LOOPCAST_PUBLIC_DATA names no folder of public logs")

@@ -14,7 +14,7 @@ CORE_OPERATORS = ["vecadd", "gemm", "bmm", "conv2d", "depthwise", "layernorm", "
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """The settings of a YAML file or of the flags. docs/collecting.md describes them."""
+    """The settings of a YAML file or of the flags. docs/training.md describes them."""
 
     workloads: list[Any] = dataclasses.field(default_factory=lambda: CORE_OPERATORS)
     random: int = 32

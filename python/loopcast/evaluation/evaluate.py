@@ -29,7 +29,7 @@ Predictor = Callable[[Group], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """The flags of `loopcast eval`. docs/evaluating.md describes them."""
+    """The flags of `loopcast eval`. docs/training.md describes them."""
 
     recipe: Recipe
     split: str = ""

@@ -125,7 +125,7 @@ def _as_read_back(text: str, stack: contextlib.ExitStack) -> tvm.IRModule:
 def apply_advice(
     subject: Subject, explainer: Explainer, count: int, progress: Progress
 ) -> tuple[Entry, str]:
-    """Up to `count` edits. Gives what docs/explaining.md describes as `applied`, and the script."""
+    """Up to `count` edits. Gives what docs/formats.md describes as `applied`, and the script."""
     with contextlib.ExitStack() as stack:
         progress.stage("Running the baseline")
         judge = _Judge(subject, explainer, stack)

@@ -109,7 +109,7 @@ def compare(
 ) -> dict[str, Any]:
     """Compares Schedules, functions, .py files and tuning folders; or a list or dict of them.
 
-    docs/explaining.md describes the arguments and the result.
+    docs/explaining.md describes the arguments, and docs/formats.md the result.
     """
     named = _named(sources)
     require_outputs([html], [*(source for _, source in named), baseline, device, weights])

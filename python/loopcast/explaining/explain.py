@@ -103,7 +103,7 @@ def explain(
 ) -> dict[str, Any]:
     """Explains an operator, a .py or .onnx file, a tuning folder, a Schedule or a module.
 
-    docs/explaining.md describes the arguments and the result.
+    docs/explaining.md describes the arguments, and docs/formats.md the result.
     """
     require_at_least(0, advice=advice, apply=apply)
     require_outputs([html, script], [source, device, weights, inputs])

@@ -72,7 +72,7 @@ def _profile(model: Model, explainer: Explainer, progress: Progress) -> tuple[En
 
 
 def explain_layers(model: Model, explainer: Explainer, measure: bool, progress: Progress) -> Entry:
-    """docs/explaining.md describes the result."""
+    """docs/formats.md describes the result."""
     sites = _sites_of(model)
     layers, places = _group(sites, model.tasks)
     profile, reason = _profile(model, explainer, progress) if measure else ({}, None)

@@ -1,1 +1,1 @@
-"""`loopcast export`: a tuning folder as a C library. docs/exporting.md describes it."""
+"""`loopcast export`: a tuning folder as a C library. docs/deploying.md describes it."""

@@ -83,7 +83,7 @@ def export(
 ) -> dict[str, Any]:
     """Writes the kernel or the model of a tuning folder to `out`, as a C library.
 
-    docs/exporting.md describes the arguments and the result.
+    docs/deploying.md describes the arguments and the result.
     """
     folder, out = Path(folder), Path(out)
     require_name(name)

@@ -1,4 +1,4 @@
-"""The table that says what the keys of an Ansor log stand for. docs/importing.md describes it."""
+"""The table that says what the keys of an Ansor log stand for. docs/training.md describes it."""
 
 import csv
 import dataclasses

@@ -1,4 +1,4 @@
-"""A tuning folder's library as a function. docs/loading.md describes it."""
+"""A tuning folder's library as a function. docs/deploying.md describes it."""
 
 import collections
 import os

@@ -91,7 +91,7 @@ def tune(
     """Tunes an operator's spelling, a .py or .onnx file, an IRModule or a PrimFunc into `out`.
 
     Gives what it writes to summary.json, and the state of any `bundle`. docs/tuning.md,
-    docs/models.md and docs/bundles.md describe the arguments.
+    docs/models.md and docs/measuring.md describe the arguments.
     """
     require_at_least(0, trials=trials or 0, time=time or 0)
     require_writable(html)

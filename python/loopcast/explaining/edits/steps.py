@@ -1,6 +1,6 @@
 """An edit's steps: calls of a Schedule's primitives, as JSON, to apply or to spell as lines.
 
-No text of a step is ever run. docs/explaining.md describes the form.
+No text of a step is ever run. docs/formats.md describes the form.
 """
 
 import dataclasses
