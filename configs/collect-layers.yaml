@@ -68,3 +68,15 @@ workloads:
   - conv2d:in=640,out=96,side=30,layout=nhwc,epilogue=bias_relu
   - layernorm:rows=200,width=512
   - pool2d:channels=48,side=90,stride=2,layout=nhwc
+  - conv2d:in=3,out=16,side=288,kernel=3,stride=2,layout=nhwc,epilogue=bias_gelu
+  - conv2d:in=3,out=32,side=200,kernel=3,stride=2,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=1,out=16,side=120,kernel=3,layout=nhwc,epilogue=bias_relu
+  - conv2d:in=16,out=32,side=144,kernel=3,stride=2,layout=nhwc,epilogue=bias_gelu
+  - conv2d:in=32,out=32,side=72,layout=nhwc,epilogue=bias_gelu
+  - depthwise:channels=288,side=12,kernel=5,layout=nhwc,epilogue=bias_gelu
+  - depthwise:channels=104,side=30,stride=2,layout=nhwc,epilogue=bias
+  - pool2d:channels=320,side=18,layout=nhwc
+  - pool2d:channels=96,side=50,stride=2,layout=nhwc
+  - layernorm:rows=900,width=448
+  - layernorm:rows=60,width=320
+  - softmax:rows=700,width=200

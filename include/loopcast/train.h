@@ -30,9 +30,12 @@ typedef struct lc_train_options {
   double learning_rate;
   double weight_decay;
   double time_weight;  // Of the loss on log-time; the loss on pairs has weight 1.
-  double top_focus;    // A pair's weight is (best time / its faster time) to this power.
-  double sharpness;    // Logits of a pair for one unit of log-time between them.
-  double spread;       // A sample's chance is the number within 3% of its time to minus this power.
+  // Of a list's mean error in log-time, the share that is put down to the machine's drift, if its
+  // device is not calibrated. From 0 to 1.
+  double drift;
+  double top_focus;  // A pair's weight is (best time / its faster time) to this power.
+  double sharpness;  // Logits of a pair for one unit of log-time between them.
+  double spread;     // A sample's chance is the number within 3% of its time to minus this power.
   double hard_negatives;  // The share of pairs, by the end, that are near twins or ranked wrong.
   double restraint;       // Of the penalty on factors away from 1.
   double jitter;          // Width of the noise added to the features.

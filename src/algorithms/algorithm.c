@@ -17,8 +17,8 @@ struct lc_planner {
 };
 
 const lc_algorithm *lc_find_algorithm(const char *name) {
-  const lc_algorithm *const all[] = {&lc_winograd, &lc_attention, &lc_separable,
-                                     &lc_planes,   &lc_phases,    NULL};
+  const lc_algorithm *const all[] = {&lc_winograd, &lc_attention, &lc_separable, &lc_planes,
+                                     &lc_phases,   &lc_boxes,     NULL};
   const lc_algorithm *const *each = all;
   while (*each && strcmp((*each)->name, name) != 0) {
     each++;

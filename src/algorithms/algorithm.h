@@ -2,8 +2,8 @@
 // or carry a band of values through several sums. Each is written as TVMScript.
 //
 // Reading guide: an algorithm is one lc_algorithm, in winograd.c, attention.c, separable.c,
-// planes.c or phases.c. It lists its plans, each with the seconds that its work terms come to
-// (work.h), and writes the program of one (writer.h, products.h). algorithm.c ranks the plans.
+// planes.c, phases.c or boxes.c. It lists its plans, each with the seconds that its work terms come
+// to (work.h), and writes the program of one (writer.h, products.h). algorithm.c ranks the plans.
 //
 // Words: a "port" is a function that a program calls to read an operand or to hand on a result. The
 // caller defines it from the kernel's element-wise stages, so a program fits any layout and any
@@ -34,7 +34,24 @@ typedef struct lc_slide {
   X(inputs)                  \
   X(channels)                \
   X(outputs)                 \
-  LC_SLIDE_FIELDS(X, down) LC_SLIDE_FIELDS(X, across) X(queries) X(keys) X(reweighs)
+  LC_SLIDE_FIELDS(X, down)   \
+  LC_SLIDE_FIELDS(X, across) \
+  X(queries) X(keys) X(reweighs) X(box_count) X(element_bytes) X(needs_boxes)
+
+enum { LC_MOST_BOXES = 64 };
+
+// Results that one expression gives. It has so many loads and operations for each.
+#define LC_BOX_FIELDS(X)                                                               \
+  X(rows)                                                                              \
+  X(down)                                                                              \
+  X(across) X(loads) X(operations) X(is_contiguous) /* all its accesses are, across */ \
+      X(is_transposed) /* it loads along `down` what it stores along `across` */
+
+#define LC_DECLARE_SIZE(name) int name;
+typedef struct lc_box {
+  LC_BOX_FIELDS(LC_DECLARE_SIZE)
+} lc_box;
+#undef LC_DECLARE_SIZE
 
 // A kernel's sizes. Each algorithm's file says what they mean to it, and the rest are 0.
 typedef struct lc_problem {
@@ -47,6 +64,10 @@ typedef struct lc_problem {
   int queries;
   int keys;
   int reweighs;
+  int box_count;
+  int element_bytes;
+  int needs_boxes;
+  lc_box boxes[LC_MOST_BOXES];
 } lc_problem;
 
 // Name, greatest value. The least is 1, which is also that of a decision with no meaning.
@@ -82,7 +103,7 @@ typedef struct lc_algorithm {
   bool (*write)(const lc_problem *problem, const lc_plan *plan, lc_writer *writer);
 } lc_algorithm;
 
-extern const lc_algorithm lc_winograd, lc_attention, lc_separable, lc_planes, lc_phases;
+extern const lc_algorithm lc_winograd, lc_attention, lc_separable, lc_planes, lc_phases, lc_boxes;
 
 // NULL if there is none of that name.
 const lc_algorithm *lc_find_algorithm(const char *name);

@@ -11,6 +11,7 @@ enum {
   kTiedLevels = 4,
   kNeighbours = 1 << 20,  // Elements that share a typical size,
   kSizeSample = 1 << 12,  // which is the median of at most this many of them.
+  kMostShrinking = 16,
   kEndElements = 32,
 };
 
@@ -105,12 +106,14 @@ static double median(double *values, int count) {
   return count ? values[middle] : 0;
 }
 
-// A median, because a few huge values, such as a mask's, must not excuse all the others.
-static double typical_size(lc_value_type type, const void *expected, int64_t first, int64_t end) {
+// Of the sizes that are finite and not 0, or of the positive values alone.
+static double median_size(lc_value_type type, const void *expected, int64_t first, int64_t end,
+                          bool is_of_positives) {
   double sizes[kSizeSample] = {0};
   int64_t seen = 0;
   for (int64_t i = first; i < end; i++) {
-    const double size = fabs(float_at(type, expected, i));
+    const double value = float_at(type, expected, i);
+    const double size = is_of_positives ? value : fabs(value);
     if (size > 0 && isfinite(size)) {  // Each has the same chance to stay in the sample.
       const uint64_t drawn = (lc_hash_mix(0, (uint64_t)i) >> 32) * (uint64_t)(seen + 1) >> 32;
       const uint64_t place = seen < kSizeSample ? (uint64_t)seen : drawn;
@@ -120,7 +123,17 @@ static double typical_size(lc_value_type type, const void *expected, int64_t fir
       seen++;
     }
   }
-  return median(sizes, (int)lc_min(seen, kSizeSample));
+  return is_of_positives && 4 * seen < end - first ? 0
+                                                   : median(sizes, (int)lc_min(seen, kSizeSample));
+}
+
+// A median, because a few huge values, such as a mask's, must not excuse all the others. What a
+// ReLU makes 0 says nothing of the sums' size, and neither does what a SiLU or a GELU only shrinks.
+// So the positive values count alone, if they are many, but for no more than a bounded factor.
+static double typical_size(lc_value_type type, const void *expected, int64_t first, int64_t end) {
+  const double of_all = median_size(type, expected, first, end, false);
+  const double of_positives = median_size(type, expected, first, end, true);
+  return lc_fmax(of_all, lc_fmin(of_positives, kMostShrinking * of_all));
 }
 
 // Below this, a type's steps stop shrinking.

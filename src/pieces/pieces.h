@@ -2,6 +2,7 @@
 //
 // Reading guide: cover.c cuts one axis into pieces at the least cost, run.c walks the pieces, and
 // staging.c copies those that a program cannot use in place. sizes.c checks a call's sizes.
+// views.c runs a kernel of fixed sizes on parts of larger tensors.
 //
 // This is linked into users' libraries, beside a table that is generated for each kernel. So it
 // needs nothing but libc. All of it may be called from any thread.
@@ -90,6 +91,19 @@ void lc_cover(const lc_piece_axis *axis, int64_t extent, int64_t counts[LC_PIECE
 
 // Gives 0, or -1 once it or a program has raised an error.
 int lc_run_pieces(const lc_pieces *pieces, const lc_packed_value *arguments, int32_t count);
+
+// The part of an argument that a kernel gets in its place.
+typedef struct lc_view {
+  int argument;
+  int64_t first_element;
+  int64_t shape[LC_PIECE_RANK];
+  int64_t strides[LC_PIECE_RANK];
+} lc_view;
+
+// For a model's own tensors, so nothing is checked but by the kernel. It takes up to
+// LC_PIECE_OPERANDS arguments.
+int lc_run_on_views(lc_packed_function *kernel, const lc_view *views, int view_count,
+                    const lc_packed_value *arguments, int32_t count);
 
 typedef struct lc_size_range {
   int argument;

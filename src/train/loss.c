@@ -5,6 +5,8 @@
 
 #include <math.h>
 
+#include "model/network.h"
+
 // Smaller gaps are within the noise of timing.
 static const double kNoise = 0.02;
 // The weight of a mined pair, where any other has 1. Mined pairs then make up half of a full list's
@@ -56,19 +58,39 @@ static double pair_loss(const lc_sample *const *samples, const double *predicted
   return weights > 0 ? total / weights : 0;
 }
 
+static double time_loss(const lc_sample *const *samples, const double *predicted, int count,
+                        const lc_train_options *options, double *gradient) {
+  const double weight = options->time_weight / count;
+  const double drift =
+      options->drift > 0 && !lc_graph_is_calibrated(samples[0]->graph) ? options->drift : 0;
+  double level = 0;
+  int timed = 0;
+  for (int i = 0; i < count; i++) {
+    level += samples[i]->is_lower_bound ? 0 : predicted[i] - samples[i]->log_seconds;
+    timed += !samples[i]->is_lower_bound;
+  }
+  const double share = timed ? drift / timed : 0;
+  double loss = 0;
+  double pull = 0;
+  for (int i = 0; i < count; i++) {
+    const double raw = predicted[i] - samples[i]->log_seconds - share * level;
+    const double residual = samples[i]->is_lower_bound ? fmin(raw, 0) : raw;
+    const double clipped = fmax(fmin(residual, kHuberKnee), -kHuberKnee);
+    loss += weight * clipped * (residual - clipped / 2);
+    gradient[i] += weight * clipped;
+    pull += weight * clipped;
+  }
+  for (int i = 0; i < count; i++) {
+    gradient[i] -= samples[i]->is_lower_bound ? 0 : share * pull;
+  }
+  return loss;
+}
+
 double lc_ranking_loss(const lc_sample *const *samples, const double *predicted, int count,
                        const lc_train_options *options, double *gradient) {
   for (int i = 0; i < count; i++) {
     gradient[i] = 0;
   }
-  double loss = pair_loss(samples, predicted, count, options, gradient);
-  const double weight = options->time_weight / count;
-  for (int i = 0; i < count; i++) {
-    const double raw = predicted[i] - samples[i]->log_seconds;
-    const double residual = samples[i]->is_lower_bound ? fmin(raw, 0) : raw;
-    const double clipped = fmax(fmin(residual, kHuberKnee), -kHuberKnee);
-    loss += weight * clipped * (residual - clipped / 2);
-    gradient[i] += weight * clipped;
-  }
-  return loss;
+  const double loss = pair_loss(samples, predicted, count, options, gradient);
+  return loss + time_loss(samples, predicted, count, options, gradient);
 }

@@ -16,6 +16,11 @@ static lc_status read_problem(const TVMFFIAny *args, const lc_algorithm **algori
   LC_TRY(lc_reflect_init(error));
 #define LC_READ_SIZE(name) problem->name = read_field(args[1], #name);
   LC_PROBLEM_FIELDS(LC_READ_SIZE)
+  for (int i = 0; i < problem->box_count && i < LC_MOST_BOXES; i++) {
+#define LC_READ_BOX(name) \
+  problem->boxes[i].name = read_field(args[1], lc_phrase_of("box%d." #name, i).text);
+    LC_BOX_FIELDS(LC_READ_BOX)
+  }
   *algorithm = lc_find_algorithm(lc_ffi_as_text(&args[0]));
   return *algorithm ? LC_OK : LC_FAIL(error, LC_INVALID, "there is no such algorithm");
 }

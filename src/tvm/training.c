@@ -121,7 +121,8 @@ LC_EXPORT(train, 6) {
       LC_OPTION(double, top_focus),    LC_OPTION(double, sharpness),
       LC_OPTION(double, spread),       LC_OPTION(double, hard_negatives),
       LC_OPTION(double, restraint),    LC_OPTION(double, jitter),
-      LC_OPTION(uint64_t, seed),       LC_OPTION(int, threads)};
+      LC_OPTION(double, drift),        LC_OPTION(uint64_t, seed),
+      LC_OPTION(int, threads)};
   lc_dataset *dataset = NULL;
   lc_trainer *trainer = NULL;
   lc_status status = select_all(&args[1], &dataset, error);

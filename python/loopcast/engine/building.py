@@ -15,11 +15,13 @@ from loopcast.checking.source import Source
 from loopcast.engine.linking import ModelLinker
 from loopcast.engine.loop import Engine
 from loopcast.engine.run import Run
+from loopcast.graph.link import view_symbol
 from loopcast.graph.prepare import lower_plainly, prepare
 from loopcast.graph.results import results_of
 from loopcast.graph.sites import Site, find_sites
 from loopcast.graph.tasks import extract_kernels
 from loopcast.graph.tracing import Tracer
+from loopcast.graph.views import Views, with_views
 from loopcast.measure.trials import require_toolchain
 from loopcast.targets.hardware import cpu_target
 
@@ -28,7 +30,14 @@ class Prepared(NamedTuple):
     """It has no `sites` if its sizes are in ranges, since a call then runs several tasks."""
 
     module: tvm.IRModule
-    sites: Sequence[Site] | None = None
+    views: Views
+    sites: Sequence[Site] | None
+
+
+def ready_to_link(module: tvm.IRModule, run: Run, tracer: Tracer | None = None) -> Prepared:
+    """A view is between kernels that loopcast links itself, so the Relax passes have none."""
+    module, views = with_views(module, run.target) if run.algorithms.are_allowed else (module, {})
+    return Prepared(module, views, find_sites(module, tracer.finish(module)) if tracer else None)
 
 
 def scratch_in(stack: contextlib.ExitStack) -> Path:
@@ -59,7 +68,7 @@ def prepare_source(source: Source, run: Run) -> Prepared:
             if tracer:
                 tracer.see(module)
             module = lower_plainly(module, run.target)
-    return Prepared(module, find_sites(module, tracer.finish(module)) if tracer else None)
+    return ready_to_link(module, run, tracer)
 
 
 class ModelBuild:
@@ -70,7 +79,7 @@ class ModelBuild:
     ) -> None:
         self._kernels = kernels = extract_kernels(prepared.module, run.approximates)
         self._sites, folder = prepared.sites, scratch_in(stack)
-        self.linker = ModelLinker(prepared.module, kernels, run, folder)
+        self.linker = ModelLinker(prepared.module, prepared.views, kernels, run, folder)
         calls = sum(each.calls for each in kernels)
         run.progress.line(f"The model has {len(self.linker.demands)} tasks, in {calls} calls.")
         self.engine = Engine(self.linker.demands, run, stack, reuse)
@@ -82,7 +91,7 @@ class ModelBuild:
         return self._library
 
     def describe_sites(self) -> list[dict[str, Any]] | None:
-        """For a summary; docs/formats.md describes the keys. A reshape is a view, and no call."""
+        """For a summary; docs/formats.md describes the keys. A view is no call."""
         if self._sites is None:
             return None
         tasks = self.engine.tasks
@@ -96,10 +105,13 @@ class ModelBuild:
             )
             for callee in each.callees
         }
+        views = self.linker.views_with(each for each, n in tasks_of.items() if tasks[n].choice)
         described = []
         for step, within, (callee, weight_bytes, weight_bits), calls, nodes in self._sites:
-            if (place := tasks_of.get(callee)) is not None:
+            place = tasks_of.get(callee)
+            if place is not None and (tasks[place].choice or callee.name not in views):
                 symbol = tasks[place].demand.symbol if tasks[place].choice else callee.name
+                symbol = view_symbol(callee.name) if views.get(callee.name) else symbol
                 entry = {"step": step, "within": within, "task": place, "symbol": symbol}
                 entry |= {"calls": calls, "weight_bytes": weight_bytes, "weight_bits": weight_bits}
                 described.append(entry | {"nodes": [each._asdict() for each in nodes]})

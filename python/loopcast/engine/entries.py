@@ -7,6 +7,7 @@ from typing import Any
 from loopcast.database.contents import schedule_digest
 from loopcast.engine.loop import total_seconds
 from loopcast.engine.task import Task
+from loopcast.formats.modules import identity_digest
 from loopcast.lowering.marks import constant_places, unmarked
 from loopcast.measure.evidence import explain_absence
 from loopcast.workloads.workload import Workload
@@ -27,6 +28,7 @@ def describe_task(task: Task) -> Entries:
     lack = choice.missing_tile if choice and mapping else explain_absence(task.search, status)
     return {
         "digest": Workload("", unmarked(task.variant.workload.module)).digest,
+        "identity": identity_digest(unmarked(task.variant.workload.module)),
         "constants": constant_places(task.variant.workload.module["main"]),
         "variant": task.variant_name,
         "status": status,

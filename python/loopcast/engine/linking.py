@@ -12,6 +12,7 @@ from loopcast.engine.task import Demand, Task
 from loopcast.engine.trial import Trial
 from loopcast.graph.link import Compiled, Linker, Packing
 from loopcast.graph.tasks import Callee, ModelKernel
+from loopcast.graph.views import Views
 from loopcast.lowering.module import packing_symbol
 from loopcast.lowering.piece_tables import kernel_table
 from loopcast.lowering.pieces import cut_into_pieces, has_ranges
@@ -31,9 +32,15 @@ class ModelLinker:
     """
 
     def __init__(
-        self, prepared: tvm.IRModule, kernels: Sequence[ModelKernel], run: Run, folder: Path
+        self,
+        prepared: tvm.IRModule,
+        views: Views,
+        kernels: Sequence[ModelKernel],
+        run: Run,
+        folder: Path,
     ) -> None:
-        self._linker = Linker(prepared, run.target, folder, run.approximates)
+        self._linker = Linker(prepared, run.target, folder, run.approximates, views)
+        self.views_with = self._linker.views_with
         self._threads = run.threads
         self._is_foreign = not run.threads or is_cross(run.target)
         self._compiled: dict[Trial, Compiled] = {}

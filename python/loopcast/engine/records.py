@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tvm.target import Target
 
 from loopcast.base.errors import TvmError, tvm_errors
-from loopcast.database.contents import UNMEASURED_SECONDS, Database, Record
+from loopcast.database.contents import UNMEASURED_SECONDS, Database, Record, Stored
 from loopcast.engine.task import Task
 from loopcast.engine.verify import Untunable
 from loopcast.lowering.marks import unmarked
@@ -31,8 +31,10 @@ def file_choices(
             entries = [(task.choice.trace, arguments, seconds or UNMEASURED_SECONDS)]
             if for_stock and (plain := task.plain_choice()):
                 entries.append((plain.trace, arguments, UNMEASURED_SECONDS))
-        if not task.demand.obstacle:
-            module = unmarked(task.variant.workload.module)
+        module = unmarked(task.variant.workload.module)
+        if task.demand.obstacle:  # An explanation looks it up.
+            database.admit(Stored(module))
+        else:
             database.file(module, target, entries, lambda record: record not in earlier)
 
 

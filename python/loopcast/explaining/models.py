@@ -42,14 +42,14 @@ _NODE: dict[str, type] = {"position": int, "operator": str, "name": str}
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """`tasks` and `sites` are as in a summary, and `kernels` has each task's choice.
+    """`tasks` and `sites` are as in a summary, and `kernels` has the choices by place.
 
     With no `sites`, `untraced_reason` says why. The library and the inputs are made on demand.
     """
 
     name: str
     tasks: list[Entry]
-    kernels: list[Subject]
+    kernels: dict[int, Subject]
     sites: list[Entry] | None
     library: Callable[[], Path]
     inputs: Callable[[], Arrays]
@@ -88,7 +88,11 @@ def tuned_model(folder: Path, inputs: Any) -> Model:
         ports = [Port(each["name"], each["dtype"], each["shape"]) for each in summary["arguments"]]
         return complete_inputs(ports, {}, read_arrays(inputs))
 
-    kernels, library = tuned_kernels(folder, summary, tasks), folder.absolute() / LIBRARY
+    # A view is never called, and earlier versions did not store its kernel.
+    running = {place for place, each in enumerate(tasks) if each["status"] != "skipped"}
+    called = sorted(running | {each["task"] for each in sites or ()})
+    subjects = tuned_kernels(folder, summary, [tasks[place] for place in called])
+    kernels, library = dict(zip(called, subjects, strict=True)), folder.absolute() / LIBRARY
     return Model(str(folder), tasks, kernels, sites, lambda: library, arrays, reason)
 
 
@@ -134,6 +138,6 @@ def compiled_model(
             return build.link()
 
     tasks = build.engine.tasks
-    kernels = [_choice_of(each, source.name) for each in tasks]
+    kernels = {place: _choice_of(each, source.name) for place, each in enumerate(tasks)}
     sites = build.describe_sites()
     return Model(source.name, describe_tasks(tasks), kernels, sites, library, lambda: source.inputs)

@@ -16,7 +16,7 @@ from loopcast.base.terminal import escaped
 from loopcast.database.contents import schedule_digest
 from loopcast.database.storage import read_database
 from loopcast.explaining.plain import unscheduled
-from loopcast.formats.modules import as_main, identity_of
+from loopcast.formats.modules import as_main, identity_digest, identity_of
 from loopcast.formats.summary import read_summary
 from loopcast.lowering.marks import marked, unmarked
 from loopcast.lowering.runnable import binds_threads
@@ -76,14 +76,18 @@ def tuned_kernels(
 ) -> list[Subject]:
     """The folder's choices for these of its tasks. A lone kernel's entry is the summary."""
     database = read_database(folder)
+    # Tasks that differ only in their marks share a workload, which has the names of one of them.
     origins = {
-        Workload("", each.module).digest: each.module for each in database.workloads.values()
+        key: each.module
+        for each in database.workloads.values()
+        for key in (Workload("", each.module).digest, identity_digest(each.module))
     }
     records, target = database.records, tvm.target.Target(summary["target"])
 
     def subject_of(entry: dict[str, Any]) -> Subject:
         name = f"{folder}, {entry.get('name') or summary['workload']}"
-        if (origin := origins.get(entry["digest"])) is None:
+        origin = origins.get(entry["digest"]) or origins.get(entry.get("identity", ""))
+        if origin is None:
             raise InputError(f"The database in {folder} lacks the kernel that its summary names.")
         if entry["status"] not in ("tuned", "predicted"):
             return Subject(name, origin, origin, folder, summary)

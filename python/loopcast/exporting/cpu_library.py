@@ -13,14 +13,9 @@ from loopcast.exporting.header import c_type, declaration, header
 from loopcast.exporting.interface import Interface
 from loopcast.loading.arguments import Argument
 from loopcast.lowering.piece_tables import c_text
-from loopcast.lowering.runtime import (
-    LIBRARIES,
-    c_compiler,
-    compile_unit,
-    run_tool,
-    runtime_includes,
-)
+from loopcast.lowering.runtime import LIBRARIES, compile_unit, runtime_includes
 from loopcast.lowering.safety import CPU_CHECK, write_cpu_check
+from loopcast.lowering.toolchain import c_compiler, run_tool
 from loopcast.measure.arguments import address_of
 from loopcast.measure.standalone import Needs
 from loopcast.targets.cross import architecture_of

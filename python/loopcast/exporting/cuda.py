@@ -16,7 +16,8 @@ from loopcast.exporting.cuda_source import STREAM, workspace_bytes, write_source
 from loopcast.exporting.examples import Examples
 from loopcast.exporting.header import declaration
 from loopcast.exporting.interface import Interface
-from loopcast.lowering.runtime import LIBRARIES, c_compiler, run_tool, runtime_source
+from loopcast.lowering.runtime import LIBRARIES, runtime_source
+from loopcast.lowering.toolchain import c_compiler, run_tool
 from loopcast.measure.array_files import read_arrays, write_arrays
 from loopcast.measure.executor import ORIGINAL_TIMEOUT, Executor
 from loopcast.measure.export_jobs import UNPLANNED

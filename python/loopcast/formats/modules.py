@@ -17,7 +17,7 @@ INTRINSIC_PREFIX = "loopcast."
 PLAN, PLAN_VERSION = "loopcast.plan", 1
 
 
-def nodes_of(root: Any, kind: type) -> list[Any]:
+def nodes_of(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     """Those of this class in a function, a statement or an expression."""
     nodes: list[Any] = []
     tvm_ffi.structural_walk(root, (kind, nodes.append))

@@ -21,6 +21,7 @@ from loopcast.graph.bindings import BUILDING, calls_of, operator_of, relax_funct
 from loopcast.graph.extrema import EXTREMA
 from loopcast.graph.folding import has_constant_calls
 from loopcast.graph.fusion import with_algorithms
+from loopcast.graph.layouts import with_layouts
 from loopcast.graph.legalize import legalize, legalize_constant_calls
 from loopcast.graph.narrow_floats import in_float32
 from loopcast.graph.operators import DEFINITIONS
@@ -35,8 +36,8 @@ from loopcast.lowering.inlining import with_annotations
 from loopcast.lowering.llvm import compiled_by
 from loopcast.lowering.piece_tables import SIZE_CHECK, compile_tables, size_check
 from loopcast.lowering.runnable import as_runnable
-from loopcast.lowering.runtime import c_compiler, link_shared
 from loopcast.lowering.safety import CPU_CHECK, PIPELINE, write_cpu_check
+from loopcast.lowering.toolchain import c_compiler, link_shared
 from loopcast.lowering.widening import has_narrow_sums, widened
 
 # Vectors then run along the channels, which unlike an image's width are mostly a multiple of them.
@@ -132,6 +133,7 @@ def prepare(
         transform.DeadCodeElimination(),
         _without_rules,
         _with_wide_sums,
+        functools.partial(with_layouts, target=target),
         functools.partial(with_algorithms, target=target, algorithms=algorithms or Algorithms()),
     ]
     for each in passes:  # One by one, or this frame would keep the first weights alive.
@@ -197,7 +199,7 @@ def export(
     tables: Sequence[str] = (),
 ) -> None:
     """Compiles a lowered module, and links it with the objects and sources in `extras`, and with
-    the `tables` of its kernels that run in pieces.
+    the `tables` of its kernels that run in pieces or on views.
 
     On a GPU, functions with no schedule get TVM's default one.
     """
@@ -216,8 +218,9 @@ def export(
         executable = compiled_by(functools.partial(relax.build, lowered, **pipelines), target)
     with tempfile.TemporaryDirectory(dir=scratch_folder()) as objects:
         imports = is_gpu and _compiled_imports(executable, target, Path(objects), device_modules)
+        own = [*filter(None, [*tables, sizes])]
         check = [] if is_gpu else [write_cpu_check(target, Path(objects), is_kernel=False)]
-        check += [compile_tables([*tables, sizes], target, Path(objects))] if sizes else []
+        check += [compile_tables(own, target, Path(objects))] if own else []
         executable.export_library(
             str(path),
             addons=[*map(str, [*extras, *check])],

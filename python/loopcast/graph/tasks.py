@@ -11,6 +11,7 @@ from tvm import relax, tirx
 from loopcast.formats.modules import as_main, identity_of, nodes_of
 from loopcast.graph.assertions import is_assertion
 from loopcast.graph.bindings import is_constant, operator_of, relax_functions
+from loopcast.graph.views import IS_VIEW
 from loopcast.lowering.marks import marked
 from loopcast.workloads.workload import Workload
 
@@ -48,6 +49,8 @@ def callee_of(call: Any) -> Callee:
 def _obstacle(function: tirx.PrimFunc) -> str | None:
     if function.attrs.get("tirx.is_scheduled"):
         return "it is scheduled already"
+    if IS_VIEW in function.attrs:
+        return "its neighbours read and write its parts in place"
     is_view = relax.analysis.has_reshape_pattern(function)
     return "it only reshapes, which needs no kernel" if is_view else None
 

@@ -1,4 +1,4 @@
-"""The C source that tells src/pieces of a library's kernels and of its ranges."""
+"""The C source that tells src/pieces of a library's kernels, views and ranges."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,8 +10,8 @@ from tvm.target import Target
 
 from loopcast.base.native import library_path
 from loopcast.lowering.pieces import Operand
-from loopcast.lowering.runtime import c_compiler, run_tool
 from loopcast.lowering.safety import ENTRY
+from loopcast.lowering.toolchain import c_compiler, run_tool
 from loopcast.workloads.sizes import Size, bounds_of, named_range
 
 SIZE_CHECK = "loopcast_require_sizes"
@@ -80,6 +80,19 @@ def kernel_table(
             f"  static lc_packed_function *const programs[] = {_braced(symbols)};",
             f"  static const lc_pieces pieces = {_braced(fields)};",
             "  return lc_run_pieces(&pieces, arguments, count);",
+            "}",
+        ]
+    )
+
+
+def view_table(symbol: str, kernel: str, views: Sequence[Sequence[object]]) -> str:
+    """Defines the function `symbol`, which runs the kernel on `views`: the fields of lc_view."""
+    return "\n".join(
+        [
+            f"FUNCTION({kernel});",
+            f"FUNCTION({symbol}) {{",
+            f"  static const lc_view views[] = {_braced(views)};",
+            f"  return lc_run_on_views(__tvm_ffi_{kernel}, views, {len(views)}, arguments, count);",
             "}",
         ]
     )

@@ -36,7 +36,7 @@ from loopcast.lowering.strides import FREE_STRIDES
 from loopcast.workloads.sizes import Extent, Size, bounds_of, extent_of
 
 # The limits of src/pieces/pieces.h, and its numbers for a dimension that is on no axis.
-_MOST_AXES, _MOST_RANK, _MOST_OPERANDS = 4, 8, 32
+_MOST_AXES, MOST_RANK, MOST_OPERANDS = 4, 8, 32
 FIXED, JOINED = 0, -1
 # Rows fill register tiles of 6 or 12. At 48, reading the other operands again costs little.
 _ROWS = (1, 6, 12, 48)
@@ -331,8 +331,8 @@ def cut_into_pieces(function: tirx.PrimFunc) -> Pieces | None:
     buffers = buffers_of(function)
     results = {*buffers} & {each.body.buffer for each in nests.blocks}
     fits_table = (
-        len(buffers) <= _MOST_OPERANDS
-        and all(len(each.ty.shape) <= _MOST_RANK and not each.ty.strides for each in buffers)
+        len(buffers) <= MOST_OPERANDS
+        and all(len(each.ty.shape) <= MOST_RANK and not each.ty.strides for each in buffers)
         and all(each.ty.shape for each in results)
     )
     if not (results and fits_table and _writes_each_buffer_anew(nests)):

@@ -11,7 +11,7 @@ from tvm.target import Target
 from tvm.tirx.compilation_pipeline import register_tir_pipeline
 
 from loopcast.lowering.rounding import with_fused_rounding
-from loopcast.lowering.runtime import c_compiler, link_shared
+from loopcast.lowering.toolchain import c_compiler, link_shared
 from loopcast.targets.arm import HWCAPS, arm_features_of
 from loopcast.targets.x86 import FEATURES, features_of
 

@@ -15,13 +15,8 @@ import tvm
 from tvm.target import Target
 
 from loopcast.base.cleanup import scratch_folder
-from loopcast.lowering.runtime import (
-    LIBRARIES,
-    c_compiler,
-    compile_unit,
-    run_tool,
-    runtime_includes,
-)
+from loopcast.lowering.runtime import LIBRARIES, compile_unit, runtime_includes
+from loopcast.lowering.toolchain import c_compiler, run_tool
 from loopcast.targets.cross import architecture_of
 from loopcast.targets.emulator import Command, emulator_for
 

@@ -19,13 +19,13 @@ _SPREAD = 0.05
 
 
 def _mapping(plan: Plan, target: Target) -> dict[str, Any] | None:
-    """None if the target has no multiply-add of the plan's vectors."""
+    """None if the plan has no multiply-adds, or the target none of its vectors."""
     fitting = (
         each
         for each in INTRINSICS.values()
         if each.factors == ["float32"] * 2 and each.lanes == plan["lanes"] and each.runs_on(target)
     )
-    if (intrinsic := next(fitting, None)) is None:
+    if plan["algorithm"] == "boxes" or (intrinsic := next(fitting, None)) is None:
         return None
     rows = plan["rows"] if plan["rows"] > 1 else plan["run"]
     tile = [rows, plan["vectors"] * plan["lanes"]]

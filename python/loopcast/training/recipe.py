@@ -20,6 +20,7 @@ class Recipe:
     learning_rate: float = 0.003
     weight_decay: float = 0.2
     time_weight: float = 0.15
+    drift: float = 0.0
     top_focus: float = 0.5
     sharpness: float = 4.0
     spread: float = 0.5
@@ -37,7 +38,7 @@ class Recipe:
             raise InputError(f"'seed' must be below 2^32, not {self.seed}.")
         if self.test + self.validation >= 1:
             raise InputError("'test' and 'validation' are shares, and must add up to below 1.")
-        for name in ("spread", "hard_negatives"):
+        for name in ("spread", "hard_negatives", "drift"):
             if getattr(self, name) > 1:
                 raise InputError(f"'{name}' must be from 0 to 1, not {getattr(self, name)}.")
         if self.encoder_name not in _ENCODERS:

@@ -17,14 +17,21 @@ from loopcast.base.progress import Progress
 from loopcast.checking.check import ModelCheck
 from loopcast.checking.source import Source
 from loopcast.engine.budget import Budget
-from loopcast.engine.building import ModelBuild, Prepared, prepare_source, refusing, scratch_in
+from loopcast.engine.building import (
+    ModelBuild,
+    Prepared,
+    prepare_source,
+    ready_to_link,
+    refusing,
+    scratch_in,
+)
 from loopcast.engine.entries import describe_whole
 from loopcast.engine.folder import Folder, Summary
 from loopcast.engine.parallel import map_in_threads
 from loopcast.engine.ranged import Point, points_to_check
 from loopcast.engine.records import file_choices
 from loopcast.engine.run import Run
-from loopcast.engine.task import FASTEST, NO_CHOICE
+from loopcast.engine.task import FASTEST, NO_CHOICE, Task
 from loopcast.engine.verify import MOST_EMULATED_OPERATIONS
 from loopcast.graph.prepare import prepare
 from loopcast.wording.summaries import describe_reference
@@ -33,6 +40,10 @@ from loopcast.wording.summaries import describe_reference
 _PUBLISHING_SHARE = 1 / 8
 # Some minutes' worth.
 _MOST_INTERPRETED_OPERATIONS = 2e11
+
+
+def _operations(tasks: Sequence[Task]) -> float:
+    return sum(each.demand.calls * each.original.operations for each in tasks)
 
 
 class _Publisher:
@@ -55,9 +66,8 @@ class _Publisher:
             aside = dataclasses.replace(run, folder=scratch_in(stack), **changes)  # type: ignore[arg-type]
 
             def compile_part(module: tvm.IRModule) -> Path:
-                build = ModelBuild(
-                    Prepared(prepare(module, run.target, None, run.algorithms)), aside, None, stack
-                )
+                prepared = ready_to_link(prepare(module, run.target, None, run.algorithms), run)
+                build = ModelBuild(prepared, aside, None, stack)
                 build.engine.tune()
                 return build.link()
 
@@ -65,7 +75,7 @@ class _Publisher:
 
     def _checked(self, library: Path, is_timed: bool) -> Summary:
         check, run = self._check, self._run
-        operations = sum(each.demand.calls * each.original.operations for each in self._tasks)
+        operations = _operations(self._tasks)
         if not run.checker:
             return {"unverified_reason": run.unchecked_reason}
         is_emulated = bool(run.checker.emulator)
@@ -107,10 +117,13 @@ class _Publisher:
     def _require_a_schedule(self) -> None:
         """An unscheduled model is tens of times slower than onnxruntime, and so no fallback."""
         failed = [each for each in self._tasks if (each.reason or "").startswith(NO_CHOICE)]
-        if failed and not any(each.choice or each.reason == FASTEST for each in self._tasks):
+        settled = [each for each in self._tasks if each.choice or each.reason == FASTEST]
+        if failed and (not settled or _operations(failed) > _operations(settled)):
+            heaviest = max(failed, key=lambda each: _operations([each]))
+            lack = "Most of the work" if settled else "No kernel"
             raise ToolchainError(
-                f"No kernel of {self._source.name} got a schedule, so no library is published. "
-                f"For {failed[0].name}, {failed[0].reason}."
+                f"{lack} of {self._source.name} got {'no' if settled else 'a'} schedule, so no "
+                f"library is published. For {heaviest.name}, {heaviest.reason}."
             )
 
     def publish(self, is_finished: bool) -> Summary:

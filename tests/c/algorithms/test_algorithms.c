@@ -120,6 +120,26 @@ static void a_plan_that_does_not_fit_is_refused(void) {
   free(text.data);
 }
 
+static void boxes_are_written_once_each_and_checked(void) {
+  lc_problem problem = {.batch = 1, .box_count = 2, .element_bytes = 4, .needs_boxes = 1};
+  problem.boxes[0] = (lc_box){.rows = 90, .down = 8, .across = 32, .is_contiguous = 1};
+  problem.boxes[1] = (lc_box){.rows = 1, .down = 32, .across = 64, .is_transposed = 1};
+  lc_plan plans[LC_MOST_PLANS];
+  int count = 0;
+  CHECK_OK(lc_rank_plans(&lc_boxes, &problem, &kCpu, plans, &count, NULL));
+  CHECK_EQUAL(count, 1);
+  CHECK(plans[0].seconds < lc_boxes.plain_seconds(&problem, &kCpu));
+  lc_text text = {0};
+  CHECK_OK(lc_write_algorithm(&lc_boxes, &problem, plans, &text, NULL));
+  const char *second = strstr(text.data, "box1(");
+  CHECK(strstr(text.data, "box0(") && second && !strstr(second + 1, "box"));
+  problem.boxes[1].across = 0;
+  CHECK(lc_write_algorithm(&lc_boxes, &problem, plans, &text, NULL) == LC_INVALID);
+  problem.box_count = LC_MOST_BOXES + 1;
+  CHECK(lc_write_algorithm(&lc_boxes, &problem, plans, &text, NULL) == LC_INVALID);
+  free(text.data);
+}
+
 int main(void) {
   every_filtering_is_the_convolution();
   const char *const names[] = {"winograd", "attention", "separable", "planes", "phases"};
@@ -129,5 +149,6 @@ int main(void) {
   CHECK(!lc_find_algorithm("strassen"));
   slow_memory_makes_winograd_take_smaller_tiles();
   a_plan_that_does_not_fit_is_refused();
+  boxes_are_written_once_each_and_checked();
   return 0;
 }

@@ -6,16 +6,22 @@
 #include "train/loss.h"
 #include "train/mining.h"
 
-static void the_loss_has_the_slopes_that_it_reports(void) {
+static void the_loss_has_the_slopes_that_it_reports(double drift) {
   enum { kCount = 5 };
+  float ones[LC_MAX_TERMS];
+  for (int term = 0; term < LC_MAX_TERMS; term++) {
+    ones[term] = 1;
+  }
+  const lc_graph uncalibrated = {.calibration = ones};
   lc_group group = {.best_log_seconds = -1};
-  const lc_sample samples[kCount] = {{NULL, -1, false, &group},
+  const lc_sample samples[kCount] = {{&uncalibrated, -1, false, &group},
                                      {NULL, -0.99, false, &group},
                                      {NULL, 0.3, false, &group},
                                      {NULL, 1, true, &group},
                                      {NULL, 1, true, &group}};
   const lc_sample *list[kCount] = {samples, samples + 1, samples + 2, samples + 3, samples + 4};
-  const lc_train_options options = {.time_weight = 0.3, .top_focus = 0.5, .sharpness = 4};
+  const lc_train_options options = {
+      .time_weight = 0.3, .drift = drift, .top_focus = 0.5, .sharpness = 4};
   double predicted[kCount] = {-0.8, -1.9, 0.1, 0.2, 4};
   double gradient[kCount];
   double ignored[kCount];
@@ -171,7 +177,8 @@ int main(int count, char **arguments) {
     threads_and_a_stop_change_no_weight(dataset, LC_ENCODER_NODE_MLP);
     threads_and_a_stop_change_no_weight(dataset, LC_ENCODER_RGAT);
   } else {
-    the_loss_has_the_slopes_that_it_reports();
+    the_loss_has_the_slopes_that_it_reports(0);
+    the_loss_has_the_slopes_that_it_reports(0.8);
     training_learns(dataset, LC_ENCODER_NODE_MLP);
     training_learns(dataset, LC_ENCODER_RGAT);
     pairs_get_harder_and_take_in_hard_negatives(dataset);

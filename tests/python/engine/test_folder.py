@@ -3,11 +3,13 @@
 import contextlib
 import json
 
+import onnx
 import pytest
 
 import loopcast
 from loopcast.engine import loop
 from loopcast.engine.verify import Check
+from onnx_models import Graph
 from small_models import assert_matches_onnxruntime, floats, product_model
 from support import CASES, cli, needs_no_gpu
 
@@ -136,6 +138,19 @@ def test_an_unscheduled_model_is_no_fallback(tmp_path, monkeypatch):
     with pytest.raises(loopcast.ToolchainError, match=r"No kernel of m\.onnx .*wrong_result"):
         tune(model, out, seed=1)
     assert contents(out) == before
+
+
+def test_a_model_whose_heavy_kernels_get_no_schedule_is_not_published(tmp_path, monkeypatch):
+    g = Graph(17)
+    product = g.MatMul(g.input(floats(24, 64)), floats(64, 48))
+    onnx.save(g.done(product, g.Neg(g.input(floats(9))))[0], model := tmp_path / "m.onnx")
+    monkeypatch.setattr(
+        "loopcast.engine.verify.Verifier.check",
+        lambda _, kernel: Check(float(len(kernel.signature) > 2)),
+    )
+    with pytest.raises(loopcast.ToolchainError, match=r"Most of the work of m\.onnx .*matmul"):
+        tune(model, tmp_path / "out", seed=2)
+    assert not (tmp_path / "out/module.so").exists()
 
 
 def test_a_result_that_passed_the_first_releases_lax_check_is_replaced(tmp_path):

@@ -159,6 +159,15 @@ def test_errors_are_not_hidden_by_special_or_huge_values():
         assert relative_error(actual, expected) > 0.1
 
 
+def test_what_an_activation_shrinks_does_not_set_the_scale_of_errors():
+    sums = np.linspace(-9, 9, 1001, dtype="float32")
+    relu, silu = np.maximum(sums, 0), sums / (1 + np.exp(-sums))
+    errors = [relative_error(each + np.float32(1e-3), each) for each in (relu, silu)]
+    assert errors[1] < 1.2 * errors[0]
+    masked = np.where(sums > 1, np.float32(1e9), -1)
+    assert relative_error(masked + (masked == -1), masked) > 0.05
+
+
 def test_integer_divisors_are_never_zero(tmp_path):
     a, b = (te.placeholder((1, 4096), "int32") for _ in range(2))
     divide = te.create_prim_func([a, b, te.compute(a.shape, lambda *at: te.truncdiv(a[at], b[at]))])

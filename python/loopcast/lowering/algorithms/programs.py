@@ -12,11 +12,14 @@ from tvm.script import tirx as T
 from tvm.target import Target
 
 from loopcast.base.native import library
+from loopcast.formats.modules import nodes_of
 from loopcast.lowering.algorithms.attention import attention_problem
+from loopcast.lowering.algorithms.boxes import boxes_problem
 from loopcast.lowering.algorithms.convolutions import convolution_problem
 from loopcast.lowering.algorithms.stages import Problem, Stages, Unfit
 from loopcast.lowering.algorithms.vectors import with_safe_vectors
 from loopcast.lowering.marks import constant_places
+from loopcast.lowering.nests import reduced_axes
 from loopcast.lowering.prefetching import prefetch
 from loopcast.targets.devices import Device, describe_device
 
@@ -50,6 +53,8 @@ class Plans(NamedTuple):
 def problem_of(function: tirx.PrimFunc, constants: Any = None) -> Problem | None:
     """`constants` are the parameters whose values are known, if the function has no such mark."""
     with contextlib.suppress(Unfit):
+        if not any(map(reduced_axes, nodes_of(function, tvm.s_tir.SBlock))):
+            return boxes_problem(function)
         stages, marked = Stages(function), [function.params[n] for n in constant_places(function)]
         if any(isinstance(each.body.value, tirx.Max) for each in stages.sums):
             problem = attention_problem(stages)

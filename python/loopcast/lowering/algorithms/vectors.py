@@ -23,8 +23,8 @@ _COMPARISONS = {
 }
 
 
-def _is_branch(call: Any) -> bool:
-    return str(call.op.name).endswith(".if_then_else")
+def is_branch(call: Any) -> bool:
+    return isinstance(call, tvm.ir.Call) and str(call.op.name).endswith(".if_then_else")
 
 
 def _decided_once(root: Any, lane: Any, width: int) -> Any:
@@ -49,7 +49,7 @@ def _decided_once(root: Any, lane: Any, width: int) -> Any:
 def _may_be_scalar(root: Any, lane: Any) -> bool:
     varying = {lane, *(each.var for each in nodes_of(root, tirx.Bind))}
     calls = nodes_of(root, tvm.ir.Call)
-    return any(not _is_branch(each) or varying & variables_of(each.args[0]) for each in calls)
+    return any(not is_branch(each) or varying & variables_of(each.args[0]) for each in calls)
 
 
 def moves_vectors(port: Port, width: int) -> bool:
