@@ -1,5 +1,5 @@
 # The sweep behind data/cpu-test.parquet: for benchmarks only, never for training or settings.
-# One pass had no flags. The calibrated one had --threads 1 --random 16 --seed 5.
+# One pass had no flags. The calibrated ones had --threads 1 --random 16, and the seeds 5 and 6.
 random: 48
 threads: [1, 2]
 build_timeout: 10

@@ -2,7 +2,9 @@
 # and leaves out conv3d, gemv and rmsnorm, so that they can stand for unseen operators.
 # benchmarks/closing.py adds the programs that the search prefers: on the Ice Lake, for each of
 # three shards, and in two more rounds for the depthwise convolutions.
-# One pass had no flags. The calibrated one had --threads 1 --random 12 --seed 5 --shard 1/9.
+# One pass had no flags. The calibrated ones had --threads 1, and
+#   --random 12 --seed 5 --shard 1/9
+#   --random 7 --seed 6
 random: 48
 threads: [1, 2]
 build_timeout: 4

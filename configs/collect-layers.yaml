@@ -2,7 +2,7 @@
 # come from memory. No shape is a layer of a benchmark's network.
 # Its passes had these flags:
 #   none
-#   --threads 2 --mapped 3 --guided 5 --neighbours 0 --planned 4 --shard 1/3
+#   --threads 2 --mapped 3 --guided 5 --neighbours 0 --planned 4 --shard 1/3, without the last twelve workloads
 in_model: true
 random: 0
 mapped: 7

@@ -5,3 +5,6 @@ out: python/loopcast/weights/cpu.safetensors
 # in all of them.
 steps: 12000
 validation: 0
+time_weight: 1.5
+drift: 0.8
+jitter: 0.1

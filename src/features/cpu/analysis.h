@@ -17,8 +17,8 @@
 enum {
   LC_PAGE_BYTES = 4096,
   LC_STACK_BYTES = 1024,  // TVM puts larger buffers in its workspace pool.
-  // LLVM unrolls a loop whole up to 300 instructions, of which addresses take two thirds.
-  LC_FULL_UNROLL_SIZE = 100,
+  // LLVM unrolls a loop whole up to 300 instructions, of which addresses take half.
+  LC_FULL_UNROLL_SIZE = 150,
 };
 
 // What a block costs if a given set of loops becomes the vector's lanes.

@@ -37,13 +37,23 @@ static int guards_at_run_time(const lc_block_analysis *block, const lc_node *nod
   return count;
 }
 
-// The hot loop, if LLVM's loop vectorizer can take it.
+// The loops whose steps may take different branches.
+static lc_loop_set tested_loops(const lc_block_analysis *block, const lc_node *node) {
+  lc_loop_set loops = 0;
+  for (int i = 0; i < node->block.exprs.count; i++) {
+    const lc_expr *expr = node->block.exprs.items[i];
+    loops |= expr->op == LC_OP_TEST ? block->varies[i] : 0;
+  }
+  return loops;
+}
+
+// The hot loop, if LLVM's loop vectorizer can take it. It seldom finds masked loads worthwhile.
 static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
   const lc_node *hot = block->hot;
   const lc_loop_analysis *own = lc_analysis_of(analysis, hot);
   if (!hot->parent || hot->loop.extent < kShortestVectorLoop || own->has_inner_loop ||
-      own->has_vector_loop) {
+      own->has_vector_loop || (tested_loops(block, node) & lc_loop_bit(hot))) {
     return 0;
   }
   const lc_access *store = node->block.store;
@@ -61,11 +71,7 @@ static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) 
 // take the same branches.
 static lc_loop_set body_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
-  lc_loop_set candidates = block->body;
-  for (int i = 0; i < node->block.exprs.count; i++) {
-    const lc_expr *expr = node->block.exprs.items[i];
-    candidates &= expr->op == LC_OP_TEST ? ~block->varies[i] : candidates;
-  }
+  const lc_loop_set candidates = block->body & ~tested_loops(block, node);
   const lc_access *store = node->block.store;
   LC_FOR_ENCLOSING(loop, node) {
     const bool is_integer_sum = loop == node->parent && sums_integers_over(block, node, loop);

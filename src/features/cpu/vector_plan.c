@@ -20,6 +20,8 @@ typedef struct counter {
   const lc_cpu *device;
   const bool *in_registers;
   bool branches;  // At run time.
+  // They are one loop in a function of its own, so nothing is hoisted out of any of them.
+  lc_loop_set parallel;
   lc_vector_plan plan;
   double vectors;        // Machine vectors that one operation over all lanes takes.
   double memory_pieces;  // Instructions that one load or store over all lanes takes.
@@ -29,7 +31,7 @@ typedef struct counter {
 // How many times a computation runs that depends only on `loops`, once it has been hoisted out of
 // all others.
 static double passes(const counter *state, lc_loop_set loops) {
-  const lc_loop_set rolled = loops & ~state->block->body;
+  const lc_loop_set rolled = (loops & ~state->block->body) | state->parallel;
   if (!rolled) {
     return 1;
   }
@@ -257,7 +259,7 @@ static void count_latency(counter *state) {
   if (!node->block.accumulates) {
     return;
   }
-  lc_loop_set hoisted = lc_loop_bit(state->block->hot);
+  lc_loop_set hoisted = lc_loop_bit(state->block->hot) & ~state->parallel;
   for (int i = 0; i < node->block.exprs.count; i++) {
     hoisted &= ~state->block->varies[i];
   }
@@ -313,6 +315,9 @@ lc_vector_plan lc_plan_vectors(const lc_analysis *analysis, const lc_node *node,
   for (int i = 0; i < node->block.exprs.count; i++) {
     const lc_expr *expr = node->block.exprs.items[i];
     state->branches |= expr->op == LC_OP_TEST && (block->varies[i] & ~block->body);
+  }
+  LC_FOR_ENCLOSING(loop, node) {
+    state->parallel |= lc_runs_in_parallel(loop) ? lc_loop_bit(loop) : 0;
   }
   lc_vector_plan *plan = &state->plan;
   *plan = (lc_vector_plan){.loops = lanes,
