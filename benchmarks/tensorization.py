@@ -89,12 +89,13 @@ class Race:
         )
 
 
-def hold_races(tunings: list[Tuning], threads: int, folder: Path) -> dict[str, Race]:
+def hold_races(
+    tunings: list[Tuning], threads: int, folder: Path, with_stock: list[str]
+) -> dict[str, Race]:
     entrants: dict[str, list[Tuning]] = {}
     for each in tunings:
         if each.threads == threads:
             entrants.setdefault(each.workload, []).append(each)
-    with_stock = [*suite.SUBSET, *suite.INTEGER_SUBSET] if threads == 1 else []
     lines = [
         json.dumps(
             [
@@ -185,7 +186,8 @@ def main() -> None:
     if options.tune:
         return
     with tempfile.TemporaryDirectory() as folder:
-        races = [hold_races(tunings, threads, Path(folder)) for threads in (1, 2)]
+        with_stock = {1: [*suite.SUBSET, *suite.INTEGER_SUBSET], 2: []}
+        races = [hold_races(tunings, n, Path(folder), own) for n, own in with_stock.items()]
     peaks = (
         statistics.median(rate for race in own.values() for rate in race.peak) / 1e9
         for own in races
