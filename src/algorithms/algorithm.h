@@ -36,16 +36,20 @@ typedef struct lc_slide {
   X(outputs)                 \
   LC_SLIDE_FIELDS(X, down)   \
   LC_SLIDE_FIELDS(X, across) \
-  X(queries) X(keys) X(reweighs) X(box_count) X(element_bytes) X(needs_boxes)
+  X(queries)                 \
+  X(keys)                    \
+  X(reweighs) X(has_channels_first) X(packs_in_call) X(box_count) X(element_bytes) X(needs_boxes)
 
 enum { LC_MOST_BOXES = 64 };
 
 // Results that one expression gives. It has so many loads and operations for each.
-#define LC_BOX_FIELDS(X)                                                               \
-  X(rows)                                                                              \
-  X(down)                                                                              \
-  X(across) X(loads) X(operations) X(is_contiguous) /* all its accesses are, across */ \
-      X(is_transposed) /* it loads along `down` what it stores along `across` */
+#define LC_BOX_FIELDS(X)                                            \
+  X(rows)                                                           \
+  X(down)                                                           \
+  X(across)                                                         \
+  X(loads)                                                          \
+  X(operations) X(is_contiguous) /* all its accesses are, across */ \
+      X(is_transposed)           /* it loads along `down` what it stores along `across` */
 
 #define LC_DECLARE_SIZE(name) int name;
 typedef struct lc_box {
@@ -64,6 +68,8 @@ typedef struct lc_problem {
   int queries;
   int keys;
   int reweighs;
+  int has_channels_first;
+  int packs_in_call;  // Its weights are no constants.
   int box_count;
   int element_bytes;
   int needs_boxes;

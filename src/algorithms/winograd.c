@@ -1,8 +1,8 @@
 // A convolution by Winograd's minimal filtering, from `inputs` channels to `outputs`.
 //
 // The image is cut into tiles. A band of them is transformed, multiplied with the transformed
-// weights at each point of a tile, and transformed back, all while it is in cache. The weights are
-// transformed when the model is compiled.
+// weights at each point of a tile, and transformed back, all while it is in cache. Constant weights
+// are transformed when the model is compiled, and others at the start of each call.
 //
 // Ports: padded_image(n, y, x, c), which is 0 outside the image; weights(r, s, c, k) and result(n,
 // y, x, k, value).
@@ -74,6 +74,25 @@ static double transform_seconds(const layout *state, const lc_cpu *cpu, const lc
   return lc_seconds_of(&work, cpu) + lc_seconds_of(&moves, cpu);
 }
 
+// Of vectors along channels that lie apart.
+static void count_gathers(lc_work *work, const lc_problem *problem, int lanes, int vectors) {
+  work->of[LC_TERM_LANE_MOVES] += problem->has_channels_first ? 3.0 * lanes * vectors : 0;
+}
+
+// It writes to a stream for each point, and so gets little help from prefetching.
+static double packing_seconds(const layout *state, const lc_cpu *cpu) {
+  const lc_problem *problem = state->problem;
+  const int lanes = state->plan->lanes;
+  const double vectors = (double)problem->inputs * lc_pieces_in(problem->outputs, lanes);
+  const double floats = vectors * lanes * state->points;
+  lc_work work = transform_work(&state->down.weights, &state->across.weights);
+  count_gathers(&work, problem, lanes, problem->down.taps * problem->across.taps);
+  lc_work moves = {{0}};
+  lc_count_traffic(&moves, cpu, 2 * floats, 2 * floats);
+  const double seconds = vectors * lc_seconds_of(&work, cpu) + lc_seconds_of(&moves, cpu);
+  return lc_in_parallel(cpu, seconds, problem->inputs);
+}
+
 static double seconds_of(const layout *state, const lc_cpu *cpu, const lc_work *transforms) {
   const lc_problem *problem = state->problem;
   const lc_plan *plan = state->plan;
@@ -93,7 +112,11 @@ static double seconds_of(const layout *state, const lc_cpu *cpu, const lc_work *
   lc_count_traffic(&first, cpu, tiles * problem->inputs * (plan->rows + lc_panel_width(plan)),
                    (double)problem->inputs * (plan->band + lc_panel_width(plan)));
   lc_work later = first;
-  lc_count_cold(&first, cpu, weights);
+  if (problem->packs_in_call) {
+    lc_count_traffic(&first, cpu, weights, weights + held);
+  } else {
+    lc_count_cold(&first, cpu, weights);
+  }
   lc_count_traffic(&later, cpu, weights, weights + held);
 
   const double images = problem->batch;
@@ -114,12 +137,15 @@ static double seconds_of(const layout *state, const lc_cpu *cpu, const lc_work *
 }
 
 static void list_bands(layout *state, const lc_cpu *cpu, lc_plan *plan, lc_planner *planner) {
-  const lc_work transforms[] = {transform_work(&state->down.image, &state->across.image),
-                                transform_work(&state->down.results, &state->across.results)};
+  lc_work transforms[] = {transform_work(&state->down.image, &state->across.image),
+                          transform_work(&state->down.results, &state->across.results)};
+  count_gathers(&transforms[0], state->problem, plan->lanes, state->points);
+  count_gathers(&transforms[1], state->problem, plan->lanes, plan->step_down * plan->step_across);
+  const double packing = state->problem->packs_in_call ? packing_seconds(state, cpu) : 0;
   while (lc_next_tile(plan, cpu)) {
     plan->band = 0;
     while (lc_next_band(plan, state->tiles) && band_elements(state) <= kMostBandElements) {
-      plan->seconds = seconds_of(state, cpu, transforms);
+      plan->seconds = packing + seconds_of(state, cpu, transforms);
       lc_offer_plan(planner, *plan);
     }
   }
@@ -146,8 +172,14 @@ static double plain_seconds(const lc_problem *problem, const lc_cpu *cpu) {
       (double)problem->batch * problem->down.size * problem->across.size * problem->inputs;
   lc_work sums = {{0}};
   lc_count_searched_product(&sums, cpu, pixels, depth, problem->outputs);
-  lc_count_cold(&sums, cpu, depth * problem->outputs);
+  const double weights = depth * problem->outputs;
   lc_work padding = {{0}};
+  if (problem->packs_in_call) {
+    count_gathers(&padding, problem, 1, (int)lc_fmin(weights / 2, INT32_MAX));
+    lc_count_traffic(&padding, cpu, weights, weights);
+  } else {
+    lc_count_cold(&sums, cpu, weights);
+  }
   lc_count_traffic(&padding, cpu, 2 * image, 2 * image);
   const lc_plan start = lc_start_plan(cpu);
   return lc_in_parallel(cpu, lc_seconds_of(&sums, cpu) + lc_seconds_of(&padding, cpu),
@@ -161,41 +193,57 @@ static lc_panels panels_at(const layout *state, const char *point) {
   return panels;
 }
 
-// In float64, so that they are rounded once.
-static void write_weights(lc_writer *writer, const layout *state) {
+// For `share` of the inputs, from that of the task on.
+static void write_weights(lc_writer *writer, const layout *state, const char *dtype, int share) {
   const lc_panels panels = panels_at(state, "point");
   const lc_panels of_row =
       panels_at(state, lc_phrase_of("i * %d + #", state->across.image.rows).text);
   const int taps = state->problem->across.taps;
   const int width = lc_panel_width(state->plan);
-  const int elements = state->points * lc_panel_elements(&panels, state->plan);
-  const int outside = writer->depth;
-  lc_line(writer, "packed = T.sblock_alloc_buffer([index(%d)])", elements);
-  lc_open(writer, "with T.sblock(\"pack\")");
-  lc_line(writer, "prepacked(packed)");
-  lc_line(writer, "half = T.alloc_buffer([index(%d)], \"float64\")",
-          state->down.image.rows * taps * width);
+  lc_line(writer, "half = T.alloc_buffer([index(%d)], \"%s\")",
+          state->down.image.rows * taps * width, dtype);
   LC_FOR_PANELS(writer, panel, &panels, state->plan) {
     if (panel.length % writer->lanes) {
-      const int depth = lc_serial(writer, "point", state->points);
+      const int depth = writer->depth;
+      lc_open(writer, "if task == 0");
+      lc_serial(writer, "point", state->points);
       lc_write_panel_padding(writer, &panels, panel.length);
       lc_close(writer, depth);
     }
-    lc_serial(writer, "k", panels.depth);
+    lc_serial(writer, "own_k", share);
+    lc_name(writer, "k", "task * %d + own_k", share);
+    lc_open(writer, "if k < %d", panels.depth);
     const int depth = lc_serial(writer, "j", taps);
     LC_FOR_VECTORS(writer, "place", panel.length) {
-      lc_write_transform(writer, &state->down.weights, "float64",
-                         "T.float64(weights(#, j, k, first_column + place))",
+      lc_write_transform(writer, &state->down.weights, dtype,
+                         lc_phrase_of("T.%s(weights(#, j, k, first_column + place))", dtype).text,
                          lc_phrase_of("half[(# * %d + j) * %d + place] = @", taps, width).text);
     }
     lc_close(writer, depth);
     lc_serial(writer, "i", state->down.image.rows);
     LC_FOR_VECTORS(writer, "place", panel.length) {
       const lc_phrase element = lc_in_panel(writer, &of_row, panel.length, "k", "place");
-      lc_write_transform(writer, &state->across.weights, "float64",
+      lc_write_transform(writer, &state->across.weights, dtype,
                          lc_phrase_of("half[(i * %d + #) * %d + place]", taps, width).text,
                          lc_phrase_of("%s = T.float32(@)", element.text).text);
     }
+  }
+}
+
+// Ahead of time it is done in float64, so that the weights are rounded once.
+static void write_packing(lc_writer *writer, const layout *state) {
+  const lc_panels panels = panels_at(state, "point");
+  const int elements = state->points * lc_panel_elements(&panels, state->plan);
+  const int outside = writer->depth;
+  lc_line(writer, "packed = T.sblock_alloc_buffer([index(%d)])", elements);
+  if (state->problem->packs_in_call) {
+    lc_parallel(writer, "task", writer->threads);
+    write_weights(writer, state, "float32", lc_pieces_in(panels.depth, writer->threads));
+  } else {
+    lc_open(writer, "with T.sblock(\"pack\")");
+    lc_line(writer, "prepacked(packed)");
+    lc_name(writer, "task", "index(0)");
+    write_weights(writer, state, "float64", panels.depth);
   }
   lc_close(writer, outside);
 }
@@ -299,7 +347,7 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
       band_elements(&state) > kMostBandElements) {
     return false;
   }
-  write_weights(writer, &state);
+  write_packing(writer, &state);
   lc_parallel(writer, "band", lc_pieces_in(state.tiles, plan->band));
   lc_name(writer, "first", "band * %d", plan->band);
   lc_scratch(writer, "tiles", state.points * plan->band * lc_row_stride(problem->inputs));

@@ -10,10 +10,10 @@ from tvm.target import Target
 
 from loopcast.base.errors import DataError, InputError, data_errors
 from loopcast.database.contents import Database, Record
-from loopcast.formats.modules import identity_of
+from loopcast.formats.modules import identity_of, parse_plan
 from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import callee_of, kernel_of
-from loopcast.lowering.algorithms.programs import Algorithms, plans_for, problem_of
+from loopcast.lowering.algorithms.programs import IN_CALL, Algorithms, plans_for, problem_of
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prefetching import with_prefetching
@@ -64,7 +64,9 @@ class _Applier(relax.PyExprMutator):
             return record
         problem = problem_of(marked(kernel, False, constants)["main"])
         fits = plans_for(problem, self._target, Algorithms(may_approximate=not self._libm))
-        return record if fits else self._schedules.get(key)
+        packs_ahead = IN_CALL not in parse_plan(record.plan)
+        is_unpacked = problem and problem.sizes.get(IN_CALL) and packs_ahead
+        return record if fits and not is_unpacked else self._schedules.get(key)
 
     def _replayed(self, kernel: tvm.IRModule, record: Record) -> _Scheduled:
         approximate = not self._libm and self._target.kind.name == "llvm"

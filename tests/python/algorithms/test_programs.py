@@ -39,6 +39,9 @@ KERNELS = {
         f"conv2d:{sizes(d, 'in', 'out', most=80)},{window(d, [3, 3, 4, 5])},"
         "layout=nhwc,epilogue=bias_gelu"
     ),
+    "lone winograd": lambda d: (
+        f"conv2d:{sizes(d, 'in', 'out', most=80)},{window(d, [3, 3, 4, 5])},epilogue=bias"
+    ),
     "attention": lambda d: (
         f"attention:heads={d.randint(1, 3)},{sizes(d, 'queries', 'keys', 'width')}"
     ),
@@ -89,7 +92,8 @@ def plans_of(workload, vector_bytes=32, threads=1):
 @pytest.mark.parametrize("kind", KERNELS)
 def test_a_plan_computes_what_the_definition_does(kind, seed):
     draw = random.Random(f"{kind} {seed}")
-    workload = in_model(load_workload(KERNELS[kind](draw)))
+    workload = load_workload(KERNELS[kind](draw))
+    workload = workload if kind.startswith("lone") else in_model(workload)
     plan, _ = draw.choice(plans_of(workload, draw.choice([16, 32, 64]), 1 + seed % 3).ranked)
     arrays = arrays_for(workload.module)
     expected = outputs_of(
@@ -105,7 +109,6 @@ def test_a_plan_computes_what_the_definition_does(kind, seed):
     "source",
     [
         "conv2d:in=8,out=8,side=9,kernel=3,groups=2,layout=nhwc",
-        "conv2d:in=8,out=8,side=9,kernel=3",
         "conv2d:in=8,out=8,side=9,kernel=3,dilation=2,layout=nhwc",
         "conv2d:in=8,out=8,side=9,kernel=3,layout=nhwc,dtype=float64",
         "depthwise:stride=2",
@@ -117,9 +120,14 @@ def test_other_kernels_have_no_plans(source):
     assert plans_of(in_model(load_workload(source))) is None
 
 
-def test_winograd_needs_constant_weights_and_leave_to_approximate():
+def test_winograd_counts_the_transform_of_weights_that_are_no_constants():
+    workload = load_workload("conv2d:in=600,out=600,side=5,kernel=3,layout=nhwc")
+    lone, bound = (plans_of(each).ranked[0][1] for each in (workload, in_model(workload)))
+    assert lone > 1.5 * bound and plans_of(workload).gain < 1
+
+
+def test_winograd_needs_leave_to_approximate():
     workload = load_workload("conv2d:in=32,out=32,side=20,kernel=3,layout=nhwc")
-    assert problem_of(workload.module["main"]) is None
     problem = problem_of(in_model(workload).module["main"])
     assert plans_for(problem, CPU, Algorithms(ZEN3)).gain > 1.5
     assert plans_for(problem, CPU, Algorithms(ZEN3, may_approximate=False)) is None

@@ -191,7 +191,8 @@ def _dense(stages: Stages, convolution: _Convolution, constants: Sequence[Any]) 
         spreads = {"down.stride": slides[0].spread, "across.stride": slides[1].spread}
         return Problem("phases", sizes | spreads, ports)
     constant = _only_load(weights.result).source
-    require(convolution.has_channels_last and constant in {*constants})
+    sizes["has_channels_first"] = int(not convolution.has_channels_last)
+    sizes["packs_in_call"] = int(constant not in {*constants})
 
     def prepacked(packed: Any) -> None:
         T.reads(_whole(constant))

@@ -25,6 +25,8 @@ from loopcast.targets.devices import Device, describe_device
 
 Plan = dict[str, Any]
 
+# In a problem and in its plans, if the weights are no constants.
+IN_CALL = "packs_in_call"
 _parsing = threading.Lock()  # TVMScript's parser has state for the whole process.
 
 
@@ -73,7 +75,9 @@ def plans_for(problem: Problem | None, target: Target, algorithms: Algorithms) -
     device = describe_device(algorithms.device)
     text = library.rank_plans(problem.algorithm, problem.sizes, device, target)
     found = json.loads(str(text))
-    return Plans([*map(tuple, found["plans"])], found["plain_seconds"]) if found["plans"] else None
+    told = {IN_CALL: 1} if problem.sizes.get(IN_CALL) else {}
+    ranked = [(plan | told, seconds) for plan, seconds in found["plans"]]
+    return Plans(ranked, found["plain_seconds"]) if ranked else None
 
 
 def packing_of(plan: Plan) -> list[int]:
@@ -87,7 +91,7 @@ def plans_for_piece(
     """For any size of a batch that is in a range. All share one packed constant, so it is decided
     by one image.
     """
-    if problem is None or problem.algorithm != "winograd":
+    if problem is None or problem.algorithm != "winograd" or problem.sizes[IN_CALL]:
         return None
     alone = plans_for(problem._replace(sizes=problem.sizes | {"batch": 1}), target, algorithms)
     if alone is None or alone.gain <= 1:
@@ -99,8 +103,8 @@ def plans_for_piece(
 
 def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:
     """With the function's own parameters and marks."""
-    # A database does not tell which parameters were constants. Unless they are, it packs each time.
-    problem = problem_of(function, None if constant_places(function) else [*function.params])
+    # A database does not tell which parameters were constants, so the plan does.
+    problem = problem_of(function, [] if plan.get(IN_CALL) else [*function.params])
     if problem is None or problem.algorithm != plan["algorithm"]:
         raise ValueError(f"It is no kernel for {plan['algorithm']}.")
     source = str(library.write_algorithm(problem.algorithm, problem.sizes, plan))
