@@ -1,8 +1,8 @@
 # Every target sets up what it needs, in .venv and build.
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch])
-C_FILES := $(wildcard include/*/*.h src/*/*.[ch] src/*/*/*.[ch] tests/c/*.[ch] tests/c/*/*.[ch] examples/c/*.c)
+SOURCES := CMakeLists.txt pyproject.toml $(wildcard include/*/*.h src/*/*.cu src/*/*.[ch] src/*/*/*.[ch])
+C_FILES := $(wildcard include/*/*.h src/*/*.cu src/*/*.[ch] src/*/*/*.[ch] tests/c/*.[ch] tests/c/*/*.[ch] examples/c/*.c)
 JOBS := $(shell nproc)
 ADDRESS := address,undefined
 FUZZERS := weights packed nests schedules ptx

@@ -28,7 +28,7 @@ class Flaw(NamedTuple):
         return top["term"] in self.terms and self.word in top["text"]
 
 
-def _schedule(*tensors) -> tuple:
+def schedule_of(*tensors) -> tuple:
     sch = Schedule(tvm.IRModule({"main": te.create_prim_func(tensors)}))
     block = sch.get_sblock("C")
     return sch, block, sch.get_loops(block)
@@ -43,12 +43,12 @@ def _product(n: int, is_transposed: bool = False) -> tuple:
     c = te.compute(
         (n, n), lambda i, j: te.sum(a[i, k] * b[(j, k) if is_transposed else (k, j)], k), "C"
     )
-    return _schedule(a, b, c)
+    return schedule_of(a, b, c)
 
 
 def _elementwise(n: int, function=lambda x: 2 * x, is_transposed: bool = False) -> tuple:
     a = te.placeholder((n, n), name="A")
-    return _schedule(
+    return schedule_of(
         a, te.compute((n, n), lambda i, j: function(a[(j, i) if is_transposed else (i, j)]), "C")
     )
 
@@ -85,7 +85,7 @@ def forked(n, per_row):
 
 def summed_rows(n, lanes):
     a, k = te.placeholder((n // 4, 4 * n), name="A"), te.reduce_axis((0, 4 * n), "k")
-    sch, _, (_, k) = _schedule(a, te.compute((n // 4,), lambda i: te.sum(a[i, k], k), "C"))
+    sch, _, (_, k) = schedule_of(a, te.compute((n // 4,), lambda i: te.sum(a[i, k], k), "C"))
     if lanes > 1:
         sch.vectorize(sch.get_loops(sch.rfactor(sch.split(k, [None, lanes])[1], -1))[-1])
     return sch
@@ -136,7 +136,7 @@ def gpu_tiled(n, threads=(16, 16), tile=4, depth=16, is_transposed=False, is_pad
 def gpu_rows(n, threads):
     """The threads share out the rows, whose sums each takes alone."""
     a, k = te.placeholder((n, 256 * n), name="A"), te.reduce_axis((0, n), "k")
-    sch, _, (j, _) = _schedule(a, te.compute((256 * n,), lambda j: te.sum(a[k, j], k), "C"))
+    sch, _, (j, _) = schedule_of(a, te.compute((256 * n,), lambda j: te.sum(a[k, j], k), "C"))
     outer, inner, _ = sch.split(
         j, [None if threads > 32 else 4, threads, 1 if threads > 32 else None]
     )

@@ -53,6 +53,20 @@ enum { LC_MAX_WARP = 64, LC_STATIC_SHARED_BYTES = 48 * 1024 };
   X(memory_line, 0)                                          \
   X(launch, 0) /* waking a waiting thread, and hearing from it */
 
+// The same for a GPU. An instruction is one warp's, and a sector has 32 bytes.
+#define LC_GPU_COSTS(X)                                            \
+  X(multiply_add, 0) /* on one busy SM, as are the next two */     \
+  X(division, 0)                                                   \
+  X(shared_pass, 0)   /* a load from all banks of shared memory */ \
+  X(l2_sector, 0)     /* of one SM's stream, while all SMs read */ \
+  X(memory_sector, 0) /* of the whole GPU's stream */              \
+  X(dependent_sum, 0) /* one warp's wait, as are the next three */ \
+  X(shared_wait, 0)                                                \
+  X(global_wait, 0) /* for a load from L2 */                       \
+  X(barrier, 0)                                                    \
+  X(block_start, 0) /* on one SM */                                \
+  X(launch, 0)      /* of an empty kernel, in a graph */
+
 #define LC_DECLARE_FIELD(name, least) double name;
 typedef struct lc_cpu_costs {
   LC_CPU_COSTS(LC_DECLARE_FIELD)
@@ -63,11 +77,16 @@ typedef struct lc_cpu {
   lc_cpu_costs costs;
 } lc_cpu;
 
+typedef struct lc_gpu_costs {
+  LC_GPU_COSTS(LC_DECLARE_FIELD)
+} lc_gpu_costs;
+
 typedef struct lc_gpu {
   LC_GPU_FIELDS(LC_DECLARE_FIELD)
   // Shared memory that the driver keeps for each thread block. It follows from the architecture, so
   // descriptions leave it out.
   double reserved_shared_bytes;
+  lc_gpu_costs costs;
 } lc_gpu;
 #undef LC_DECLARE_FIELD
 
@@ -116,6 +135,9 @@ LC_CHECKED lc_status lc_cpu_calibrate(lc_cpu *cpu, double seconds, lc_error *err
 
 // The clock at which the calling thread's core runs just now. It takes some tens of microseconds.
 double lc_cpu_read_clock_hz(void);
+
+// Whether a measured cost lies between a picosecond and a millisecond, as a device's must.
+bool lc_is_credible_cost(double seconds);
 
 // Refuses a record with a number that is not finite, or is too small or absurdly large.
 LC_CHECKED lc_status lc_device_check(const lc_device *device, lc_error *error);

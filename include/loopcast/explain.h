@@ -33,7 +33,7 @@ typedef struct lc_nest_line {
   double seconds;  // With all that is inside it.
 } lc_nest_line;
 
-// The roofs are from the device's numbers: measured if it is calibrated, and else nominal.
+// The roofs are from the device's numbers: measured for a calibrated CPU, and else nominal.
 typedef struct lc_roofline {
   double operations;
   double bytes;  // Of the parameters, each touched once.

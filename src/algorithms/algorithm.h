@@ -42,14 +42,10 @@ typedef struct lc_slide {
 
 enum { LC_MOST_BOXES = 64 };
 
-// Results that one expression gives. It has so many loads and operations for each.
-#define LC_BOX_FIELDS(X)                                            \
-  X(rows)                                                           \
-  X(down)                                                           \
-  X(across)                                                         \
-  X(loads)                                                          \
-  X(operations) X(is_contiguous) /* all its accesses are, across */ \
-      X(is_transposed)           /* it loads along `down` what it stores along `across` */
+// Results that one expression gives. It has so many loads and operations for each. A contiguous
+// box's accesses all run across; a transposed one loads along `down` what it stores along `across`.
+#define LC_BOX_FIELDS(X) \
+  X(rows) X(down) X(across) X(loads) X(operations) X(is_contiguous) X(is_transposed)
 
 #define LC_DECLARE_SIZE(name) int name;
 typedef struct lc_box {

@@ -7,6 +7,7 @@
 //   that may crash or hang: those of build.c compile, and one at a time measures (measure.c).
 // - device.h is what measuring needs of a device. gpu.c and cpu.c give it, and runtime.c stands in
 //   for what a CPU kernel calls of TVM.
+// - calibration.c keeps the machine's measured costs. gpu_probes.c measures a GPU's.
 //
 // A kernel is checked against a sample of its reference's outputs. Its inputs must stay as they
 // were, and if the reference writes all of a float output, so must it. No final is held, so every

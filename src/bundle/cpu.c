@@ -1,5 +1,6 @@
 // Calls the functions that TVM compiles, by their C ABI.
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,11 +74,25 @@ static lc_status open_cpu(const lc_bundle *bundle, const lc_builder *builder, lc
                    system.machine);
   }
   const lc_cpu cpu = lc_cpu_local();
-  lc_text_add(hardware, "{\"name\":");
+  lc_text_add(hardware, "\"name\": ");
   add_cpu_name(hardware, bundle->machine);
-#define LC_ADD_FIELD(name, least) lc_text_add(hardware, ",\"" #name "\":%.0f", cpu.name);
+  // The threads are each batch's own.
+#define LC_ADD_FIELD(name, least)                                     \
+  if (&cpu.name != &cpu.threads) {                                    \
+    lc_add_member(hardware, #name, LC_FIELD_DIGITS, round(cpu.name)); \
+  }
   LC_CPU_FIELDS(LC_ADD_FIELD)
-  lc_text_add(hardware, "}");
+  return LC_OK;
+}
+
+static lc_status calibrate(const lc_builder *builder, lc_text *costs, lc_error *error) {
+  static const double kSeconds = 1;
+  (void)builder;
+  lc_cpu cpu = lc_cpu_local();
+  LC_TRY(lc_cpu_calibrate(&cpu, kSeconds, error));
+  LC_TRY(lc_device_check(&(lc_device){.cpu = cpu}, error));
+#define LC_ADD_COST(name, least) lc_add_member(costs, #name, LC_COST_DIGITS, 1e9 * cpu.costs.name);
+  LC_CPU_COSTS(LC_ADD_COST)
   return LC_OK;
 }
 
@@ -199,5 +214,5 @@ static void end(void) {
   }
 }
 
-const lc_bundle_device lc_bundle_cpu = {open_cpu, begin,      load,       write_tensor, read_tensor,
-                                        call,     time_calls, read_gauge, end};
+const lc_bundle_device lc_bundle_cpu = {
+    open_cpu, calibrate, begin, load, write_tensor, read_tensor, call, time_calls, read_gauge, end};

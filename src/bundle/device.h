@@ -13,9 +13,12 @@ typedef struct lc_heat {
 } lc_heat;
 
 typedef struct lc_bundle_device {
-  // Refuses a machine that the bundle is not for. Adds its description as a JSON object.
+  // Refuses a machine that the bundle is not for. Adds its description, as an object's members in
+  // JSON.
   lc_status (*open)(const lc_bundle *bundle, const lc_builder *builder, lc_text *hardware,
                     lc_error *error);
+  // Once it is open. Adds its costs in nanoseconds, in the same form.
+  lc_status (*calibrate)(const lc_builder *builder, lc_text *costs, lc_error *error);
   // Makes the tensors, which all kernels share, since their placement alone can change a time.
   lc_status (*begin)(lc_heat *heat, lc_error *error);
   // LC_FOREIGN means that the machine is at fault, and not the kernel.
@@ -30,6 +33,15 @@ typedef struct lc_bundle_device {
   // Also after `begin` has failed.
   void (*end)(void);
 } lc_bundle_device;
+
+// Adds a member to an object that has been begun. With these spaces, JSON is also YAML.
+static inline void lc_add_member(lc_text *json, const char *name, int digits, double value) {
+  const bool is_first = json->length && json->data[json->length - 1] == '{';
+  lc_text_add(json, "%s\"%s\": %.*g", is_first ? "" : ", ", name, digits, value);
+}
+
+// Of a description's fields, which stay exact, and of a cost.
+enum { LC_FIELD_DIGITS = 17, LC_COST_DIGITS = 3 };
 
 extern const lc_bundle_device lc_bundle_cpu;
 extern const lc_bundle_device lc_bundle_gpu;

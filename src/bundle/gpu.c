@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/numbers.h"
 #include "bundle/device.h"
+#include "bundle/gpu_probes.h"
 #include "cuda/timer.h"
 #include "loopcast/device.h"
 
@@ -31,6 +32,7 @@ typedef struct buffer {
 
 static lc_cuda_driver driver;
 static const lc_cuda_driver *const cuda = &driver;
+static lc_named_gpu found;
 static lc_heat *heat;
 static loaded_kernel *loaded;
 static buffer *buffers;  // Each is as large as any kernel's plan needs it.
@@ -46,7 +48,6 @@ static lc_status open_gpu(const lc_bundle *bundle, const lc_builder *builder, lc
                    driver.version / 1000, builder->nvrtc.major, builder->nvrtc.minor,
                    driver.version / 1000);
   }
-  lc_named_gpu found;
   LC_TRY(lc_gpu_local(&found) ? LC_OK : LC_FAIL(error, LC_IO, "the driver describes no GPU"));
   if (strcmp(found.arch, bundle->machine) != 0) {
     return LC_FAIL(error, LC_IO,
@@ -54,11 +55,18 @@ static lc_status open_gpu(const lc_bundle *bundle, const lc_builder *builder, lc
                    "CUDA_VISIBLE_DEVICES, or write a bundle for this one",
                    bundle->machine, found.name, found.arch);
   }
-  lc_text_add(hardware, "{\"kind\":\"gpu\",\"arch\":\"%s\",\"name\":", found.arch);
+  lc_text_add(hardware, "\"kind\": \"gpu\", \"arch\": \"%s\", \"name\": ", found.arch);
   lc_text_add_quoted(hardware, found.name);
-#define LC_ADD_FIELD(name, least) lc_text_add(hardware, ",\"" #name "\":%.17g", found.gpu.name);
+#define LC_ADD_FIELD(name, least) lc_add_member(hardware, #name, LC_FIELD_DIGITS, found.gpu.name);
   LC_GPU_FIELDS(LC_ADD_FIELD)
-  lc_text_add(hardware, "}");
+  return LC_OK;
+}
+
+static lc_status calibrate(const lc_builder *builder, lc_text *costs, lc_error *error) {
+  LC_TRY(lc_gpu_calibrate(cuda, &builder->nvrtc, &found, error));
+#define LC_ADD_COST(name, least) \
+  lc_add_member(costs, #name, LC_COST_DIGITS, 1e9 * found.gpu.costs.name);
+  LC_GPU_COSTS(LC_ADD_COST)
   return LC_OK;
 }
 
@@ -181,5 +189,5 @@ static void end(void) {
   }
 }
 
-const lc_bundle_device lc_bundle_gpu = {open_gpu, begin,      load,       write_tensor, read_tensor,
-                                        call,     time_calls, read_gauge, end};
+const lc_bundle_device lc_bundle_gpu = {
+    open_gpu, calibrate, begin, load, write_tensor, read_tensor, call, time_calls, read_gauge, end};

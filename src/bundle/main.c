@@ -46,6 +46,7 @@ static lc_status run_bundle(lc_run *run, char **words, lc_error *error) {
   }
   run->device = run->bundle.is_gpu ? &lc_bundle_gpu : &lc_bundle_cpu;
   LC_TRY(lc_builder_open(&run->builder, &run->bundle, error));
+  lc_calibrate_once(run);
   LC_TRY(lc_supervise(run, (int)ceil(fmin(jobs, kMostJobs)), start + seconds - lc_now(), error));
   int damaged = 0;
   return lc_results_read(&run->bundle, &damaged, error);

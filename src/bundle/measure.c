@@ -237,8 +237,7 @@ static lc_status measure_all(lc_run *run, lc_text *hardware, lc_error *error) {
   int damaged = 0;
   step(board, -1, kSetupSeconds);
   LC_TRY(lc_results_read(&run->bundle, &damaged, error));
-  LC_TRY(run->device->open(&run->bundle, &run->builder, hardware, error));
-  LC_TRY(hardware->failed ? LC_OUT_OF_MEMORY(error) : LC_OK);
+  LC_TRY(lc_open_described(run, hardware, error));
   board->is_open = true;
   for (; board->batch < run->bundle.batch_count; board->batch++) {
     lc_batch *batch = &run->bundle.batches[board->batch];

@@ -28,6 +28,12 @@ typedef struct lc_run {
   int results;
 } lc_run;
 
+// Calibrates the machine, unless the bundle's folder has its costs. A child does that, so that no
+// failure of it keeps kernels from being measured.
+void lc_calibrate_once(const lc_run *run);
+// Opens the device. Adds its description as a JSON object, with its costs if the folder has them.
+LC_CHECKED lc_status lc_open_described(const lc_run *run, lc_text *hardware, lc_error *error);
+
 // Exit statuses of the child.
 enum { LC_CHILD_DONE, LC_CHILD_STOPPED, LC_CHILD_SPOILED };
 

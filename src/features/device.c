@@ -12,20 +12,26 @@
                    device->name, least);                                                     \
   }
 
+#define LC_CHECK_COST(name, least)                                                \
+  if (device->costs.name != 0 && !lc_is_credible_cost(device->costs.name)) {      \
+    return LC_FAIL(error, LC_INVALID,                                             \
+                   "the device's " #name " takes %g ns; it must be 0.001 to 1e6", \
+                   1e9 * device->costs.name);                                     \
+  }
+
+bool lc_is_credible_cost(double seconds) {
+  return seconds >= 1e-12 && seconds <= 1e-3;
+}
+
 static lc_status check_cpu(const lc_cpu *device, lc_error *error) {
   LC_CPU_FIELDS(LC_CHECK_FIELD)
-#define LC_CHECK_COST(name, least)                                                               \
-  if (device->costs.name != 0 && !(device->costs.name >= 1e-12 && device->costs.name <= 1e-3)) { \
-    return LC_FAIL(error, LC_INVALID,                                                            \
-                   "the device's " #name " takes %g ns; it must be 0.001 to 1e6",                \
-                   1e9 * device->costs.name);                                                    \
-  }
   LC_CPU_COSTS(LC_CHECK_COST)
   return LC_OK;
 }
 
 static lc_status check_gpu(const lc_gpu *device, lc_error *error) {
   LC_GPU_FIELDS(LC_CHECK_FIELD)
+  LC_GPU_COSTS(LC_CHECK_COST)
   if (device->warp_size != 32 && device->warp_size != LC_MAX_WARP) {
     return LC_FAIL(error, LC_INVALID, "the device's warp_size is %g; it must be 32 or 64",
                    device->warp_size);

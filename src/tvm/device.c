@@ -23,11 +23,14 @@ static lc_device read_description(TVMFFIAny description) {
   } else {
     LC_CPU_FIELDS(LC_READ_CPU_FIELD)
     device.cpu.threads = 1;
-    const TVMFFIAny costs = lc_tvm_lookup(description, "calibration");
-#define LC_READ_COST(name, least) device.cpu.costs.name = 1e-9 * lc_tvm_number(costs, #name);
-    if (costs.type_index == kTVMFFIMap) {
-      LC_CPU_COSTS(LC_READ_COST)
-    }
+  }
+  const TVMFFIAny costs = lc_tvm_lookup(description, "calibration");
+#define LC_READ_CPU_COST(name, least) device.cpu.costs.name = 1e-9 * lc_tvm_number(costs, #name);
+#define LC_READ_GPU_COST(name, least) device.gpu.costs.name = 1e-9 * lc_tvm_number(costs, #name);
+  if (costs.type_index == kTVMFFIMap && device.kind == LC_GPU) {
+    LC_GPU_COSTS(LC_READ_GPU_COST)
+  } else if (costs.type_index == kTVMFFIMap) {
+    LC_CPU_COSTS(LC_READ_CPU_COST)
   }
   return device;
 }

@@ -37,6 +37,8 @@ needs_stand_in = pytest.mark.skipif(
 
 def environment(**settings):
     own = {"LD_LIBRARY_PATH": str(STAND_IN), "ASAN_OPTIONS": "handle_segv=0:handle_sigill=0"}
+    # The probes of a whole H100 would take the interpreter many seconds.
+    own |= {"STAND_IN_SMS": "4", "STAND_IN_L2": str(1 << 18)}
     return {**os.environ, **own, **{name: str(value) for name, value in settings.items()}}
 
 

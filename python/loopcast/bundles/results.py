@@ -33,10 +33,9 @@ def pending_rows(bundle: Bundle, batch: Batch) -> list[Measurement]:
 
 def _hardware(told: dict[str, Any], described: dict[str, Any]) -> dict[str, Any]:
     """The runner has no LLVM, to tell it a CPU's `mcpu`."""
-    own = {key: value for key, value in told.items() if key != "threads"}
     if told.get("kind") == "gpu":  # With the types that a local GPU's numbers have.
-        return {key: type(described.get(key, value))(value) for key, value in own.items()}
-    return own | ({"mcpu": described["mcpu"]} if "mcpu" in described else {})
+        return {key: type(described.get(key, value))(value) for key, value in told.items()}
+    return told | ({"mcpu": described["mcpu"]} if "mcpu" in described else {})
 
 
 class Results:

@@ -14,12 +14,12 @@ from loopcast.base.settings import normal_key, read_yaml, settings_from
 Description = dict[str, Any]
 Device = str | os.PathLike[str] | Description | None
 
-# The key of a CPU's measured costs, in nanoseconds.
+# The key of a device's measured costs, in nanoseconds.
 CALIBRATION = "calibration"
 
 
 @dataclasses.dataclass(frozen=True)
-class _Costs:
+class _CpuCosts:
     """See lc_cpu_costs. One that is 0 has its nominal value."""
 
     cycle: float
@@ -33,6 +33,23 @@ class _Costs:
     l2_line: float = 0
     l3_line: float = 0
     memory_line: float = 0
+    launch: float = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class _GpuCosts:
+    """See lc_gpu_costs."""
+
+    multiply_add: float = 0
+    division: float = 0
+    shared_pass: float = 0
+    l2_sector: float = 0
+    memory_sector: float = 0
+    dependent_sum: float = 0
+    shared_wait: float = 0
+    global_wait: float = 0
+    barrier: float = 0
+    block_start: float = 0
     launch: float = 0
 
 
@@ -69,15 +86,13 @@ class _Gpu:
     memory_bytes_per_second: float
 
 
-def _described_cpu(values: dict[str, Any]) -> Description:
-    costs = values.pop(CALIBRATION, None)
-    description = {**vars(settings_from(_Cpu, values))}
+def _calibration(costs: Any, is_gpu: bool) -> Description:
     if costs is None:
-        return description
+        return {}
     if not isinstance(costs, dict):
         raise InputError(f"'{CALIBRATION}' takes a cost on each line below it, not {costs}.")
     named = {normal_key(str(name)): cost for name, cost in costs.items()}
-    return description | {CALIBRATION: vars(settings_from(_Costs, named))}
+    return {CALIBRATION: vars(settings_from(_GpuCosts if is_gpu else _CpuCosts, named))}
 
 
 def uncalibrated(device: Device) -> Description | None:
@@ -133,7 +148,9 @@ def _from_file(path: Path) -> Description:
     if kind not in ("cpu", "gpu"):
         raise unknown_name("kind of device", kind, ["cpu", "gpu"])
     target = values.pop("target", None) if kind == "cpu" else None
-    description = _described_gpu(values) if kind == "gpu" else _described_cpu(values)
+    calibration = _calibration(values.pop(CALIBRATION, None), kind == "gpu")
+    nominal = _described_gpu(values) if kind == "gpu" else vars(settings_from(_Cpu, values))
+    description = nominal | calibration
     if target is not None:
         if not isinstance(target, str):
             raise InputError(f"{path}: write the target as for --target, as JSON within quotes.")

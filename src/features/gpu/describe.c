@@ -37,6 +37,42 @@ static double cycle_seconds(const lc_gpu *device, const lc_gpu_kernel *kernel, i
   }
 }
 
+// A measured cost over the nominal one of the term that it is a unit of; or 1.
+static double against_nominal(const lc_gpu *device, double measured, int term) {
+  static const lc_gpu_kernel kOneBlock = {.grid = 1, .blocks_on_sm = 1};
+  const double nominal = nominal_cycles[term] * cycle_seconds(device, &kOneBlock, pipes[term]);
+  return measured > 0 ? measured / nominal : 1;
+}
+
+// A throughput that has no probe of its own follows the one of its pipe.
+static double calibration_of(const lc_gpu *device, int term) {
+  const lc_gpu_costs *costs = &device->costs;
+  const double own[LC_GPU_TERM_COUNT] = {[LC_GPU_SPECIAL_FUNCTIONS] = costs->division,
+                                         [LC_GPU_DEPENDENCIES] = costs->dependent_sum,
+                                         [LC_GPU_SHARED_WAITS] = costs->shared_wait,
+                                         [LC_GPU_GLOBAL_WAITS] = costs->global_wait,
+                                         [LC_GPU_BARRIERS] = costs->barrier};
+  if (own[term] > 0) {
+    return against_nominal(device, own[term], term);
+  }
+  switch (pipes[term]) {
+    case LC_GPU_PIPE_issue:
+      return against_nominal(device, costs->multiply_add, LC_GPU_ARITHMETIC);
+    case LC_GPU_PIPE_load_store:
+      return against_nominal(device, costs->shared_pass, LC_GPU_SHARED_LOADS);
+    case LC_GPU_PIPE_l2:
+      return against_nominal(device, costs->l2_sector, LC_GPU_L2_LOADS);
+    case LC_GPU_PIPE_memory:
+      return against_nominal(device, costs->memory_sector, LC_GPU_MEMORY_LOADS);
+    case LC_GPU_PIPE_dispatch:
+      return against_nominal(device, costs->block_start, LC_GPU_BLOCK_STARTS);
+    case LC_GPU_PIPE_none:
+      return against_nominal(device, costs->launch, LC_GPU_LAUNCHES);
+    default:
+      return 1;
+  }
+}
+
 void lc_gpu_count_seconds(lc_gpu_analysis *analysis) {
   for (int k = 0; k < analysis->kernel_count; k++) {
     memset(analysis->kernels[k].pipe_seconds, 0, sizeof analysis->kernels[k].pipe_seconds);
@@ -105,6 +141,9 @@ static void describe(const lc_nest *nest, const lc_device *device, lc_graph *gra
     return;
   }
   lc_gpu_encode_nodes(&analysis, graph);
+  for (int term = 0; term < LC_GPU_TERM_COUNT; term++) {
+    graph->calibration[term] = (float)calibration_of(&device->gpu, term);
+  }
   for (int b = 0; b < nest->blocks.count; b++) {
     const lc_gpu_block *block = &analysis.blocks[b];
     graph->groups[b] = (int32_t)(block->kernel - analysis.kernels);

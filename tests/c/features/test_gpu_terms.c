@@ -219,6 +219,28 @@ static void the_table_is_sound_and_finds_the_nearest(void) {
   }
 }
 
+static void measured_costs_scale_their_own_terms_and_pipes(void) {
+  lc_device device = {.kind = LC_GPU, .gpu = lc_gpu_nearest("sm_80")->gpu};
+  const double cycle = 1 / device.gpu.clock_hz;
+  // An A100 nominally takes half a cycle for a warp's multiply-add, and 30 for a barrier.
+  device.gpu.costs = (lc_gpu_costs){.multiply_add = cycle, .barrier = 90 * cycle};
+  device.gpu.costs.memory_sector = 6 * 32 / device.gpu.memory_bytes_per_second;
+  lc_nest *nest = make_gpu_matmul(1024, kTiles, 4, 512);
+  lc_graph *graph = NULL;
+  CHECK_OK(lc_nest_finish(nest, NULL));
+  CHECK_OK(lc_graph_create(nest, &device, &graph, NULL));
+  CHECK_NEAR(graph->calibration[LC_GPU_ARITHMETIC], 2, 1e-5);
+  CHECK_NEAR(graph->calibration[LC_GPU_POOLED_ISSUE], 2, 1e-5);
+  CHECK_NEAR(graph->calibration[LC_GPU_BARRIERS], 3, 1e-5);
+  CHECK_NEAR(graph->calibration[LC_GPU_MEMORY_STORES], 5, 1e-5);
+  CHECK_EQUAL(graph->calibration[LC_GPU_GLOBAL_WAITS], 1);
+  CHECK_EQUAL(graph->calibration[LC_GPU_L2_LOADS], 1);
+  lc_graph_destroy(graph);
+  lc_nest_destroy(nest);
+  device.gpu.costs.launch = -1;
+  CHECK(lc_device_check(&device, NULL) == LC_INVALID);
+}
+
 int main(void) {
   a_tiled_matmul_has_the_work_of_its_tiles();
   a_small_cache_sends_each_wave_to_memory();
@@ -231,5 +253,6 @@ int main(void) {
   CHECK_NEAR(tensor_cycles("sm_80"), 1000 * 4, 0.01);
   CHECK_NEAR(tensor_cycles("sm_70"), 1000 * 8, 0.01);
   extreme_sizes_stay_finite();
+  measured_costs_scale_their_own_terms_and_pipes();
   the_table_is_sound_and_finds_the_nearest();
 }

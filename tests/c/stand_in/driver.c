@@ -3,7 +3,8 @@
 //
 // It refuses what the driver's documentation forbids: work with no context, a launch with more
 // shared memory than was asked for, waiting during a capture, and anything after a fault or a fork.
-// STAND_IN_VERSION, STAND_IN_ARCH and STAND_IN_MEMORY change the machine that it plays.
+// STAND_IN_VERSION, STAND_IN_ARCH, STAND_IN_MEMORY, STAND_IN_SMS, STAND_IN_L2 and
+// STAND_IN_SLOWDOWN change the machine that it plays.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 #include "base/random.h"
 #include "bundle/bundle.h"
+#include "bundle/gpu_probes.h"
 #include "cuda/image.h"
 #include "loopcast/device.h"
 #include "ptx/ptx.h"
@@ -96,9 +98,13 @@ EXPORTED cuDeviceGetName(char *name, int size, int device) {
 }
 
 EXPORTED cuDeviceGetAttribute(int *value, int attribute, int device) {
-  enum { kMajor = 75, kMinor = 76 };
+  enum { kSms = 16, kL2Bytes = 38, kMajor = 75, kMinor = 76 };
   const int arch = (int)setting("STAND_IN_ARCH", 90);
-  *value = attribute == kMajor ? arch / 10 : attribute == kMinor ? arch % 10 : 0;
+  *value = attribute == kMajor     ? arch / 10
+           : attribute == kMinor   ? arch % 10
+           : attribute == kSms     ? (int)setting("STAND_IN_SMS", 0)
+           : attribute == kL2Bytes ? (int)setting("STAND_IN_L2", 0)
+                                   : 0;
   return device ? kInvalidValue : 0;
 }
 
@@ -129,8 +135,10 @@ EXPORTED cuModuleLoad(module **loaded, const char *path) {
   module *made = calloc(1, sizeof *made);
   lc_text source = {0};
   lc_text cubin = {0};
-  const bool is_loaded = made && lc_read_stored(name, &source, NULL) == LC_OK &&
-                         lc_read_file(path, &cubin, NULL) == LC_OK &&
+  const lc_status read = strcmp(name, "probes") == 0
+                             ? lc_read_file(LC_GPU_PROBES_PATH, &source, NULL)
+                             : lc_read_stored(name, &source, NULL);
+  const bool is_loaded = made && read == LC_OK && lc_read_file(path, &cubin, NULL) == LC_OK &&
                          lc_cuda_compiler_open(&nvrtc, NULL, NULL) == LC_OK &&
                          lc_cuda_compile(&nvrtc, source.data, arch, &made->code, NULL) == LC_OK &&
                          cubin.length == made->code.cubin.length &&
@@ -163,6 +171,11 @@ EXPORTED cuModuleUnload(module *loaded) {
 }
 
 EXPORTED cuModuleGetFunction(function **found, module *loaded, const char *name) {
+  for (*found = loaded->functions; *found < loaded->functions + loaded->function_count; ++*found) {
+    if (strcmp((*found)->name, name) == 0) {
+      return usable();
+    }
+  }
   if (loaded->function_count == kMostFunctions) {
     return kNotFound;
   }
@@ -286,7 +299,7 @@ static void interpret(function *kernel, lc_launch launch, void **parameters) {
   while (report.verdict == LC_PTX_UNJUDGED) {
     pause();
   }
-  kernel->seconds = kSecondsAUnit * report.work;
+  kernel->seconds = kSecondsAUnit * (double)setting("STAND_IN_SLOWDOWN", 1) * report.work;
 }
 
 // With no kernel, it plays one of `grid_x` nanoseconds.

@@ -8,6 +8,7 @@ import pytest
 from tvm.script import tirx as T
 
 from bundled import Handmade, measure, needs_runner, needs_stand_in, run
+from loopcast.targets.devices import describe_device
 from loopcast.workloads.workload import load_workload
 from support import ROOT, module_of
 
@@ -90,6 +91,27 @@ def test_short_kernels_do_not_tie_at_the_launch_overhead(short_kernels):
     (shorter, longer), launched = times
     assert 2 * shorter < longer < 1e-6
     assert launched == pytest.approx([5e-6] * 2, rel=0.05)
+
+
+def test_each_gpu_is_calibrated_and_one_that_cannot_be_still_measures(tmp_path):
+    def measured(**settings):
+        (bundle.path / "results").unlink(missing_ok=True)
+        # At its usual speed, the stand-in's launches would hide the shortest probes.
+        said = measure(bundle.path, STAND_IN_SLOWDOWN=1000, **settings).stdout
+        ((row,),) = bundle.rows()
+        assert row.seconds
+        return said, json.loads(row.hardware)
+
+    bundle = handmade(tmp_path, [doubling()])
+    said, hardware = measured(STAND_IN_MEMORY=1 << 16)
+    assert "stays uncalibrated" in said and "calibration" not in hardware
+    said, hardware = measured()
+    assert "Calibrated" in said and describe_device(bundle.path / "device.yaml") == hardware
+    # The stand-in's times follow the interpreter's work, so each probe's turns must have run.
+    assert all(cost > 0 for cost in hardware["calibration"].values()), hardware
+    assert "Calibrated" not in measured()[0]
+    said, other = measured(STAND_IN_SMS=2)
+    assert "Calibrated" in said and other["sms"] == 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The runner, on this CPU."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -8,6 +9,7 @@ import pytest
 from tvm.script import tirx as T
 
 from bundled import RUNNER, Handmade, environment, measure, needs_runner, run
+from loopcast.targets.devices import describe_device
 from loopcast.targets.hardware import usable_cores
 from loopcast.workloads.workload import load_workload
 from support import module_of
@@ -85,6 +87,23 @@ def test_later_batches_are_timed_beside_the_first_ones_winner(bundle):
     assert all(plain.seconds < sleeping.seconds for plain, sleeping in rows)
     reports = (bundle.path / "results").read_text().splitlines()
     assert ['"reference"' in each for each in reports] == [False, True, True]
+
+
+def test_the_machine_is_calibrated_once_and_again_if_its_file_is_damaged(bundle):
+    def measured():
+        (bundle.path / "results").unlink(missing_ok=True)
+        is_new = "Calibrated" in measure(bundle.path).stdout
+        (hardware,) = {row.hardware for rows in bundle.rows() for row in rows}
+        return is_new, json.loads(hardware)
+
+    (is_new, first), path = measured(), bundle.path / "device.yaml"
+    costs = first["calibration"]
+    assert is_new and 0 < costs["multiply_add"] < costs["division"]
+    assert describe_device(path) == {key: value for key, value in first.items() if key != "mcpu"}
+    assert measured() == (False, first)
+    path.write_text(path.read_text().replace('"cycle": ', '"cycle": 99'))
+    is_new, again = measured()
+    assert is_new and again["calibration"]["cycle"] < 99
 
 
 def test_it_resumes_after_a_kill_or_its_time_limit(tmp_path):
