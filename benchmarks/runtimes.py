@@ -23,7 +23,7 @@ import loopcast
 
 NETWORKS = ["resnet18", "resnet50", "mobilenet_v2", "unet", "minilm", "dinov2", "whisper_encoder"]
 # A race has between so many rounds, as these seconds allow.
-LEAST_ROUNDS, MOST_ROUNDS, RACE_SECONDS = 5, 31, 8
+LEAST_ROUNDS, MOST_ROUNDS, RACE_SECONDS = 11, 31, 15
 # Of the largest output.
 TOLERANCE = 1e-4
 

@@ -1,4 +1,4 @@
-"""The tensorization suite, and our runs on it: tensor_suite.py ARM WORKLOAD THREADS SEED OUT"""
+"""The suite of kernels, and our runs: tensor_suite.py ARM WORKLOAD THREADS SEED TRIALS OUT"""
 
 import dataclasses
 import functools
@@ -87,10 +87,11 @@ class Tuning:
     threads: int = 1
     seed: int = 0
     arm: str = OURS
+    trials: int = TRIALS
 
     @property
     def folder(self) -> Path:
-        name = re.sub(r"\W+", "-", f"{self.arm}-{self.workload}-{self.threads}-{self.seed}")
+        name = re.sub(r"\W+", "-", "-".join(map(str, dataclasses.astuple(self))))
         return our_runs("tensorization") / name
 
     @property
@@ -104,13 +105,13 @@ class Tuning:
 
     def make(self) -> None:
         if not self.is_done:
-            arguments = [self.arm, self.workload, self.threads, self.seed, self.folder]
+            arguments = [self.arm, self.workload, self.threads, self.seed, self.trials, self.folder]
             command = [sys.executable, __file__, *map(str, arguments)]
             shutil.rmtree(self.folder, ignore_errors=True)  # Resuming would shorten the wall time.
             subprocess.run(command, check=True, env=with_empty_cache())
 
 
-def main(arm: str, workload: str, threads: str, seed: str, out: str) -> None:
+def main(arm: str, workload: str, threads: str, seed: str, trials: str, out: str) -> None:
     from loopcast.tuning import tune
 
     def settings(*arguments, **_):
@@ -118,7 +119,7 @@ def main(arm: str, workload: str, threads: str, seed: str, out: str) -> None:
 
     with mock.patch.object(tune, "Settings", settings):  # Users choose only between all and none.
         tune.tune(
-            workload, out=out, trials=TRIALS, threads=int(threads), seed=int(seed), quiet=True
+            workload, out=out, trials=int(trials), threads=int(threads), seed=int(seed), quiet=True
         )
 
 

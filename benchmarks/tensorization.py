@@ -64,7 +64,7 @@ class Race:
         self.workload, self.vendor, self.peak = tunings[0].workload, times["vendor"], times["peak"]
         self.stock = times["ours"][-1] if has_stock else None
         self.times = dict(zip(tunings, times["ours"], strict=False))
-        self.ours = [each for each in tunings if each.arm == suite.OURS]
+        self.ours = [each for each in tunings if each.arm == suite.OURS and each.trials]
         self.operations = sum(
             Program(load_workload(self.workload).module).counts().operations.values()
         )
@@ -84,9 +84,9 @@ class Race:
         summary = self.ours[0].summary
         if not summary["tensorized"]:
             return "TVM's space"
-        return "{}x{}, lanes {}".format(
-            *summary["mapping"]["tile"], "*".join(summary["mapping"]["lanes"])
-        )
+        mapping = summary["mapping"]
+        way = f"lanes {'*'.join(mapping['lanes'])}" if mapping["lanes"] else summary["variant"]
+        return "{}x{}, {}".format(*mapping["tile"], way)
 
 
 def hold_races(

@@ -114,8 +114,8 @@ def _laid_out(function: tirx.PrimFunc, axes: Mapping[int, int]) -> tirx.PrimFunc
         by_variable = {each.var: each for each in block.iter_vars}
         own = [by_variable[each] for each in indices]
         loops = [tirx.IterVar(e.dom, tirx.Var("axis", e.var.ty.dtype), e.iter_type) for e in own]
-        parts = own, [], [], block.name_hint, tirx.BufferStore(buffer, value, indices)
-        body = s_tir.SBlock(*parts, annotations={_DETECTED: tirx.const(3, "int32")})
+        store, marks = tirx.BufferStore(buffer, value, indices), {_DETECTED: tirx.const(3, "int32")}
+        body = s_tir.SBlock(own, [], [], block.name_hint, store, annotations=marks)
         return looped(loops, s_tir.SBlockRealize([each.var for each in loops], True, body))
 
     nests = plain_nests(function)
