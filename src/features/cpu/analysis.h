@@ -17,8 +17,9 @@
 enum {
   LC_PAGE_BYTES = 4096,
   LC_STACK_BYTES = 1024,  // TVM puts larger buffers in its workspace pool.
-  // LLVM unrolls a loop whole up to 300 instructions, of which addresses take half.
-  LC_FULL_UNROLL_SIZE = 150,
+  // LLVM unrolls a loop whole up to 300 instructions, of which addresses take two thirds.
+  LC_FULL_UNROLL_SIZE = 100,
+  LC_LIKELY_UNROLL_SIZE = 150,  // Where addresses are simple, they take only half.
 };
 
 // What a block costs if a given set of loops becomes the vector's lanes.
@@ -41,6 +42,7 @@ typedef struct lc_vector_plan {
   double pointers;           // Addresses that the hot loop steps each on its own.
   double chains;             // Independent running sums.
   double chain_length;
+  double unhoisted;  // Its work as a multiple, if nothing is hoisted out of parallel loops.
 } lc_vector_plan;
 
 // The access that adds most to a term of cache misses.
@@ -55,6 +57,7 @@ typedef struct lc_block_analysis {
   lc_loop_set body;     // The loops that become straight-line code around the block.
   const lc_node *hot;   // The innermost loop that stays a loop; the root if there is none.
   bool is_marked_vector;
+  bool hot_is_tested;  // Its steps may take different branches.
   lc_vector_plan plan;
   double vector_gains[2];  // Over scalar code: of lanes along the hot loop, and in the body.
   double l1_jumps;         // Misses that do not continue a run, and so defeat the prefetcher.

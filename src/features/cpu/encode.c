@@ -38,6 +38,10 @@ static void encode_vectors(const lc_cpu *device, const lc_block_analysis *block,
   row->whole_vectors = vectors == floor(vectors);
   row->lanes_power_of_two = plan->lanes > 1 && lc_is_power_of_two(plan->lanes);
   row->hot_vector_gain = lc_scaled(4 * block->vector_gains[0]);
+  // LLVM seldom finds masked loads worthwhile, and then this gain is not made.
+  row->masked_vector_gain =
+      block->hot_is_tested ? lc_scaled(4 * lc_fmax(block->vector_gains[0] - 1, 0)) : 0;
+  row->unhoisted = lc_capped(4 * (plan->unhoisted - 1), 1024);
   row->body_vector_gain = lc_scaled(4 * block->vector_gains[1]);
   row->contiguous_loads = 2 * lc_scaled(plan->contiguous_loads);
   row->broadcast_loads = 2 * lc_scaled(plan->broadcast_loads);
@@ -80,6 +84,7 @@ static void encode_loops_around(const lc_analysis *analysis, const lc_node *node
   row->hot_extent = lc_capped((double)hot->loop.extent, 256);
   const double hot_size = lc_analysis_of(analysis, hot)->unrolled_size;
   row->hot_unroll_margin = hot_size > 0 ? (float)(LC_FULL_UNROLL_SIZE / hot_size) : 0;
+  row->hot_may_unroll = hot_size > 0 && hot_size <= LC_LIKELY_UNROLL_SIZE;
   row->hot_crowding = crowding(analysis, hot);
   row->outer_crowding = crowding(analysis, hot->parent ? hot->parent : hot);
   row->hot_is_parallel = lc_runs_in_parallel(hot);

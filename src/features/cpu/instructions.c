@@ -47,13 +47,13 @@ static lc_loop_set tested_loops(const lc_block_analysis *block, const lc_node *n
   return loops;
 }
 
-// The hot loop, if LLVM's loop vectorizer can take it. It seldom finds masked loads worthwhile.
+// The hot loop, if LLVM's loop vectorizer can take it.
 static lc_loop_set loop_lanes(const lc_analysis *analysis, const lc_node *node) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
   const lc_node *hot = block->hot;
   const lc_loop_analysis *own = lc_analysis_of(analysis, hot);
   if (!hot->parent || hot->loop.extent < kShortestVectorLoop || own->has_inner_loop ||
-      own->has_vector_loop || (tested_loops(block, node) & lc_loop_bit(hot))) {
+      own->has_vector_loop) {
     return 0;
   }
   const lc_access *store = node->block.store;
@@ -92,6 +92,7 @@ static void choose_plan(lc_analysis *analysis, const lc_node *node) {
     marked |= loop->loop.kind == LC_LOOP_VECTOR ? lc_loop_bit(loop) : 0;
   }
   block->is_marked_vector = marked != 0;
+  block->hot_is_tested = tested_loops(block, node) & lc_loop_bit(block->hot);
   const double native_lanes = lc_native_lanes(analysis->device, &block->mix);
   const double own_lanes = lc_fmin(native_lanes, kUnmarkedVectorBytes / block->mix.element_bytes);
   block->plan = lc_plan_vectors(analysis, node, marked, marked ? native_lanes : own_lanes);

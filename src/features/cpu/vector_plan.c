@@ -20,8 +20,6 @@ typedef struct counter {
   const lc_cpu *device;
   const bool *in_registers;
   bool branches;  // At run time.
-  // They are one loop in a function of its own, so nothing is hoisted out of any of them.
-  lc_loop_set parallel;
   lc_vector_plan plan;
   double vectors;        // Machine vectors that one operation over all lanes takes.
   double memory_pieces;  // Instructions that one load or store over all lanes takes.
@@ -31,7 +29,7 @@ typedef struct counter {
 // How many times a computation runs that depends only on `loops`, once it has been hoisted out of
 // all others.
 static double passes(const counter *state, lc_loop_set loops) {
-  const lc_loop_set rolled = (loops & ~state->block->body) | state->parallel;
+  const lc_loop_set rolled = loops & ~state->block->body;
   if (!rolled) {
     return 1;
   }
@@ -259,7 +257,7 @@ static void count_latency(counter *state) {
   if (!node->block.accumulates) {
     return;
   }
-  lc_loop_set hoisted = lc_loop_bit(state->block->hot) & ~state->parallel;
+  lc_loop_set hoisted = lc_loop_bit(state->block->hot);
   for (int i = 0; i < node->block.exprs.count; i++) {
     hoisted &= ~state->block->varies[i];
   }
@@ -305,6 +303,21 @@ static void count_spills(counter *state) {
   plan->work[LC_TERM_LOADS] += hot_passes * lc_fmax(plan->invariants - lc_fmax(spare, 0), 0);
 }
 
+// Parallel loops become one loop in a function of its own, so LLVM hoists nothing out of just some.
+static double unhoisted_work(const counter *state) {
+  lc_loop_set parallel = 0;
+  LC_FOR_ENCLOSING(loop, state->node) {
+    parallel |= lc_runs_in_parallel(loop) ? lc_loop_bit(loop) : 0;
+  }
+  double hoisted = 0;
+  double unhoisted = 0;
+  for (int i = 0; parallel && i < state->node->block.exprs.count; i++) {
+    hoisted += vector_count(state, state->block->varies[i]);
+    unhoisted += vector_count(state, state->block->varies[i] | (parallel & ~state->plan.loops));
+  }
+  return lc_fmax(unhoisted / lc_fmax(hoisted, 1), 1);
+}
+
 lc_vector_plan lc_plan_vectors(const lc_analysis *analysis, const lc_node *node, lc_loop_set lanes,
                                double native_lanes) {
   const lc_block_analysis *block = &analysis->blocks[node->id];
@@ -315,9 +328,6 @@ lc_vector_plan lc_plan_vectors(const lc_analysis *analysis, const lc_node *node,
   for (int i = 0; i < node->block.exprs.count; i++) {
     const lc_expr *expr = node->block.exprs.items[i];
     state->branches |= expr->op == LC_OP_TEST && (block->varies[i] & ~block->body);
-  }
-  LC_FOR_ENCLOSING(loop, node) {
-    state->parallel |= lc_runs_in_parallel(loop) ? lc_loop_bit(loop) : 0;
   }
   lc_vector_plan *plan = &state->plan;
   *plan = (lc_vector_plan){.loops = lanes,
@@ -339,6 +349,7 @@ lc_vector_plan lc_plan_vectors(const lc_analysis *analysis, const lc_node *node,
   }
   count_latency(state);
   count_spills(state);
+  plan->unhoisted = unhoisted_work(state);
   for (int term = 0; term < LC_TERM_COUNT; term++) {
     plan->cycles += plan->work[term] * lc_nominal_cycles[term];
   }

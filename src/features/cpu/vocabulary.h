@@ -113,7 +113,10 @@ enum { LC_TERMS(LC_DECLARE_TERM) LC_TERM_COUNT };
   X(program_code)            \
   X(program_to_l2)           \
   X(program_to_l3)           \
-  X(is_calibrated)
+  X(is_calibrated)           \
+  X(masked_vector_gain)      \
+  X(hot_may_unroll)          \
+  X(unhoisted)
 
 #define LC_LOOP_FEATURES(X) \
   X(extent)                 \
