@@ -246,7 +246,8 @@ lc_status lc_model_adapt(lc_model *model, const lc_dataset *dataset, lc_error *e
     state->unknowns =
         1 + model->terms + (model->encoder == LC_ENCODER_TERMS ? 0 : LC_EMBEDDING_WIDTH);
     start(state, &arena);
-    for (int step = 0; !arena.failed && step < kSteps + (int)sqrt(state->widening) - 1; step++) {
+    // Steps are of bounded length, so a model that is further off needs more of them.
+    for (int step = 0; !arena.failed && step < kSteps + (int)state->widening - 1; step++) {
       take_step(state);
     }
   }

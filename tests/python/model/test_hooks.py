@@ -119,7 +119,7 @@ def test_the_target_sets_threads_and_vector_width():
 
 def test_it_learns_what_it_had_wrong_and_keeps_that_through_a_file(tmp_path):
     context = context_for(module_of("gemm:m=64,n=96,k=48"), type(CPU)(HASWELL))
-    candidates, model = sample(context, 48), loopcast.CostModel(ZEN3)
+    candidates, model = sample(context, 160), loopcast.CostModel(ZEN3)
     prior = model.predict(context, candidates)
     seconds = 1e-6 * prior  # A machine on which all that the model knows is backwards.
     model.update(context, candidates[:32], results(seconds[:32]))
