@@ -111,7 +111,7 @@ static bool write(const lc_problem *problem, const lc_plan *plan, lc_writer *wri
     // Short rows get long bands, so that the divisions stay rare. A lone row is shared too.
     const int longest = box->rows >= tasks ? box->down : lc_pieces_in(box->down, tasks);
     const int wanted = box->is_transposed ? kBand : (int)lc_max(kBand * kStrip / box->across, 1);
-    const int band = (int)lc_min(wanted, longest);
+    const int band = (int)lc_max(lc_min(wanted, longest), 1);
     const int whole = box->down / band;
     write_bands(writer, box, i, tasks, 0, whole, band);
     write_bands(writer, box, i, tasks, whole * band, 1, box->down - whole * band);

@@ -37,7 +37,8 @@ def general_library(
     try:
         with tvm_errors():
             module = _module(binding, binding.integers, choice, original.target)
-    except TvmError:  # The schedule needs a float's value, as for a factor of 1 that fell away.
+    except (TvmError, ValueError):
+        # The schedule needs a float's value, as for a factor of 1 that fell away.
         module = _module(binding, binding.constants, choice, original.target)
     (build,) = build_all([(module, original.target)], math.inf)
     stack.callback(remove_artifact, build.path)

@@ -8,6 +8,7 @@ import onnx
 import pytest
 import tvm
 from onnx_runs import run_onnxruntime
+from tvm import te
 
 import loopcast
 from loopcast.graph.onnx_file import read_onnx
@@ -91,6 +92,17 @@ def test_boxes_give_exactly_what_the_definition_does(seed, tmp_path):
         actual = outputs_of(planned(module, plan).mod, arrays, target)
         for own, wanted in zip(actual, expected, strict=True):
             np.testing.assert_array_equal(own, wanted, kernel.workload.name)
+
+
+def test_a_tuned_move_takes_other_values_of_its_float(tmp_path):
+    gain, x = tvm.tirx.Var("gain", "float32"), te.placeholder((64, 40))
+    y = te.compute((64, 80), lambda i, j: x[i, j // 2] * gain)
+    function = te.create_prim_func([x, y, gain])
+    assert problem_of(function).algorithm == "boxes"
+    loopcast.tune(function, out=tmp_path, values={"gain": 0.5}, trials=0, quiet=True)
+    given, result = tvm.runtime.tensor(noise(64, 40)), tvm.runtime.empty((64, 80))
+    tvm.runtime.load_module(str(tmp_path / "module.so"))["main"](given, result, 3.0)
+    np.testing.assert_array_equal(result.numpy(), given.numpy().repeat(2, 1) * np.float32(3))
 
 
 def convolution(g, x, inputs, outputs, kernel=1):

@@ -40,7 +40,7 @@ def test_a_library_is_linked_for_aarch64(is_model, tmp_path, monkeypatch):
 
 def test_weights_are_packed_for_a_kernel_that_cannot_be_loaded(tmp_path, monkeypatch):
     monkeypatch.setattr("loopcast.engine.linking.is_cross", lambda target: True)
-    path, x = product_model(tmp_path / "m.onnx"), floats(24, 64)
+    path, x = product_model(tmp_path / "m.onnx", width=256), floats(24, 256)
     summary = loopcast.tune(path, out=tmp_path / "out", trials=0, quiet=True)
     assert any(each["tensorized"] for each in summary["tasks"])
     (expected,) = onnxruntime.InferenceSession(str(path)).run(None, {"x": x})

@@ -20,14 +20,16 @@ from loopcast.lowering.algorithms.stages import (
     Port,
     Problem,
     at,
+    fixed_nests,
     flattened,
+    is_float,
     require,
     shape_of,
     unflattened,
     variables_of,
 )
 from loopcast.lowering.algorithms.vectors import is_branch
-from loopcast.lowering.nests import plain_nests, reduced_axes
+from loopcast.lowering.nests import reduced_axes
 from loopcast.lowering.strides import FREE_STRIDES
 
 # As LC_MOST_BOXES.
@@ -157,7 +159,8 @@ class _Inliner:
 
 def _is_of_indices(expression: Any) -> bool:
     """Floats are never simplified, as that may round otherwise."""
-    return not nodes_of(expression, (tvm.ir.TensorLoad, tirx.FloatImm))
+    has_floats = any(map(is_float, variables_of(expression)))
+    return not (has_floats or nodes_of(expression, (tvm.ir.TensorLoad, tirx.FloatImm)))
 
 
 def _cut(producers: dict[Any, Any], block: Any, digits: list[Digit]) -> Iterator[Box]:
@@ -170,11 +173,7 @@ def _cut(producers: dict[Any, Any], block: Any, digits: list[Digit]) -> Iterator
 
 def boxes_of(function: tirx.PrimFunc) -> list[Box]:
     """Raises Unfit for a kernel with a sum, with sizes that vary, or with too many boxes."""
-    nests = plain_nests(function)
-    require(nests and all(isinstance(each.ty, tirx.BufferType) for each in function.params))
-    assert nests
-    sizes = [size for each in (*function.params, *nests.scratch) for size in each.ty.shape]
-    require(all(isinstance(each, tirx.IntImm) and each.value for each in sizes))
+    nests = fixed_nests(function)
     producers = {each.body.buffer: each for each in nests.blocks}
     require(len(producers) == len(nests.blocks) and not any(map(reduced_axes, nests.blocks)))
     boxes: list[Box] = []
@@ -224,7 +223,7 @@ def _as_port(box: Box) -> tuple[Port, dict[str, int]]:
         "down": box.loops.get(down, 1),
         "across": box.loops.get(across, 1),
         "loads": len(loads),
-        "operations": sum("float" in str(e.ty.dtype) for e in nodes_of(element.value, _OPERATIONS)),
+        "operations": sum(map(is_float, nodes_of(element.value, _OPERATIONS))),
         "is_contiguous": int(is_dense and not scattered and not any(map(is_branch, calls))),
         "is_transposed": int(bool(along)),
     }

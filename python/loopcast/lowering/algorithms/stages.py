@@ -23,6 +23,8 @@ from loopcast.lowering.nests import (
 _MOST_LOADS = 16
 
 
+# Registered, so that it keeps its class on the way out of TVM's traversals.
+@tvm_ffi.register_error
 class Unfit(Exception):
     """The kernel is not one for this algorithm."""
 
@@ -30,6 +32,21 @@ class Unfit(Exception):
 def require(holds: object) -> None:
     if not holds:
         raise Unfit
+
+
+def fixed_nests(function: tirx.PrimFunc) -> Any:
+    """Of a kernel whose sizes are all known. Besides buffers, it may take floats."""
+    nests = plain_nests(function)
+    buffers = [each for each in function.params if isinstance(each.ty, tirx.BufferType)]
+    require(nests and all(map(is_float, {*function.params} - {*buffers})))
+    assert nests
+    sizes = [size for each in (*buffers, *nests.scratch) for size in each.ty.shape]
+    require(all(isinstance(each, tirx.IntImm) and each.value for each in sizes))
+    return nests
+
+
+def is_float(expression: Any) -> bool:
+    return "float" in str(getattr(expression.ty, "dtype", ""))
 
 
 def variables_of(*expressions: Any) -> set[Any]:
@@ -104,16 +121,11 @@ class Stages:
     """Of a kernel with fixed sizes, whose last stage makes its `result`."""
 
     def __init__(self, function: tirx.PrimFunc) -> None:
-        nests = plain_nests(function)
-        require(nests and all(isinstance(p.ty, tirx.BufferType) for p in function.params))
-        assert nests
-        self.blocks = nests.blocks
+        self.blocks = fixed_nests(function).blocks
         self.sums = [each for each in self.blocks if reduced_axes(each)]
         self._producers = {each.body.buffer: each for each in self.blocks}
         self.result = self.blocks[-1].body.buffer
-        sizes = [size for each in (*function.params, *nests.scratch) for size in each.ty.shape]
-        require(self.sums and all(isinstance(each, tirx.IntImm) and each.value for each in sizes))
-        require(len(self._producers) == len(self.blocks))
+        require(self.sums and len(self._producers) == len(self.blocks))
         require(self.result in {*function.params})
         self.other_results = {*function.params} & {*self._producers} - {self.result}
         self.index_type = str(self.sums[0].iter_vars[0].var.ty.dtype)
