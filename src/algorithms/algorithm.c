@@ -52,11 +52,13 @@ static bool is_within_limits(const lc_problem *problem) {
   const double widths[] = {problem->inputs + 64.0, problem->channels + 64.0,
                            problem->outputs + 64.0};
   const double widest = lc_fmax(widths[0], lc_fmax(widths[1], widths[2]));
+  const double points =
+      (down->taps + 8.0 * down->stride + 1) * (across->taps + 8.0 * across->stride + 1);
   const double window = ((double)down->taps * down->dilation + 8.0 * down->stride + 1) *
                         ((double)across->taps * across->dilation + 8.0 * across->stride + 1);
   const double pixels = ((double)down->size + down->results + down->pad + 1) *
                         ((double)across->size + across->results + across->pad + 1);
-  return holds && window * widths[0] * widths[2] <= 4 * kMostElements &&
+  return holds && points * widths[0] * widths[2] <= 4 * kMostElements &&
          widths[1] * widest <= kMostElements && (pixels + window) * widest <= 4 * kMostElements &&
          (pixels + problem->queries) * problem->batch <= kMostElements &&
          (problem->keys + 64.0) * (widest + 256) <= kMostElements;

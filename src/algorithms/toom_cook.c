@@ -64,7 +64,8 @@ static void add_phase(lc_filtering *filtering, int phase, int stride, int taps, 
 
 bool lc_make_filtering(const lc_slide *slide, int step, lc_filtering *filtering) {
   const int stride = slide->stride;
-  if (slide->dilation != 1 || stride < 1 || slide->taps < stride) {
+  if (slide->dilation < 1 || stride < 1 || slide->taps < stride ||
+      (slide->dilation > 1 && stride > 1)) {
     return false;
   }
   const int products = (step - 1) * stride + slide->taps;

@@ -23,7 +23,8 @@ typedef struct lc_filtering {
   lc_transform results;
 } lc_filtering;
 
-// False if it would need so many points that float32 loses too many digits.
+// False if it would need so many points that float32 loses too many digits, or if the slide has
+// both a stride and a dilation.
 bool lc_make_filtering(const lc_slide *slide, int step, lc_filtering *filtering);
 
 // The additions and multiply-adds of lc_write_transform.

@@ -4,6 +4,8 @@
 // weights at each point of a tile, and transformed back, all while it is in cache. Constant weights
 // are transformed when the model is compiled, and others at the start of each call.
 //
+// With a dilation, a tile's pixels and results lie that far apart, and so many tiles interleave.
+//
 // Ports: padded_image(n, y, x, c), which is 0 outside the image; weights(r, s, c, k) and result(n,
 // y, x, k, value).
 #include <math.h>
@@ -28,6 +30,11 @@ typedef struct layout {
   int tiles;
 } layout;
 
+static int tiles_along(const lc_slide *slide, int step) {
+  const int interleaved = (int)lc_min(slide->dilation, slide->results);
+  return interleaved * lc_pieces_in(lc_pieces_in(slide->results, slide->dilation), step);
+}
+
 static bool lay_out(const lc_problem *problem, const lc_plan *plan, layout *state) {
   state->problem = problem;
   state->plan = plan;
@@ -36,8 +43,8 @@ static bool lay_out(const lc_problem *problem, const lc_plan *plan, layout *stat
     return false;
   }
   state->points = state->down.image.rows * state->across.image.rows;
-  state->tiles_down = lc_pieces_in(problem->down.results, plan->step_down);
-  state->tiles_across = lc_pieces_in(problem->across.results, plan->step_across);
+  state->tiles_down = tiles_along(&problem->down, plan->step_down);
+  state->tiles_across = tiles_along(&problem->across, plan->step_across);
   state->tiles = problem->batch * state->tiles_down * state->tiles_across;
   return state->tiles > 0 && problem->inputs > 0 && problem->outputs > 0;
 }
@@ -248,6 +255,13 @@ static void write_packing(lc_writer *writer, const layout *state) {
   lc_close(writer, outside);
 }
 
+// Names the first result of a tile, given its number along the slide.
+static void name_corner(lc_writer *writer, const char *name, const char *number,
+                        const lc_slide *slide, int step) {
+  const int apart = slide->dilation;
+  lc_let(writer, name, "%s // %d * %d + %s %% %d", number, apart, apart * step, number, apart);
+}
+
 // Opens a loop over the band's first `count` tiles, and names each one's image and corner.
 static int open_tiles(lc_writer *writer, const layout *state, int count) {
   const bool is_alone = state->plan->band >= state->tiles;
@@ -255,9 +269,10 @@ static int open_tiles(lc_writer *writer, const layout *state, int count) {
   lc_open(writer, "if first + row < %d", count);
   lc_let(writer, "tile", "T.min(first + row, %d)", state->tiles - 1);
   lc_let(writer, "n", "tile // %d", state->tiles_down * state->tiles_across);
-  lc_let(writer, "top", "tile // %d %% %d * %d", state->tiles_across, state->tiles_down,
-         state->plan->step_down);
-  lc_let(writer, "left", "tile %% %d * %d", state->tiles_across, state->plan->step_across);
+  const lc_phrase down = lc_phrase_of("tile // %d %% %d", state->tiles_across, state->tiles_down);
+  const lc_phrase across = lc_phrase_of("tile %% %d", state->tiles_across);
+  name_corner(writer, "top", down.text, &state->problem->down, state->plan->step_down);
+  name_corner(writer, "left", across.text, &state->problem->across, state->plan->step_across);
   lc_scratch(writer, "half", state->points * kChannels);
   return depth;
 }
@@ -277,10 +292,12 @@ static void write_image(lc_writer *writer, const layout *state) {
   lc_let(writer, "y", "top * %d - %d", problem->down.stride, problem->down.pad);
   LC_FOR_PIECES(writer, channels, "first_channel", problem->inputs, kChannels) {
     const int depth = lc_serial(writer, "j", span);
-    lc_let(writer, "x", "left * %d - %d + j", problem->across.stride, problem->across.pad);
+    lc_let(writer, "x", "left * %d - %d + j * %d", problem->across.stride, problem->across.pad,
+           problem->across.dilation);
     LC_FOR_VECTORS(writer, "place", channels.length) {
-      lc_write_transform(writer, &state->down.image, "float32",
-                         "padded_image(n, y + #, x, first_channel + place)",
+      const lc_phrase pixel = lc_phrase_of("padded_image(n, y + # * %d, x, first_channel + place)",
+                                           problem->down.dilation);
+      lc_write_transform(writer, &state->down.image, "float32", pixel.text,
                          lc_phrase_of("half[(# * %d + j) * %d + place] = @", span, kChannels).text);
     }
     lc_close(writer, depth);
@@ -317,6 +334,7 @@ static void write_results(lc_writer *writer, const layout *state) {
   const lc_problem *problem = state->problem;
   const int span = state->across.image.rows;
   const int outside = open_tiles(writer, state, state->tiles);
+  const lc_phrase x = lc_phrase_of("left + # * %d", problem->across.dilation);
   LC_FOR_PIECES(writer, channels, "first_channel", problem->outputs, kChannels) {
     const int depth = lc_serial(writer, "j", span);
     LC_FOR_VECTORS(writer, "place", channels.length) {
@@ -328,13 +346,14 @@ static void write_results(lc_writer *writer, const layout *state) {
     }
     lc_close(writer, depth);
     lc_serial(writer, "i", state->plan->step_down);
-    lc_open(writer, "if top + i < %d", problem->down.results);
+    lc_name(writer, "result_y", "top + i * %d", problem->down.dilation);
+    lc_open(writer, "if result_y < %d", problem->down.results);
     LC_FOR_VECTORS(writer, "place", channels.length) {
       lc_write_transform(
           writer, &state->across.results, "float32",
           lc_phrase_of("half[(i * %d + #) * %d + place]", span, kChannels).text,
-          lc_phrase_of("if left + # < %d: result(n, top + i, left + #, first_channel + place, @)",
-                       problem->across.results)
+          lc_phrase_of("if %s < %d: result(n, result_y, %s, first_channel + place, @)", x.text,
+                       problem->across.results, x.text)
               .text);
     }
   }

@@ -42,6 +42,10 @@ KERNELS = {
     "lone winograd": lambda d: (
         f"conv2d:{sizes(d, 'in', 'out', most=80)},{window(d, [3, 3, 4, 5])},epilogue=bias"
     ),
+    "dilated winograd": lambda d: (
+        f"conv2d:{sizes(d, 'in', 'out', most=40)},{window(d, [3, 3, 5], [1])},"
+        f"dilation={d.choice([2, 3, 6, 12])},layout={d.choice(['nchw', 'nhwc'])}"
+    ),
     "attention": lambda d: (
         f"attention:heads={d.randint(1, 3)},{sizes(d, 'queries', 'keys', 'width')}"
     ),
@@ -109,7 +113,7 @@ def test_a_plan_computes_what_the_definition_does(kind, seed):
     "source",
     [
         "conv2d:in=8,out=8,side=9,kernel=3,groups=2,layout=nhwc",
-        "conv2d:in=8,out=8,side=9,kernel=3,dilation=2,layout=nhwc",
+        "conv2d:in=8,out=8,side=9,kernel=3,stride=2,dilation=2,layout=nhwc",
         "conv2d:in=8,out=8,side=9,kernel=3,layout=nhwc,dtype=float64",
         "depthwise:stride=2",
         "softmax",
