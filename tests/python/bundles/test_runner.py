@@ -90,13 +90,14 @@ def test_later_batches_are_timed_beside_the_first_ones_winner(bundle):
 
 
 def test_the_machine_is_calibrated_once_and_again_if_its_file_is_damaged(bundle):
-    def measured():
+    def measured(script=False):
         (bundle.path / "results").unlink(missing_ok=True)
-        is_new = "Calibrated" in measure(bundle.path).stdout
+        is_new = "Calibrated" in measure(bundle.path, script=script).stdout
         (hardware,) = {row.hardware for rows in bundle.rows() for row in rows}
         return is_new, json.loads(hardware)
 
-    (is_new, first), path = measured(), bundle.path / "device.yaml"
+    # As users build it: under the sanitizers, the probes would time those.
+    (is_new, first), path = measured(script=True), bundle.path / "device.yaml"
     costs = first["calibration"]
     assert is_new and 0 < costs["multiply_add"] < costs["division"]
     assert describe_device(path) == {key: value for key, value in first.items() if key != "mcpu"}

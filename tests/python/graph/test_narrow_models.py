@@ -46,8 +46,8 @@ def test_it_rounds_once_and_keeps_its_weights_narrow(dtype, tmp_path):
 @pytest.mark.parametrize("dtype", NARROW)
 def test_its_products_run_on_the_float32_tiles(dtype, tmp_path):
     g = Graph(22)
-    weight = (noise(96, 64) / 4).astype(dtype)
-    x = g.Cast(g.input(noise(24, 96)), to=onnx.helper.np_dtype_to_tensor_dtype(weight.dtype))
+    weight = (noise(192, 256) / 4).astype(dtype)
+    x = g.Cast(g.input(noise(48, 192)), to=onnx.helper.np_dtype_to_tensor_dtype(weight.dtype))
     onnx.save(
         g.done(g.Cast(g.Tanh(g.MatMul(x, weight)), to=TensorProto.FLOAT))[0],
         path := tmp_path / "m.onnx",
