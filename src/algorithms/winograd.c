@@ -317,7 +317,10 @@ static void write_image(lc_writer *writer, const layout *state) {
 static void write_products(lc_writer *writer, const layout *state) {
   const lc_problem *problem = state->problem;
   const bool is_alone = state->plan->band >= state->tiles;
-  const int depth = (is_alone ? lc_parallel : lc_serial)(writer, "point", state->points);
+  // A function of their own, or LLVM may keep the transforms' constants in the sums' registers.
+  const int depth = writer->depth;
+  lc_open(writer, "with T.attr(0, \"compute_scope\", \"products\")");
+  (is_alone ? lc_parallel : lc_serial)(writer, "point", state->points);
   const lc_product product = {
       panels_at(state, "point"),
       state->plan->band,

@@ -130,6 +130,17 @@ def test_winograd_counts_the_transform_of_weights_that_are_no_constants():
     assert lone > 1.5 * bound and plans_of(workload).gain < 1
 
 
+def test_winograd_keeps_its_sums_in_registers():
+    workload = load_workload("conv2d:in=128,side=28,out=128,kernel=3,dilation=2")
+    target = tvm.target.Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "znver3"})
+    plan = plans_of(workload).ranked[0][0] | {"rows": 6, "vectors": 2, "band": 12}
+    program = planned(workload.module, plan | {"step_down": 4, "step_across": 4}).mod
+    assembly = tvm.tirx.build(lowered(program), target, PIPELINE).inspect_source("asm")
+    blocks = [each.partition("\tj")[0] for each in assembly.split("\n.LBB")]
+    loops = [each for each in blocks if "prefetch" in each and each.count("vfmadd") == 48]
+    assert loops and not [each for each in loops if "(%rsp)" in each]
+
+
 def test_winograd_needs_leave_to_approximate():
     workload = load_workload("conv2d:in=32,out=32,side=20,kernel=3,layout=nhwc")
     problem = problem_of(in_model(workload).module["main"])
