@@ -14,7 +14,7 @@
 #include "loopcast/device.h"
 
 // Twelve sums hide the latency of any core's multiply-add, and fit 16 registers.
-enum { kSums = 12, kTurns = 1 << 12, kLeastRounds = 3, kPageBytes = 4096 };
+enum { kSums = 12, kTurns = 1 << 12, kLeastRounds = 3, kPlaces = 16, kPageBytes = 4096 };
 // Memory is read in stretches of this, out of a buffer that is several times the last cache.
 enum { kStretchBytes = 4 << 20, kLargestBufferBytes = 512 << 20 };
 
@@ -184,8 +184,11 @@ static void take_round(const lc_cpu *cpu, span buffer, int round, lc_cpu_costs *
   const double in_l1 = lc_fmin(cpu->l1_bytes / 4, room);
   const double in_l2 = lc_fmin(sqrt(cpu->l1_bytes * cpu->l2_bytes), room);
   const double in_l3 = lc_fmin(lc_fmin(4 * cpu->l2_bytes, cpu->l3_bytes), room);
-  sample_warm(probes->loads, buffer.start, in_l1, 1, &costs->load);
-  sample_warm(probes->stores, buffer.start, in_l1, 1, &costs->store);
+  // Each round has other pages. AMD's L1 tells lines apart by a hash of their address, and two
+  // pages that it confuses evict each other.
+  char *pages = buffer.start + (size_t)(round % kPlaces) * kPageBytes;
+  sample_warm(probes->loads, pages, in_l1, 1, &costs->load);
+  sample_warm(probes->stores, pages, in_l1, 1, &costs->store);
   sample_warm(probes->loads, buffer.start, in_l2, line, &costs->l2_line);
   sample_warm(probes->loads, buffer.start, in_l3, line, &costs->l3_line);
   // The stretches go round the rest of the buffer, so each was last touched a whole buffer ago.

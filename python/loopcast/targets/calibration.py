@@ -15,7 +15,7 @@ from loopcast.base.native import library
 from loopcast.targets.devices import CALIBRATION, Description
 from loopcast.targets.hardware import cpu_target, describe_local, usable_cores
 
-_FORMAT = 1
+_FORMAT = 2
 _SECONDS = 1.0
 
 _measuring = threading.Lock()
