@@ -146,7 +146,7 @@ visit-results: .venv/installed $(if $(LOOPCAST_PUBLIC_DATA),gpu-data)
 bench: .venv/installed .venv/tools
 	for name in ranking scoring searching learners repeatability memory online tensorization allocation models \
 	  compiling fidelity diagnosis kills scaling calling narrow_models lengths onnx_nodes random_graphs \
-	  random_ranges exporting accuracy kernels labels recipes; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	  random_ranges exporting accuracy kernel_suite labels recipes; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 clean:
 	rm -rf .venv build

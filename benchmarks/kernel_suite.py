@@ -1,4 +1,4 @@
-"""All float32 kernels of the suite against their peers: kernels.py [PART_OF_A_NAME ...]
+"""All float32 kernels of the suite against their peers: kernel_suite.py [PART_OF_A_NAME ...]
 
 With names, it prints only those, and publishes nothing. Only missing runs are made.
 """
@@ -52,7 +52,7 @@ def main(*wanted: str) -> None:
     if wanted:
         return print("\n\n".join(parts))
     publish(
-        "kernels",
+        "kernel_suite",
         "Kernels against OpenBLAS and onnxruntime",
         f"Speed over OpenBLAS's for products, and onnxruntime's for the others, after {TRIALS} "
         "trials. GFLOP/s count the definition's operations, so the transposed convolution's "
