@@ -13,7 +13,8 @@ from loopcast.database.contents import Database, Record
 from loopcast.formats.modules import identity_of, parse_plan
 from loopcast.graph.bindings import relax_functions
 from loopcast.graph.tasks import callee_of, kernel_of
-from loopcast.lowering.algorithms.programs import IN_CALL, Algorithms, plans_for, problem_of
+from loopcast.lowering.algorithms.programs import Algorithms, plans_for, problem_of
+from loopcast.lowering.algorithms.stages import IN_CALL
 from loopcast.lowering.approximations import expand_approximations
 from loopcast.lowering.marks import marked
 from loopcast.lowering.prefetching import with_prefetching

@@ -9,6 +9,7 @@ from tvm.script import tirx as T
 
 from loopcast.formats.modules import nodes_of
 from loopcast.lowering.algorithms.stages import (
+    IN_CALL,
     Port,
     Problem,
     Stages,
@@ -192,7 +193,7 @@ def _dense(stages: Stages, convolution: _Convolution, constants: Sequence[Any]) 
         return Problem("phases", sizes | spreads, ports)
     constant = _only_load(weights.result).source
     sizes["has_channels_first"] = int(not convolution.has_channels_last)
-    sizes["packs_in_call"] = int(constant not in {*constants})
+    sizes[IN_CALL] = int(constant not in {*constants})
 
     def prepacked(packed: Any) -> None:
         T.reads(_whole(constant))

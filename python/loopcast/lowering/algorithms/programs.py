@@ -16,7 +16,7 @@ from loopcast.formats.modules import nodes_of
 from loopcast.lowering.algorithms.attention import attention_problem
 from loopcast.lowering.algorithms.boxes import boxes_problem
 from loopcast.lowering.algorithms.convolutions import convolution_problem
-from loopcast.lowering.algorithms.stages import Problem, Stages, Unfit
+from loopcast.lowering.algorithms.stages import IN_CALL, Problem, Stages, Unfit
 from loopcast.lowering.algorithms.vectors import with_safe_vectors
 from loopcast.lowering.marks import constant_places
 from loopcast.lowering.nests import reduced_axes
@@ -25,8 +25,6 @@ from loopcast.targets.devices import Device, describe_device
 
 Plan = dict[str, Any]
 
-# In a problem and in its plans, if the weights are no constants.
-IN_CALL = "packs_in_call"
 _parsing = threading.Lock()  # TVMScript's parser has state for the whole process.
 
 

@@ -21,6 +21,8 @@ from loopcast.lowering.nests import (
 
 # A program repeats what it reads for each tap of a window, so that must stay small.
 _MOST_LOADS = 16
+# In a problem and in its plans, if the weights are no constants.
+IN_CALL = "packs_in_call"
 
 
 # Registered, so that it keeps its class on the way out of TVM's traversals.
