@@ -144,7 +144,7 @@ static void write_expansion(lc_writer *writer, const lc_problem *problem, const 
                             const lc_panels *weights, int channels) {
   const lc_slide *down = &problem->down;
   const int outside = lc_serial(writer, "fresh", lc_reach(down));
-  lc_open(writer, "if y == first or fresh >= %d", lc_reach(down) - down->stride);
+  lc_open(writer, "if T.Or(y == first, fresh >= %d)", lc_reach(down) - down->stride);
   lc_let(writer, "source", "y * %d + fresh - %d", down->stride, down->pad);
   const lc_phrase row = lc_phrase_of("source + %d", down->pad);
   const lc_phrase x = lc_phrase_of("row + %d", problem->across.pad);
@@ -154,7 +154,7 @@ static void write_expansion(lc_writer *writer, const lc_problem *problem, const 
       .store = lc_phrase_of("%s = expanded(n, source, row, column, total)", element.text),
       .taps = 1};
   const int depth = writer->depth;
-  lc_open(writer, "if 0 <= source and source < %d", down->size);
+  lc_open(writer, "if T.And(source >= 0, source < %d)", down->size);
   lc_write_tiles(writer, &product, plan, channels);
   lc_close(writer, depth);
   lc_open(writer, "else");
@@ -196,7 +196,7 @@ static void write_windows(lc_writer *writer, const lc_problem *problem, const lc
       (unrolls ? lc_unrolled : lc_serial)(writer, "r", down->taps);
       if (!problem->inputs) {
         lc_let(writer, "source", "%s - %d", row.text, down->pad);
-        lc_open(writer, "if 0 <= source and source < %d", down->size);
+        lc_open(writer, "if T.And(source >= 0, source < %d)", down->size);
       }
       lc_unrolled(writer, "i", run.length);
       lc_unrolled(writer, "s", across->taps);

@@ -1,4 +1,5 @@
 // Writes TVMScript line by line. The port `index` gives a number the type of the kernel's indices.
+// python/loopcast/lowering/algorithms/script.py builds it, and lists what it may hold.
 #ifndef LOOPCAST_ALGORITHMS_WRITER_H
 #define LOOPCAST_ALGORITHMS_WRITER_H
 

@@ -6,9 +6,11 @@ import random
 import numpy as np
 import pytest
 import tvm
+import tvm_ffi
 
 from loopcast.collecting.collect import in_model
 from loopcast.formats.modules import parse_plan, plan_text
+from loopcast.lowering.algorithms import programs
 from loopcast.lowering.algorithms.programs import Algorithms, plans_for, problem_of
 from loopcast.lowering.module import lowered, packing_symbol
 from loopcast.lowering.safety import PIPELINE
@@ -107,6 +109,25 @@ def test_a_plan_computes_what_the_definition_does(kind, seed):
     actual = outputs_of(program, arrays, cpu_target())
     tolerance = 1e-5 * abs(expected).max()
     np.testing.assert_allclose(actual, expected, 0, tolerance, err_msg=f"{workload.name} {plan}")
+
+
+def parsed_by_tvm(source, ports):
+    """It leaves a test of two numbers for equality as it is, where Python's `==` decides it."""
+    names = {"T": tvm.script.tirx, **ports}
+    body = tvm.script.from_source(source, names, check_well_formed=False).body
+    return tvm_ffi.structural_map(body, (tvm.tirx.EQ, lambda e: tvm.runtime.convert(e.a == e.b)))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", KERNELS)
+def test_a_program_is_the_one_that_the_parser_of_tvm_makes(kind, seed, monkeypatch):
+    draw = random.Random(f"{kind} {seed} script")
+    workload = load_workload(KERNELS[kind](draw))
+    workload = workload if kind.startswith("lone") else in_model(workload)
+    plan, _ = draw.choice(plans_of(workload, threads=1 + seed % 2).ranked)
+    ours = planned(workload.module, plan).mod
+    monkeypatch.setattr(programs, "body_of", parsed_by_tvm)
+    tvm.ir.assert_structural_equal(ours, planned(workload.module, plan).mod)
 
 
 @pytest.mark.parametrize(

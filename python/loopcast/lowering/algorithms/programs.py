@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import threading
 from typing import Any, NamedTuple
 
 import tvm
@@ -16,6 +15,7 @@ from loopcast.formats.modules import nodes_of
 from loopcast.lowering.algorithms.attention import attention_problem
 from loopcast.lowering.algorithms.boxes import boxes_problem
 from loopcast.lowering.algorithms.convolutions import convolution_problem
+from loopcast.lowering.algorithms.script import body_of
 from loopcast.lowering.algorithms.stages import IN_CALL, Problem, Stages, Unfit
 from loopcast.lowering.algorithms.vectors import with_safe_vectors
 from loopcast.lowering.marks import constant_places
@@ -24,8 +24,6 @@ from loopcast.lowering.prefetching import prefetch
 from loopcast.targets.devices import Device, describe_device
 
 Plan = dict[str, Any]
-
-_parsing = threading.Lock()  # TVMScript's parser has state for the whole process.
 
 
 class Algorithms(NamedTuple):
@@ -106,10 +104,8 @@ def written(function: tirx.PrimFunc, plan: Plan) -> tirx.PrimFunc:
     if problem is None or problem.algorithm != plan["algorithm"]:
         raise ValueError(f"It is no kernel for {plan['algorithm']}.")
     source = str(library.write_algorithm(problem.algorithm, problem.sizes, plan))
-    names = {"T": T, "prefetch": _prefetch, **problem.ports}
-    with _parsing:
-        program = tvm.script.from_source(source, names, check_well_formed=False)
-    return function.with_body(with_safe_vectors(program.body))
+    body = body_of(source, {"prefetch": _prefetch, **problem.ports})
+    return function.with_body(with_safe_vectors(body))
 
 
 def _prefetch(buffer: Any, offset: Any) -> None:
