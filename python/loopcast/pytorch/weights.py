@@ -40,15 +40,17 @@ class Snapshot:
 
     def __init__(self, tensor: torch.Tensor) -> None:
         shared = _shared_snapshot(tensor)
-        self._values = tensor.detach().clone() if shared is None else shared
+        self._keep(tensor.detach().clone() if shared is None else shared)
+
+    def _keep(self, values: torch.Tensor) -> None:
+        self._kept = values, _address(values), values.storage_offset()
 
     def holds_for(self, tensor: torch.Tensor) -> bool:
-        values = self._values
-        is_shared = _address(tensor) == _address(values)
-        if is_shared and tensor.storage_offset() == values.storage_offset():
+        values, address, offset = self._kept
+        if _address(tensor) == address and tensor.storage_offset() == offset:
             return True
         if not _have_same_bytes(tensor, values):
             return False
         if (shared := _shared_snapshot(tensor)) is not None:
-            self._values = shared
+            self._keep(shared)
         return True
