@@ -51,9 +51,10 @@ test-models: .venv/installed .venv/tools
 test-torch: build/torch/installed
 	build/torch/bin/pytest -q tests/torch
 
-build/torch/installed: $(SOURCES) $(wildcard python/loopcast/*/__init__.py)
+# From a wheel, as users get it.
+build/torch/installed: $(SOURCES) $(shell find python -name '*.py' -o -name '*.safetensors')
 	$(PYTHON) -m venv build/torch
-	build/torch/bin/pip install --quiet --disable-pip-version-check --editable '.[torch]' pytest transformers
+	build/torch/bin/pip install --quiet --disable-pip-version-check '.[torch]' pytest transformers
 	touch $@
 
 test-tutorials: .venv/installed .venv/tools

@@ -25,7 +25,7 @@ from loopcast.exporting.examples import Examples
 from loopcast.exporting.interface import Interface, read_interface
 from loopcast.targets.pool import size_pool
 
-ROUNDS, TURN_SECONDS, STARTS = 15, 0.1, 9
+ROUNDS, TURN_SECONDS, STARTS = 61, 0.1, 9
 HEADER = ["Model", "Threads", "`module.so`, ms", "The export's speed", "Weights, MB"]
 HEADER += ["`libnet.so` adds, MB", "Workspace, MB", "A first result adds, ms"]
 
