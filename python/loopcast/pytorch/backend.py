@@ -12,6 +12,7 @@ from loopcast.base.versions import require_tvm
 from loopcast.measure.worker import shared_worker
 from loopcast.pytorch.options import Options, read_options
 from loopcast.pytorch.signature import Signature
+from loopcast.pytorch.views import without_views
 
 # Calls that would need more libraries than this run in PyTorch.
 _MOST_BUILDS = 8
@@ -29,7 +30,8 @@ class Dispatcher:
     """Runs one graph. It builds on the first call, since Dynamo has only stand-ins before that."""
 
     def __init__(self, graph: torch.fx.GraphModule, options: Options) -> None:
-        self._graph, self._options = graph, options
+        self._whole, self._options = graph, options
+        self._graph, self._views = without_views(graph)
         self.libraries: list[Any] = []
         self.builds = 0
         self._loose: set[int] = set()
@@ -37,7 +39,7 @@ class Dispatcher:
         self._takes_ranges = True
         self._has_given_up = False
         try:
-            self._signature = Signature(graph)
+            self._signature = Signature(self._graph)
         except InputError as error:
             self._give_up(error)
 
@@ -106,9 +108,12 @@ class Dispatcher:
             results = self._run(arguments)
         except Exception as error:
             # If the call is at fault, as with an index out of range, PyTorch raises its own error.
-            results = self._graph(*arguments)
+            results = self._whole(*arguments)
             self._give_up(error)
-        return self._graph(*arguments) if results is None else results
+            return results
+        if results is None:
+            return self._whole(*arguments)
+        return self._views(*arguments, *results) if self._views else results
 
 
 def compile_graph(

@@ -10,8 +10,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch._dynamo.convert_frame import compile_lock
 
 from loopcast.base.errors import InputError
+from loopcast.pytorch.corrections import correct
+from loopcast.pytorch.layers import unfuse
 from loopcast.pytorch.signature import Signature
 
 Ranges = Mapping[str, tuple[int, int]]
@@ -114,13 +117,16 @@ def write_onnx(
     dims = {name: torch.export.Dim(name, min=low, max=high) for name, (low, high) in ranges.items()}
     axes = [signature.axes.get(place, {}).items() for place in places]
     shapes = tuple({axis: dims[name] for axis, name in each if name in dims} for each in axes)
-    with _hushed():
+    # Dynamo, in another thread, would put the exporter's patches of PyTorch back after they end.
+    with compile_lock, _hushed():
         module = _Bound(graph, signature, arguments, [*places]).eval()
         tensors = tuple(arguments[place].detach().clone() for place in places)
         try:
             program = torch.export.export(
                 module, tensors, dynamic_shapes=(shapes,) if dims else None, strict=False
             )
+            correct(program)
+            unfuse(program)
             exported = torch.onnx.export(
                 program,
                 input_names=[*map(input_name, places)],

@@ -4,10 +4,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from loopcast.base.errors import InputError
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+# An operator that can draw random numbers does not if one of these arguments is zero or False.
+_CHANCES = ("dropout_p", "dropout", "train", "training")
+
+
+class _WithoutChance(TorchDispatchMode):
+    """It watches the operators, since other threads may move the generator's state."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()):
+            formals = func._schema.arguments
+            given = {each.name: each.default_value for each in formals} | kwargs
+            given |= {each.name: value for each, value in zip(formals, args, strict=False)}
+            chances = (*_CHANCES, "p") if "dropout" in func.__name__ else _CHANCES
+            if not any(given.get(name) == 0 for name in chances):
+                raise InputError("It draws random numbers. For inference, call model.eval().")
+        return func(*args, **kwargs)
 
 
 def _modes() -> tuple[bool, ...]:
@@ -50,11 +70,8 @@ def run_on_copies(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> list
     copies, modes = [*map(_copy, arguments)], _modes()
     pairs = zip(copies, arguments, strict=True)
     tensors = [(copy, own, copy._version) for copy, own in pairs if torch.is_tensor(copy)]
-    with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(torch.is_grad_enabled()):
-        state = torch.get_rng_state()
+    with _WithoutChance(), torch.set_grad_enabled(torch.is_grad_enabled()):
         results = graph(*copies)
-        if not torch.equal(state, torch.get_rng_state()):
-            raise InputError("It draws random numbers. For inference, call model.eval().")
         if _modes() != modes:
             raise InputError("It switches one of PyTorch's modes for the code after it.")
     if any(_is_written(*each) for each in tensors):
