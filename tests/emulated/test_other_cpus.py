@@ -60,7 +60,7 @@ def test_doctor_finds_the_tools():
 )
 def test_each_intrinsic_is_right(types, mattr, record, tmp_path):
     target = ARM | {"mcpu": "generic", "mattr": ["+neon", *mattr]}
-    summary = tune(f"gemm:m=192,n=256,k=258,{types}", tmp_path, target=target)
+    summary = tune(f"gemm:m=384,n=512,k=514,{types}", tmp_path, target=target)
     assert summary["mapping"]["intrinsic"] == record and summary["tensorized"]
     assert (summary["verified_on"], summary["measured"]) == ("emulator", False)
     assert summary["hardware"]["vector_registers"] == 32
