@@ -12,7 +12,8 @@ typedef enum lc_status {
   LC_FOREIGN,    // A call into other code failed, and that code holds the details.
 } lc_status;
 
-// Filled in when a function fails. Every function accepts NULL in its place.
+// Filled in when a function fails. Every function accepts NULL in its place. No other pointer may
+// be NULL, unless its function says so.
 typedef struct lc_error {
   char message[512];
 } lc_error;

@@ -49,7 +49,8 @@ class CpuExport:
             self._emulator = emulator_for(target)
         except ToolchainError as error:
             raise ToolchainError(
-                f"An export is run before it is published. {why_not_here(target)} {error}"
+                f"An export is run before it is published. {why_not_here(target)} {error} "
+                "The folder can also be exported on a CPU that runs it."
             ) from None
         try:
             self._assembly = embedded(library)

@@ -31,7 +31,8 @@ _FUNCTIONS = """\
 size_t {name}_workspace_bytes(void);
 
 // For the calls that start from now on, in all threads. 0 stands for the default: {threads}, as it
-// was tuned, or as many CPUs as the process may use if that is fewer.
+// was tuned, or as many CPUs as the process may use if that is fewer. With more than were tuned,
+// each call takes the threads' own memory from the heap.
 int {name}_set_threads(int threads);
 """
 # The names that the caller sees are given as labels, so that none can clash with the runtime's.

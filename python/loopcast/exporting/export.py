@@ -22,6 +22,7 @@ from loopcast.exporting.examples import Examples
 from loopcast.exporting.header import MARK, require_name
 from loopcast.exporting.interface import read_interface
 from loopcast.formats.summary import NAME, read_summary
+from loopcast.lowering.toolchain import c_compiler, run_tool
 from loopcast.measure.worker import shared_worker
 
 
@@ -49,6 +50,13 @@ def _refuse_foreign(files: list[Path]) -> None:
             f"{foreign[0]} is not of an earlier export, and this one would replace it. "
             "Move it away, or give another --name or --out."
         )
+
+
+def _refuse_hiding(name: str, target: Target, folder: Path) -> None:
+    """With the export's folder on the include path, its header is found before the system's."""
+    (folder / "probe.c").write_text(f"#if __has_include(<{name}.h>)\nhidden\n#endif\n")
+    if run_tool(c_compiler(target), "-E", "-P", "probe.c", folder=folder):
+        raise InputError(f"{name}.h would hide the system's header. Give another --name.")
 
 
 def _publish(built: list[Path], out: Path, name: str) -> None:
@@ -98,6 +106,7 @@ def export(
             if isinstance(error.__cause__, InputError):
                 raise error.__cause__ from None
             raise InputError(f"{folder / NAME} is damaged: {error}. Tune again.") from None
+        _refuse_hiding(name, target, Path(scratch))
         examples = Examples(interface, read_arrays(inputs))
         kind = CpuExport if summary["threads"] else CudaExport
         built, facts = kind(Path(scratch, LIBRARY), interface, target, examples).make(

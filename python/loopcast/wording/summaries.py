@@ -181,6 +181,8 @@ def tuning(summary: dict[str, Any], out: Path) -> str:
     architecture = (summary.get("target") or {}).get("mtriple", "").partition("-")[0]
     if summary.get("verified_on") == "emulator" or architecture not in ("", platform.machine()):
         way = f"Take it to that CPU with: loopcast export {shlex.quote(str(out))} --out FOLDER"
+    elif "CPU cannot run" in (summary.get("unverified_reason") or ""):
+        way = "Copy the folder to that CPU, and load or export it there"
     lines.append(f"{way}{source}.")
     return printable([*lines, *_bundle(summary.get("bundle"))])
 

@@ -192,6 +192,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
 
     refused("must be a letter", name="my-net")
     refused("itself needs", name="m")
+    refused("would hide", name="time")
     refused("has no summary.json", CASES)
     refused("Unknown input 'z'", inputs={"z": np.ones(1)})
     shutil.copytree(RELEASED / "kernel", broken := tmp_path / "broken")
