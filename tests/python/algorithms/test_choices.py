@@ -6,6 +6,7 @@ from tvm import te, topi
 import loopcast
 from loopcast.lowering.algorithms import programs
 from loopcast.lowering.algorithms.programs import problem_of
+from loopcast.lowering.algorithms.script import body_of
 
 OPTIONS = {"threads": 1, "quiet": True}
 PLANES = "depthwise:channels=8,side=24"
@@ -18,14 +19,17 @@ def test_a_search_resumes_and_ends_when_the_plans_are_used_up(tmp_path):
     assert first["trials"] == 1 < last["trials"] < 30 and last["verified"]
 
 
-@pytest.mark.parametrize("fault", ["result(", "T.prim_func("])
-def test_a_race_goes_to_the_definition_if_the_plans_fail(fault, tmp_path, monkeypatch):
-    def spoiled(source, *arguments, **options):
-        assert fault in source
-        return parse(source.replace(fault, "(lambda *_: None)("), *arguments, **options)
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("result(", "(lambda *_: None)("), ("T.float32(0)", "T.float32(0) & T.float32(0)")],
+    ids=["with wrong results", "with an error of TVM's"],
+)
+def test_a_race_goes_to_the_definition_if_the_plans_fail(right, wrong, tmp_path, monkeypatch):
+    def spoiled(source, ports):
+        assert right in source
+        return body_of(source.replace(right, wrong), ports)
 
-    parse = programs.tvm.script.from_source
-    monkeypatch.setattr(programs.tvm.script, "from_source", spoiled)
+    monkeypatch.setattr(programs, "body_of", spoiled)
     loopcast.tune(PLANES, out=tmp_path, trials=2, **OPTIONS)
     rows = loopcast.formats.measurements.read_measurements([tmp_path])
     assert len(rows) == 2 and all(row.seconds and "loopcast.plan" not in row.trace for row in rows)
