@@ -114,6 +114,12 @@ class _Placer:
         follow = (self._follows_strides(each, tensor, axis) for each in kernels)
         return all(each.axis == axis for each in own) and all(follow)
 
+    def _has_own_memory(self, tensor: Any) -> bool:
+        """An input's is the caller's, and a reshape's is its operand's."""
+        step = self._flow.steps.get(tensor)
+        is_reshape = step and relax.analysis.has_reshape_pattern(step.function)
+        return bool(step) and not is_reshape and tensor not in self.homes
+
     def _resolved(self, run: _Run) -> _Run:
         """As a stretch of the tensor that has the memory."""
         while (home := self.homes.get(run.tensor)) and home.axis == run.axis:
@@ -135,7 +141,7 @@ class _Placer:
         if not (found := _runs_of(step)):
             return
         runs, axis = [*self._joined(found)], found[0].axis
-        if any(each.tensor in self.homes or each.tensor not in self._flow.steps for each in runs):
+        if not all(self._has_own_memory(each.tensor) for each in runs):
             return
         if not runs[1:]:
             if self._may_be_view(step.variable, axis):

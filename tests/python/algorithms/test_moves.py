@@ -173,6 +173,13 @@ def test_slices_and_concatenations_are_views_in_a_library_and_in_its_export(tmp_
     assert loopcast.export(tmp_path / "out", name="net", out=tmp_path / "net", quiet=True)
 
 
+def test_slices_of_a_reshaped_tensor(tmp_path):
+    g = Graph(17)
+    rows = g.Reshape(g.input(noise(2, 8, 8)), ints(8, 16))
+    halves = (g.MatMul(sliced(g, rows, 0, n, n + 4), noise(16, 8, seed=n)) for n in (0, 4))
+    tuned(g.done(*halves), tmp_path)
+
+
 def random_junctions(draw):
     """Tensors are used again at random, so some can be views and some cannot."""
     g, side = Graph(17), draw.choice([1, 5, 6])
