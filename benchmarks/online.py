@@ -38,7 +38,7 @@ class Point:
     wall_seconds: float
     seconds: float
     speed: float  # Against stock's last kernel.
-    search_seconds: float  # Ours only.
+    search_seconds: float | None  # Only ours reports it, and not for an algorithm's plans.
 
 
 def measure(runs: list[Run]) -> list[Point]:
@@ -64,7 +64,7 @@ def measure(runs: list[Run]) -> list[Point]:
             each["wall_seconds"],
             statistics.median(own),
             statistics.median(a / b for a, b in zip(stock, own, strict=True)),
-            each["summary"]["search"]["seconds"] if run.arm == OURS else math.nan,
+            (each.get("summary", {}).get("search") or {}).get("seconds"),
         )
         for (run, each), own in zip(points, samples, strict=True)
     ]
@@ -107,11 +107,12 @@ def headline(results: dict[str, list[Point]]) -> list[str]:
     ]
     ratio = spread([stock_wall / total for total in totals], ".0f")
     own = [p for points in results.values() for p in state_at(points, OURS, budget)]
+    own = [p for p in own if p.search_seconds is not None]
     share = sum(p.search_seconds for p in own) / sum(p.wall_seconds for p in own)
     return [
         table(header, lines),
-        f"Stock takes {ratio} times our wall time. Of ours, {share:.1%} is the search, "
-        "which holds all of the model's predictions and updates.",
+        f"Stock takes {ratio} times our wall time. Where no algorithm wins, {share:.1%} of ours "
+        "is the search, which holds all of the model's predictions and updates.",
     ]
 
 

@@ -40,7 +40,9 @@ def tuning(work: Path, scale: int) -> tuple[str, list[object]]:
     graph, tasks = Graph(), 20 * scale
     x = graph.input("x", [16, 16])
     for width in range(16, 16 + tasks):
-        x = graph("Relu", graph("MatMul", x, graph.weight(width, width + 1)))
+        # He's scale, without which so deep a chain overflows.
+        weight = graph.random.normal(0, (2 / width) ** 0.5, (width, width + 1))
+        x = graph("Relu", graph("MatMul", x, graph.constant(weight)))
     options = ["--trials", 0, "--threads", 1, "--out", work / "out"]
     return f"{tasks} tasks, no trials", ["tune", graph.save(work / "model.onnx", x), *options]
 

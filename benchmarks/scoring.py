@@ -35,7 +35,7 @@ def forward_pass(corpus: Corpus) -> str:
     count = 20000
     numbers = tvm_ffi.Array([i % (CANDIDATES * len(SUITE)) for i in range(count)])
     network = Network.load(SHIPPED_WEIGHTS["cpu"])
-    run = partial(library.predict, network.handle, corpus.handle, numbers, np.zeros(count))
+    run = partial(library.predict, network.handle, corpus.handle, numbers, *np.zeros((2, count)))
 
     def time_each(kernels: int) -> float:
         library.use_kernels(network.handle, kernels)
