@@ -14,6 +14,7 @@ from tvm.s_tir import meta_schedule as ms
 from loopcast.graph.onnx_file import read_onnx
 from loopcast.graph.prepare import prepare
 from loopcast.graph.tasks import extract_kernels
+from loopcast.lowering.algorithms.programs import Algorithms
 from loopcast.lowering.stock_rules import make_context, without_intrinsics
 from loopcast.model.hooks import CostModel
 from loopcast.model.network import Network
@@ -123,7 +124,8 @@ def rates(target: tvm.target.Target) -> str:
 def network(name: str) -> list[object]:
     target = cpu_target(threads=2)
     module = read_onnx(network_file(name), SHAPES.get(name, {}))
-    tasks = extract_kernels(prepare(module, target), approximate=True)
+    plain = prepare(module, target, algorithms=Algorithms(are_allowed=False))
+    tasks = extract_kernels(plain, approximate=True)
     tasks = [each for each in tasks if not each.obstacle]
     usual, longer = [], []
     for task in tasks:
@@ -165,7 +167,7 @@ if __name__ == "__main__":
         rates(CPU),
         "For an A100:",
         rates(GPU),
-        "The first rounds of all the tasks of a model:",
+        "The first rounds of all the tasks of a model, with no algorithms:",
         networks(),
         "At ten times the extents:",
         scaling(),
